@@ -1,0 +1,31 @@
+"""The errors that rolebus raises."""
+
+from __future__ import annotations
+
+from typing import Any
+
+__all__ = ["ModelError", "RolebusError", "RunFailed", "SandboxUnavailable", "UsageError"]
+
+
+class RolebusError(Exception):
+    """The root of every rolebus error."""
+
+
+class UsageError(RolebusError):
+    """The caller's mistake: trying again without a change cannot help."""
+
+
+class ModelError(RolebusError):
+    """A model could not be loaded or reached, or gave no usable reply."""
+
+
+class SandboxUnavailable(UsageError):
+    """Model-written code cannot be isolated here, and the user has not opted out of isolation."""
+
+
+class RunFailed(RolebusError):
+    """A role raised. `result` is the `Result` of the run so far, and `__cause__` is what was raised."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
