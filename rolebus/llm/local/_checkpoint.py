@@ -1,0 +1,104 @@
+"""The description of a safetensors model, read and checked before any weights are fetched."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from rolebus.errors import UsageError
+from rolebus.llm.local._sources import Source
+
+_INDEX = "model.safetensors.index.json"
+_SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers", "vocab_size")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: dict[str, Any]
+    tokenizer: dict[str, Any]
+    tokenizer_config: dict[str, Any]
+    chat_template: str
+    weight_files: list[str]
+
+
+def read_checkpoint(source: Source) -> Checkpoint:
+    """Raises `UsageError` for any model that conversion would get wrong."""
+    config = _read_json(source, "config.json")
+    _check_architecture(source, config)
+    tokenizer = _read_json(source, "tokenizer.json")
+    if not _is_smollm_tokenizer(tokenizer):
+        raise refusal(source, "its tokenizer is not the SmolLM kind, the only one that rolebus converts")
+    tokenizer_config = _read_json(source, "tokenizer_config.json")
+    return Checkpoint(
+        config, tokenizer, tokenizer_config, _chat_template(source, tokenizer_config), _weight_files(source)
+    )
+
+
+def refusal(source: Source, reason: str) -> UsageError:
+    return UsageError(
+        f"{source.label} has no GGUF file and cannot be converted: {reason}. "
+        "Name a GGUF repository instead (their names usually end in -GGUF), or a .gguf file."
+    )
+
+
+def _read_json(source: Source, name: str) -> dict[str, Any]:
+    if name not in source.names:
+        raise refusal(source, f"it has no {name}")
+    try:
+        content = json.loads(source.fetch([name])[0].read_bytes())
+    except ValueError as error:
+        raise refusal(source, f"its {name} is not JSON") from error
+    if not isinstance(content, dict):
+        raise refusal(source, f"its {name} is not a JSON object")
+    return content
+
+
+def _check_architecture(source: Source, config: dict[str, Any]) -> None:
+    if (found := config.get("architectures")) != ["LlamaForCausalLM"]:
+        raise refusal(source, f"its architecture is {found}, and rolebus converts only LlamaForCausalLM")
+    for key in ("rope_scaling", "attention_bias", "mlp_bias", "quantization_config", "rope_interleaved"):
+        if config.get(key):
+            raise refusal(source, f"it sets {key}")
+    if (config.get("rope_parameters") or {}).get("rope_type", "default") != "default":
+        raise refusal(source, "it scales its rotary embeddings")
+    if config.get("hidden_act", "silu") != "silu":
+        raise refusal(source, f"its activation is {config['hidden_act']}")
+    for key in _SIZES:
+        if not isinstance(config.get(key), int) or config[key] < 1:
+            raise refusal(source, f"its config.json gives no {key}")
+
+
+def _is_smollm_tokenizer(tokenizer: dict[str, Any]) -> bool:
+    # llama.cpp knows each way of splitting text by name, and the wrong name degrades replies without an error.
+    match tokenizer:
+        case {
+            "normalizer": None,
+            "post_processor": None | {"type": "ByteLevel"},
+            "pre_tokenizer": {
+                "pretokenizers": [
+                    {"type": "Digits", "individual_digits": True},
+                    {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
+                ]
+            },
+            "model": {"type": "BPE", "vocab": dict(), "merges": list(), **options},
+        }:
+            return not options.get("byte_fallback") and not options.get("ignore_merges")
+    return False
+
+
+def _chat_template(source: Source, tokenizer_config: dict[str, Any]) -> str:
+    if "chat_template.jinja" in source.names:
+        return source.fetch(["chat_template.jinja"])[0].read_text("utf-8")
+    if isinstance(template := tokenizer_config.get("chat_template"), str):
+        return template
+    raise refusal(source, "it has no chat template, so it is not an instruction-tuned model")
+
+
+def _weight_files(source: Source) -> list[str]:
+    files = ["model.safetensors"]
+    if files[0] not in source.names and _INDEX in source.names:
+        files = sorted(set(_read_json(source, _INDEX).get("weight_map", {}).values())) or files
+    if missing := [name for name in files if name not in source.names]:
+        raise refusal(source, f"it has no {missing[0]}")
+    return files
