@@ -1,0 +1,6 @@
+"""Runs model-written code away from the network, the user's files and the user's keys."""
+
+from rolebus.tools.sandbox._execution import Execution
+from rolebus.tools.sandbox._sandbox import Sandbox
+
+__all__ = ["Execution", "Sandbox"]

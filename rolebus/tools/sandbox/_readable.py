@@ -1,0 +1,55 @@
+"""What confined code may read outside its workspace.
+
+Folders are named narrowly because keys live beside them: in /etc, in /usr/src/app, in a project's root.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from rolebus.tools.sandbox._interpreter import Interpreter
+
+_PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
+_SETTINGS = (
+    *("ld.so.cache", "ld.so.conf", "ld.so.conf.d", "alternatives", "passwd", "group", "nsswitch.conf", "hosts"),
+    *("localtime", "os-release", "mime.types", "fonts", "matplotlibrc", "ssl/certs", "ssl/openssl.cnf"),
+)
+_SYSTEM = (
+    *(Path(root, name) for root in ("/", "/usr", "/usr/local") for name in (*_PROGRAMS, "share")),
+    *(Path("/etc", name) for name in _SETTINGS),
+    Path("/nix/store"),
+    Path("/sys/devices/system/cpu"),
+)
+
+
+def readable_paths(interpreter: Interpreter, workspace: Path) -> list[Path]:
+    """The system's files, the interpreter's and its packages', as they are named: symlinks are not resolved."""
+    paths = [*_SYSTEM, interpreter.executable, *interpreter.mapped_packages]
+    for prefix in interpreter.prefixes:
+        paths += [prefix / name for name in (*_PROGRAMS, "pyvenv.cfg", "share/zoneinfo")]
+    projects = project_folders(interpreter)
+    for entry in interpreter.search_path:
+        paths += _packages(entry) if entry in projects else [entry]
+    # Code can replace what is in the workspace by a symlink, so no grant may start there.
+    return [path for path in dict.fromkeys(paths) if os.access(path, os.F_OK) and not _passes(path, workspace)]
+
+
+def project_folders(interpreter: Interpreter) -> list[Path]:
+    """The folders that editable installs put on sys.path. Only the packages in them are readable."""
+    libraries = [prefix / name for prefix in interpreter.prefixes for name in ("lib", "lib64")]
+    return [
+        entry
+        for entry in interpreter.search_path
+        if entry.name not in ("site-packages", "dist-packages")
+        and not any(entry.is_relative_to(library) for library in libraries)
+        and entry.is_dir()
+    ]
+
+
+def _packages(project: Path) -> list[Path]:
+    return [marker.parent for marker in sorted(project.glob("*/__init__.py")) if not marker.parent.is_symlink()]
+
+
+def _passes(path: Path, workspace: Path) -> bool:
+    return path.is_relative_to(workspace) or path.parent.resolve().is_relative_to(workspace)
