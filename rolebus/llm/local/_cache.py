@@ -46,13 +46,26 @@ class Entry:
         self._record = self.folder / f"ready-{digest(variant)}.json"
 
     def ready(self) -> Path | None:
-        """The file to load, if every recorded file is still there at its recorded size."""
+        """The file to load, if this variant is complete."""
+        return next(iter(self._intact(self._record)), None)
+
+    def find(self, name: str) -> list[Path]:
+        """The files of any complete variant that loads from `name`: the default and a named one can be the same."""
+        variants = map(self._intact, self.folder.glob("ready-*.json"))
+        return next((files for files in variants if files and files[0].name == name), [])
+
+    def forget_all(self) -> None:
+        for record in self.folder.glob("ready-*.json"):
+            record.unlink()
+
+    def _intact(self, record: Path) -> list[Path]:
+        """The recorded files, if each is still there at its recorded size."""
         try:
-            sizes = {self.folder / name: size for name, size in json.loads(self._record.read_bytes()).items()}
+            sizes = {self.folder / name: size for name, size in json.loads(record.read_bytes()).items()}
             intact = all(path.stat().st_size == size for path, size in sizes.items())
         except (OSError, ValueError):
-            return None
-        return next(iter(sizes), None) if intact else None
+            return []
+        return list(sizes) if intact else []
 
     def record(self, files: list[Path]) -> None:
         # Our own files are recorded by name, so that the cache can be moved or copied to another machine.

@@ -18,7 +18,11 @@ def main() -> None:
     # Whatever llama.cpp prints must not be taken for the address.
     reply = os.dup(1)
     os.dup2(2, 1)
-    server = _start(settings)
+    try:
+        server = _start(settings)
+    except RuntimeError as error:
+        # A traceback would push llama.cpp's reason out of the lines that the parent quotes.
+        sys.exit(str(error))
     os.write(reply, f"{server.listening_address}\n".encode())
     threading.Event().wait()
 
@@ -44,9 +48,10 @@ def _start(settings: dict[str, Any]) -> Any:
     # Each slot has its own share. In a unified cache, requests that together outgrow it all fail.
     params.kv_unified = False
     params.n_ctx = settings["slots"] * settings["context_window"]
+    # Remembers the prompts of roles that take turns. The default allows 8 GB.
     params.cache_ram_mib = 512
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
-    params.verbosity = 2
+    params.verbosity = 2  # warnings and errors
     return xllamacpp.Server(params)
 
 

@@ -41,6 +41,10 @@ class _Tensor:
         return math.prod(gguf.quant_shape_to_byte_shape(self.shape, self.kind))
 
 
+def converted_name(quantisation: str) -> str:
+    return f"converted-{quantisation or DEFAULT_QUANTISATION}.gguf"
+
+
 def convert(source: Source, quantisation: str, folder: Path) -> Path:
     """Write the model in `source` into `folder`. The caller holds the folder's lock."""
     checkpoint = read_checkpoint(source)
@@ -51,7 +55,7 @@ def convert(source: Source, quantisation: str, folder: Path) -> Path:
             f"Choose one of {', '.join(_QUANTISATIONS)}."
         )
     weights = source.fetch(checkpoint.weight_files)
-    target, partial = folder / f"converted-{quantisation}.gguf", folder / "converting.part"
+    target, partial = folder / converted_name(quantisation), folder / "converting.part"
     try:
         with ExitStack() as stack:
             shards = [stack.enter_context(safe_open(path, framework="numpy")) for path in weights]
@@ -75,7 +79,12 @@ def _plan(shards: list[Any], config: dict[str, Any], wanted: Kind) -> list[_Tens
                 raise ValueError(f"unknown tensor {key}")
             shape = tuple(shard.get_slice(key).get_shape())
             tensors.append(_Tensor(name, shape, _kind(name, shape, wanted), functools.partial(shard.get_tensor, key)))
-    return tensors
+    present = {tensor.name for tensor in tensors}
+    # llama.cpp would take the embedding in its place, and the model would talk nonsense.
+    if not config.get("tie_word_embeddings") and "output.weight" not in present:
+        raise ValueError("no lm_head.weight")
+    # Sorted, so that the result does not depend on how the weights were sharded.
+    return sorted(tensors, key=lambda tensor: tensor.name)
 
 
 def _kind(name: str, shape: tuple[int, ...], wanted: Kind) -> Kind:

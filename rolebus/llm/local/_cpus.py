@@ -1,6 +1,6 @@
 """How many threads llama.cpp should compute on.
 
-Its threads wait for each other by spinning, so one more than there are CPUs to run them slows it many times over.
+Its threads wait for each other at every step, so more of them than there are cores to run them only slows it.
 """
 
 from __future__ import annotations

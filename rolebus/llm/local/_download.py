@@ -18,7 +18,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from rolebus.errors import ModelError
 from rolebus.llm.local._cache import publish
 
-_PAUSES = (0.2, 1.0, 3.0)
+_PAUSES = (0.2, 0.5, 1.0)
 """Seconds between tries that bring nothing new. A try that brings something starts the count again."""
 
 

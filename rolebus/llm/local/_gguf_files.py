@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from rolebus.errors import UsageError
 
@@ -44,9 +44,9 @@ def _fits(name: str, wanted: str) -> bool:
     return re.search(rf"(^|[/._-]){re.escape(wanted)}($|[/.-])", name.upper()) is not None
 
 
-def base_name(name: str) -> str:
-    """A repository's file name without its folders, in either platform's spelling."""
-    return PurePosixPath(name.replace("\\", "/").replace(":", "/")).name
+def flat_name(name: str) -> str:
+    """A repository's file name with its folders folded in, so that it cannot leave the folder that it is put in."""
+    return re.sub(r"[/\\:]", "--", name)
 
 
 def checked(path: Path) -> Path:

@@ -23,8 +23,11 @@ from rolebus.llm.local._weights import gguf_for
 CONTEXT_WINDOW = 8192
 """The tokens that one request may use, prompt and reply together."""
 
-SLOTS = 2
-"""The requests that are served at once. Further ones wait their turn."""
+SLOTS = 1
+"""The requests that are served at once; further ones wait their turn.
+
+A second slot costs the default model 1.6 GB, and on two cores it added no throughput.
+"""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm.local._cache import Entry, cache_root, digest, publish
-from rolebus.llm.local._gguf_files import base_name, checked, choose
+from rolebus.llm.local._gguf_files import checked, choose, flat_name
 from rolebus.llm.local._names import Folder, GgufFile, Name, Repo
 from rolebus.llm.local._sources import FolderSource, Source
 
@@ -51,7 +51,12 @@ def _from_folder(path: Path) -> Path:
     inputs = [file for file in source.fetch(source.names) if file.suffix in (".safetensors", ".json", ".jinja")]
     state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in inputs]
     entry = Entry(f"folder-{digest(str(path))}", repr(state))
-    return _once(entry, lambda: _gather(source, "", entry))
+
+    def replace_conversion() -> list[Path]:
+        entry.forget_all()
+        return _gather(source, "", entry)
+
+    return _once(entry, replace_conversion)
 
 
 def _from_hub(repo: Repo, entry: Entry) -> list[Path]:
@@ -71,14 +76,16 @@ def _from_hub(repo: Repo, entry: Entry) -> list[Path]:
 def _gather(source: Source, choice: str, entry: Entry) -> list[Path]:
     names = choose(source.label, source.names, choice)
     if not names:
-        from rolebus.llm.local._convert import convert
+        from rolebus.llm.local._convert import convert, converted_name
 
-        return [convert(source, choice, entry.folder)]
+        return entry.find(converted_name(choice)) or [convert(source, choice, entry.folder)]
+    if files := entry.find(flat_name(names[0])):
+        return files
     files = source.fetch(names)
     if len(files) == 1 and files[0].parent != entry.downloads:
         return files
     # llama.cpp looks for the parts of a split model side by side, under their own names.
-    return [_adopt(file, entry.folder / base_name(name), entry) for file, name in zip(files, names, strict=True)]
+    return [_adopt(file, entry.folder / flat_name(name), entry) for file, name in zip(files, names, strict=True)]
 
 
 def _adopt(file: Path, target: Path, entry: Entry) -> Path:
