@@ -6,20 +6,20 @@ import asyncio
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from rolebus.errors import UsageError
+from rolebus.runtime.gate import Call, through_gate
+from rolebus.runtime.threads import in_thread
+from rolebus.runtime.turn import current
 from rolebus.tools.sandbox._execution import Execution
 
 if TYPE_CHECKING:
     from rolebus.tools.sandbox._interpreter import Interpreter
-
-T = TypeVar("T")
 
 
 class Sandbox(BaseModel):
@@ -58,7 +58,7 @@ class Sandbox(BaseModel):
     ) -> Execution:
         """Run an argument list in `workspace`. A first word "python" means the chosen interpreter.
 
-        Without a workspace it runs in a temporary folder that holds `files` and is removed afterwards.
+        The default is the workspace of the run, if it has one. Otherwise, and with `files`, it is a temporary folder.
         """
         if isinstance(command, str) or not command or not all(isinstance(w, str) and "\0" not in w for w in command):
             raise UsageError(
@@ -83,7 +83,29 @@ class Sandbox(BaseModel):
         files: Mapping[str, str] | None,
     ) -> Execution:
         """Every run passes through here. `code`, if any, is saved as a script whose path ends the command."""
-        level = await _in_thread(self.check)
+        scope = current.get()
+        shared = scope.turn.gate.workspace if scope else None
+        if workspace is None and files is None and shared is not None and shared.is_dir():
+            workspace = shared
+        # The run's own workspace is left out of the record, so that the run can move.
+        elsewhere = None if workspace is None or Path(workspace) == shared else str(workspace)
+        given = {"command": command, "code": code, "workspace": elsewhere, "stdin": stdin, "files": dict(files or {})}
+
+        async def perform(call: Call) -> dict[str, Any]:
+            return (await self._isolated(command, code, workspace, stdin, files)).model_dump()
+
+        request = {name: value for name, value in given.items() if value}
+        return Execution(**await through_gate("sandbox", command[0], request, perform))
+
+    async def _isolated(
+        self,
+        command: list[str],
+        code: str | None,
+        workspace: str | Path | None,
+        stdin: str,
+        files: Mapping[str, str] | None,
+    ) -> Execution:
+        level = await in_thread(self.check)
         stop = threading.Event()
 
         def work() -> Execution:
@@ -95,7 +117,7 @@ class Sandbox(BaseModel):
             ) as job:
                 return execute(job, stop)
 
-        running = _in_thread(work)
+        running = in_thread(work)
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
@@ -108,18 +130,3 @@ class Sandbox(BaseModel):
         from rolebus.tools.sandbox._interpreter import find_interpreter
 
         return find_interpreter(str(self.python or os.environ.get("ROLEBUS_PYTHON") or sys.executable))
-
-
-def _in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
-    # Not the loop's executor: a few long commands would fill it and stall every other user, DNS look-ups included.
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def call() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=call, name="rolebus-sandbox", daemon=True).start()
-    return asyncio.wrap_future(future)

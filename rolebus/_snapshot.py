@@ -1,0 +1,39 @@
+"""Copies of values that later changes to the original cannot reach."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from typing import Any
+
+from pydantic import BaseModel
+
+_ATOMS = frozenset({str, int, float, bool, bytes, frozenset, type(None)})
+
+
+def snapshot(value: Any) -> Any:
+    """A deep copy of data. What compares by identity (a lock, a client, a role) is not data, and is shared."""
+    kind: Any = type(value)
+    if kind in _ATOMS or kind.__eq__ is object.__eq__:
+        return value
+    if kind is list:
+        return [item if type(item) in _ATOMS else snapshot(item) for item in value]
+    if kind is tuple:
+        return tuple([snapshot(item) for item in value])
+    if kind is dict:
+        return {key: snapshot(item) for key, item in value.items()}
+    if isinstance(value, BaseModel):
+        model = copy.copy(value)
+        model.__dict__.update(snapshot(value.__dict__))
+        if value.__pydantic_extra__ and model.__pydantic_extra__:
+            model.__pydantic_extra__.update(snapshot(value.__pydantic_extra__))
+        return model
+    if dataclasses.is_dataclass(kind):
+        record = copy.copy(value)
+        for field in dataclasses.fields(kind):
+            object.__setattr__(record, field.name, snapshot(getattr(value, field.name)))
+        return record
+    try:
+        return copy.deepcopy(value)
+    except TypeError:
+        return value

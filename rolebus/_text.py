@@ -1,0 +1,58 @@
+"""Text on its way in from files, and on its way out to terminals and prompts."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterable
+
+_BOMS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def decode(data: bytes) -> str:
+    """A text file's content with LF line ends, however it was saved. Raises ValueError for a binary file."""
+    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
+    if encoding == "utf-8-sig" and data[:200].count(0) * 4 > len(data[:200]):
+        encoding = "utf-16-le" if data[1:200:2].count(0) > data[:200:2].count(0) else "utf-16-be"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252")
+    if "\0" in text:
+        raise ValueError("it is not text")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def printable(text: str) -> str:
+    """The text with everything escaped that a terminal would obey instead of show."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` characters: the start and the end, around a mark."""
+    if len(text) <= limit:
+        return text
+    mark = " [...] "
+    half = max(limit - len(mark), 0) // 2
+    return text[:half] + mark + text[len(text) - half :]
+
+
+def listing(names: Iterable[str], most: int = 10) -> str:
+    """Names for a sentence, cut off where a large team would flood it."""
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    import difflib
+
+    by_case = {candidate.casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.casefold()[:200], by_case, n=1, cutoff=cutoff)
+    return f' Did you mean "{by_case[nearest[0]]}"?' if nearest else ""

@@ -1,0 +1,136 @@
+"""`Action`: one unit of work."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from rolebus.errors import UsageError
+from rolebus.llm.asking import ask, ask_as_given
+from rolebus.llm.model import INHERITED, as_llm
+from rolebus.llm.window import conversation
+from rolebus.runtime.turn import current
+from rolebus.schema import Message, as_message
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Part(BaseModel):
+    """What roles and actions share: identity, ad-hoc attributes, and an `llm` that may be left to others."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True, extra="allow", defer_build=True)
+
+    llm: Any = Field(default=INHERITED, exclude=True, repr=False)
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _catch_misspellings(cls, given: Any, build: Callable[[Any], Self]) -> Self:
+        for name in given.keys() - cls.model_fields.keys() if isinstance(given, dict) else ():
+            from rolebus._text import suggestion
+
+            if nearest := suggestion(name, cls.model_fields, cutoff=0.85):
+                raise UsageError(f'{cls.__name__} has no field "{name}".{nearest}')
+        part = build(given)
+        part.__dict__["llm"] = as_llm(part.llm)
+        return part
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, as_llm(value) if name == "llm" else value)
+
+    def _system(self) -> list[str]:
+        """The persona of the role at work, if there is one."""
+        scope = current.get()
+        return [scope.turn.player.role._persona(scope.turn.gate.setting)] if scope else []
+
+    @overload
+    async def _aask(self, prompt: str, system_msgs: Sequence[str] | None = None) -> str: ...
+
+    @overload
+    async def _aask(self, prompt: str, system_msgs: Sequence[str] | None = None, *, output: type[M]) -> M: ...
+
+    async def _aask(
+        self, prompt: str, system_msgs: Sequence[str] | None = None, *, output: type[M] | None = None
+    ) -> str | M:
+        """Asks the model in effect, as the role at work. With `output`, the answer is that validated model."""
+        extra = [system_msgs] if isinstance(system_msgs, str) else system_msgs or ()
+        return await ask_as_given(self.llm, prompt, [*self._system(), *extra], output)
+
+
+def _as_step(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Has `run` pass the gate whoever calls it, so that a role's own `_act` needs to do nothing for that."""
+
+    async def awaited(self: Action, *args: Any, **kwargs: Any) -> Any:
+        outcome = run(self, *args, **kwargs)
+        return await outcome if inspect.isawaitable(outcome) else outcome
+
+    body = run if inspect.iscoroutinefunction(run) else awaited
+
+    @functools.wraps(run)
+    async def step(self: Action, *args: Any, **kwargs: Any) -> Any:
+        scope = current.get()
+        if scope is None or scope.action is self:
+            return await body(self, *args, **kwargs)
+        return await scope.turn.gate.act(scope, self, self._address(), body, args, kwargs)
+
+    step.is_step = True  # type: ignore[attr-defined]
+    return step
+
+
+async def _follow_instruction(self: Action, history: Sequence[Message] | Message | str = ()) -> str:
+    if not self.instruction:
+        raise UsageError(f"The action {self.name} has nothing to do. Give it an instruction, or a run method.")
+    messages = [as_message(history)] if isinstance(history, str | Message) else history
+    scope = current.get()
+    prompt = conversation(messages, scope.turn.role if scope else "", self.instruction)
+    return await ask(self.llm, prompt, self._system(), str)
+
+
+class Action(Part):
+    """Subclass it and write `async def run`, with any signature; or give an `instruction` for the model to follow."""
+
+    name: str = ""
+    desc: str = ""
+    instruction: str = ""
+
+    if TYPE_CHECKING:
+
+        async def run(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    else:
+        run = _as_step(_follow_instruction)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        if isinstance(inspect.getattr_static(cls, "run"), staticmethod | classmethod):
+            raise UsageError(f"{cls.__name__}.run must be an ordinary method: async def run(self, ...).")
+        if not getattr(cls.run, "is_step", False):
+            cls.run = _as_step(cls.run)  # type: ignore[method-assign]
+
+    @model_validator(mode="after")
+    def _name_by_class(self) -> Self:
+        self.__dict__["name"] = self.name or type(self).__name__
+        return self
+
+    def _address(self) -> str:
+        kind = type(self)
+        return self.name if kind is Action else kind.__name__
+
+    def _purpose(self) -> str:
+        """One line for a model that chooses among actions."""
+        own_doc = "" if type(self) is Action else inspect.cleandoc(type(self).__doc__ or "")
+        return " ".join((self.desc or self.instruction or own_doc.partition("\n\n")[0]).split())
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class UserRequirement(Action):
+    """The cause of the user's idea, and what a role watches unless it says otherwise."""

@@ -1,0 +1,155 @@
+"""Finds the code that a model meant in its reply."""
+
+from __future__ import annotations
+
+import ast
+import re
+import textwrap
+import warnings
+from dataclasses import dataclass
+
+from rolebus.errors import UsageError
+from rolebus.llm.output import without_thoughts
+
+MAX_REPLY_CHARS = 2_000_000
+# How many fences one block's strings may hold, and how many lines of prose may surround unfenced code.
+_MAX_INNER_FENCES = 40
+_MAX_PROSE_LINES = 40
+_OPENING = re.compile(r"(?P<prose>[^`~]*?)(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag>[\w+#-]*+)[^`]*")
+_ALIASES = [{"python", "py", "python3", "py3"}, {"javascript", "js"}, {"typescript", "ts"}, {"bash", "sh", "shell"}]
+
+
+def syntax_error(code: str) -> str | None:
+    """Why this is not Python, or None if it is. Nothing is run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(code)
+    except SyntaxError as error:
+        return f"{error.msg} (line {error.lineno})"
+    except (ValueError, RecursionError, MemoryError) as error:
+        return str(error) or "it is nested too deeply"
+    return None
+
+
+def tree_of(code: str) -> ast.Module:
+    """The syntax tree, or an empty one for what is not Python."""
+    if syntax_error(code):
+        return ast.Module([], [])
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(code)
+
+
+def is_program(code: str) -> bool:
+    """Whether this is Python that does something. Printed output such as `42` parses too, but is only values."""
+    return any(
+        not isinstance(node, ast.Expr | ast.AnnAssign)
+        or isinstance(node.value, ast.Call | ast.Await)
+        or (isinstance(node, ast.AnnAssign) and node.value is not None)
+        for node in tree_of(code).body
+    )
+
+
+@dataclass(slots=True)
+class _Block:
+    tag: str
+    code: str
+
+
+def _joined(lines: list[str]) -> str:
+    return textwrap.dedent("\n".join(lines)).strip("\n").rstrip()
+
+
+def _close(lines: list[str], start: int, fence: str, python: bool) -> tuple[str, int]:
+    """The code of the block whose first line is `start`, and the line after the block."""
+    candidates: list[tuple[str, int]] = []
+    for number in range(start, len(lines) + 1):
+        line = lines[number].rstrip() if number < len(lines) else fence
+        if not line.endswith(fence) or (line.strip(fence[0] + " \t") and not python):
+            continue
+        code = _joined([*lines[start:number], line.rstrip(fence[0])])
+        problem = syntax_error(code) if python else None
+        if problem is None:
+            return code, number + 1
+        candidates.append((code, number + 1))
+        # Only a fence inside a string is not the end. Code that is simply wrong ends at its first fence.
+        if "unterminated" not in problem or len(candidates) > _MAX_INNER_FENCES:
+            break
+    return candidates[0]
+
+
+def _blocks(lines: list[str]) -> list[_Block]:
+    blocks = []
+    number = 0
+    while number < len(lines):
+        opening = _OPENING.fullmatch(lines[number])
+        number += 1
+        if opening and (opening["tag"] or not opening["prose"].strip()):
+            tag = opening["tag"].lower()
+            code, number = _close(lines, number, opening["fence"], python=not tag or tag in _ALIASES[0])
+            blocks.append(_Block(tag, code))
+    return [block for block in blocks if block.code]
+
+
+def _defined(code: str) -> set[str]:
+    kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+    return {node.name for node in tree_of(code).body if isinstance(node, kinds)}
+
+
+def _merged(blocks: list[str]) -> str:
+    """Blocks add up to one program, except that one which defines everything anew replaces the drafts before it."""
+    kept: list[str] = []
+    known: set[str] = set()
+    for code in blocks:
+        names = _defined(code)
+        if known and known <= names:
+            imports = (n for old in kept for n in tree_of(old).body if isinstance(n, ast.Import | ast.ImportFrom))
+            kept = [line for line in dict.fromkeys(map(ast.unparse, imports)) if line not in code]
+        kept.append(code)
+        known |= names
+    return "\n\n".join(kept)
+
+
+def _unfenced(lines: list[str]) -> str:
+    """The code between lines of prose. If there is no such thing, all of it: running it will say what is wrong."""
+    starts = [n for n, line in enumerate(lines) if line[:1].strip()][:_MAX_PROSE_LINES]
+    for start in starts:
+        if re.match(r"(def|class|import|from|async|for|while|if|with|try)\b|[@#]", lines[start]) or is_program(
+            lines[start]
+        ):
+            ends = [n for n in range(start + 1, len(lines)) if lines[n][:1].strip() and _is_prose(lines[n])]
+            for end in (len(lines), *ends[:_MAX_PROSE_LINES]):
+                if is_program(code := _joined(lines[start:end])):
+                    return code
+            break
+    return _joined(lines)
+
+
+def _is_prose(line: str) -> bool:
+    return bool(re.match(r"[A-Z][a-z']*,? [A-Za-z`]", line))
+
+
+def extract_code(text: str, language: str = "python") -> str:
+    """The code in a model's reply, without fences, prose or reasoning. Empty if it has only other languages."""
+    if len(text) > MAX_REPLY_CHARS:
+        raise UsageError(f"The text has {len(text):,} characters; code is extracted from at most {MAX_REPLY_CHARS:,}.")
+    text = without_thoughts(text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    tags = next((names for names in _ALIASES if language.lower() in names), {language.lower()})
+    python = tags is _ALIASES[0]
+    lines = text.split("\n")
+    if python and is_program(_joined(lines)):
+        return _joined(lines)
+    if python and (end := next((n for n, line in enumerate(lines) if line.strip() == "```"), 0)):
+        # The reply continued a fence that the prompt had opened.
+        head = _joined(lines[:end])
+        if is_program(head):
+            return head
+    blocks = _blocks(lines)
+    if not blocks:
+        return _unfenced(lines) if python else _joined(lines)
+    chosen = [block.code for block in blocks if block.tag in tags] or [b.code for b in blocks if not b.tag]
+    if not python:
+        return "\n\n".join(chosen)
+    # A block that is broken stays, so that the fault shows; one that is only a session or printed output goes.
+    broken = [code for code in chosen if syntax_error(code) and re.search(r"^(def|class|import) ", code, re.MULTILINE)]
+    programs = [code for code in chosen if code in broken or is_program(code)]
+    return _merged(programs) if programs else next(iter(chosen), "")

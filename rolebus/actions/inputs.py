@@ -1,0 +1,74 @@
+"""What an action's `run` asks for, read from its signature."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from rolebus.schema import Message
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """`kind` is "history", "text", "message", "payload" (of the `models`, by class or by name) or "unknown"."""
+
+    name: str
+    kind: Literal["history", "text", "message", "payload", "unknown"]
+    positional: bool
+    models: tuple[type | str, ...] = ()
+    has_default: bool = False
+    may_be_none: bool = False
+
+
+def _alternatives(annotation: Any, scope: dict[str, Any]) -> list[Any]:
+    """The members of a union. A class that is local to a function cannot be looked up, and stays a name."""
+    if isinstance(annotation, typing.ForwardRef):
+        annotation = annotation.__forward_arg__
+    if isinstance(annotation, str):
+        try:
+            holder = types.SimpleNamespace(__annotations__={"value": annotation})
+            annotation = typing.get_type_hints(holder, scope)["value"]
+        except (NameError, AttributeError, TypeError, SyntaxError):
+            inner = annotation.strip("'\"")
+            if inner.startswith("Optional[") and inner.endswith("]"):
+                inner = f"{inner[9:-1]}|None"
+            names = [part.strip() for part in inner.split("|")]
+            known = {"None": type(None), "str": str, "Message": Message}
+            return [known.get(name, name) if name.isidentifier() else list for name in names]
+    if typing.get_origin(annotation) is typing.Annotated:
+        return _alternatives(typing.get_args(annotation)[0], scope)
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        return [member for part in typing.get_args(annotation) for member in _alternatives(part, scope)]
+    return [annotation]
+
+
+@functools.lru_cache(maxsize=4096)
+def needs(run: Callable[..., Any]) -> tuple[Need, ...]:
+    found = []
+    scope = getattr(inspect.unwrap(run), "__globals__", {})
+    for place, parameter in enumerate(list(inspect.signature(run).parameters.values())[1:]):
+        options = _alternatives(parameter.annotation, scope)
+        may_be_none = type(None) in options
+        options = [option for option in options if option is not type(None)]
+        has_default = parameter.default is not parameter.empty
+        positional = place == 0 and parameter.kind is not parameter.KEYWORD_ONLY
+        need = functools.partial(Need, parameter.name, positional=positional, has_default=has_default)
+        models = all(isinstance(o, str) or (isinstance(o, type) and issubclass(o, BaseModel)) for o in options)
+        if parameter.kind is parameter.VAR_KEYWORD or (place and parameter.kind is parameter.VAR_POSITIONAL):
+            continue
+        if options == [Message]:
+            found.append(need("message"))
+        elif models and options:
+            found.append(need("payload", models=tuple(options), may_be_none=may_be_none))
+        elif place == 0:
+            found.append(need("text" if options == [str] else "history"))
+        elif not has_default:
+            found.append(need("unknown"))
+    return tuple(found)

@@ -1,0 +1,45 @@
+"""The arguments and flags that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(flag: str, help: str, metavar: str | None, panel: str | None = None) -> Any:
+    return typer.Option(flag, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+TargetName = Annotated[
+    str, typer.Argument(metavar="TARGET", help="software, coder, brainstorm, debate, or file.py[:name].")
+]
+Json = Annotated[bool, _option("--json", "Print the result as JSON.", None)]
+Quiet = Annotated[bool, _option("--quiet", "Show no progress.", None)]
+Model = Annotated[
+    str | None,
+    _option("--model", "The team's model: a server's name for it, local, local:REPO or a GGUF path.", "NAME"),
+]
+Workspace = Annotated[
+    Path | None, _option("--workspace", "The folder for the team's files. Default: a new one in ./workspace.", "DIR")
+]
+
+Rounds = Annotated[
+    int | None,
+    _option("--rounds", "Repairs or exchanges of a ready-made team; the most rounds of your own.", "N", "Team"),
+]
+Personas = Annotated[list[str] | None, _option("--persona", "Describe a role.", "NAME=TEXT", "Team")]
+RoleModels = Annotated[list[str] | None, _option("--role-model", "Give a role its own model.", "NAME=MODEL", "Team")]
+Roles = Annotated[list[str] | None, _option("--role", "Swap a role for your own.", "NAME=file.py[:name]", "Team")]
+Humans = Annotated[list[str] | None, _option("--human", "Play this role yourself.", "NAME", "Team")]
+
+MaxCost = Annotated[float | None, _option("--max-cost", "Stop after spending this much.", "DOLLARS", "Limits")]
+MaxTokens = Annotated[int | None, _option("--max-tokens", "Stop after this many tokens in all.", "N", "Limits")]
+MaxSteps = Annotated[int | None, _option("--max-steps", "Stop after this many actions and calls.", "N", "Limits")]
+Timeout = Annotated[float | None, _option("--timeout", "Stop after this long.", "SECONDS", "Limits")]
+
+SandboxLevel = Annotated[
+    str | None, _option("--sandbox", "auto, bubblewrap, landlock, or none for no isolation.", "LEVEL", "Running code")
+]
+Python = Annotated[str | None, _option("--python", "The interpreter that runs the code.", "PATH", "Running code")]

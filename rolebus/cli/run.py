@@ -1,0 +1,66 @@
+"""`rolebus run`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rolebus._text import decode
+from rolebus.cli import options
+from rolebus.cli.driving import Settings, drive
+from rolebus.cli.targets import Target
+from rolebus.errors import UsageError
+
+MAX_IDEA_BYTES = 1_000_000
+
+
+def _idea(idea: str | None, path: Path | None) -> str:
+    if idea is not None and path is not None:
+        raise UsageError("Give the idea as an argument or with --idea-file, not both.")
+    piped = idea == "-" or (idea is None and sys.stdin is not None and not sys.stdin.isatty())
+    if path is None and not piped:
+        return (idea or "").strip()
+    try:
+        with path.open("rb") if path else open(sys.stdin.fileno(), "rb", closefd=False) as source:
+            data = source.read(MAX_IDEA_BYTES + 1)
+        if len(data) > MAX_IDEA_BYTES:
+            raise ValueError(f"it is larger than {MAX_IDEA_BYTES:,} bytes")
+        return decode(data).strip()
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise UsageError(f"Cannot read the idea from {path or 'standard input'}: {reason}.") from None
+
+
+def run(
+    target: options.TargetName,
+    idea: Annotated[str | None, typer.Argument(help="What the team is to do. - or a pipe reads stdin.")] = None,
+    idea_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Read the idea from a file.")] = None,
+    model: options.Model = None,
+    workspace: options.Workspace = None,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+    rounds: options.Rounds = None,
+    persona: options.Personas = None,
+    role_model: options.RoleModels = None,
+    role: options.Roles = None,
+    human: options.Humans = None,
+    max_cost: options.MaxCost = None,
+    max_tokens: options.MaxTokens = None,
+    max_steps: options.MaxSteps = None,
+    timeout: options.Timeout = None,
+    sandbox: options.SandboxLevel = None,
+    python: options.Python = None,
+) -> None:
+    """Run a team on an idea. Exit status: 0 completed, 2 usage error, 3 waiting for a person, 1 anything else."""
+    chosen = Target(target, rounds, persona or [], role_model or [], role or [], human or [])
+    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python)
+    team, send_to = settings.build(chosen)
+    text = _idea(idea, idea_file)
+    if not text and team._idea is None and not team.env._host.waiting():
+        raise UsageError(f'The team needs an idea: rolebus run {target} "what to do", or --idea-file FILE.')
+    team.workspace = workspace or team.workspace
+    limit = {} if rounds is None or chosen.ready_made else {"n_round": rounds}
+    drive(team, json=json, quiet=quiet, idea=text, send_to=send_to, **limit)

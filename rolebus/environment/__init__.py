@@ -1,0 +1,5 @@
+"""The environment that roles share, and its routing."""
+
+from rolebus.environment.environment import Environment
+
+__all__ = ["Environment"]

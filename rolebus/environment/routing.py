@@ -1,0 +1,94 @@
+"""Who gets a message. Indexed by cause, so that a message costs its recipients and not the size of the team."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import chain
+
+from rolebus._text import listing, suggestion
+from rolebus.actions.action import Action
+from rolebus.errors import UsageError
+from rolebus.roles.context import Seat
+from rolebus.roles.role import Role
+from rolebus.schema import ALL, EVERYONE, NONE, Message
+
+_NOBODY: dict[str, bool] = {}
+
+
+class Routes:
+    def __init__(self) -> None:
+        self.roles: dict[str, Role] = {}
+        self.waiters: dict[Role, None] = {}
+        self._ranks: dict[str, int] = {}
+        self._classes: dict[str, set[str]] = {}
+        self._actions: dict[str, tuple[Action, str]] = {}
+        # For each cause, the roles that it reaches and whether it wakes them. Those that see all are under ALL.
+        self._audience: dict[str, dict[str, bool]] = {}
+        self._indexed: dict[str, tuple[str, ...]] = {}
+
+    def add(self, roles: list[Role]) -> None:
+        """Adds all of the roles, or refuses and adds none."""
+        names: set[str] = set()
+        actions: dict[str, tuple[Action, str]] = {}
+        for role in roles:
+            if role.name in self.roles or role.name in names:
+                raise UsageError(f'Two roles are named "{role.name}". Give each its own: Role(name=...).')
+            if role.name.startswith("<") and role.name.endswith(">"):
+                raise UsageError(f'"{role.name}" cannot be a name: angle brackets mark addresses such as <all>.')
+            names.add(role.name)
+            for action in role.actions:
+                cause = action._address()
+                other, owner = self._actions.get(cause) or actions.setdefault(cause, (action, role.name))
+                if type(other) is not type(action) or (
+                    type(other) is Action and other.instruction != action.instruction
+                ):
+                    raise UsageError(
+                        f'{owner} and {role.name} have different actions that are both named "{cause}", '
+                        "so a watcher could not tell them apart. Rename one."
+                    )
+        self._actions |= actions
+        for role in roles:
+            self._ranks[role.name] = len(self.roles)
+            self.roles[role.name] = role
+            for kind in type(role).__mro__:
+                if issubclass(kind, Role):
+                    self._classes.setdefault(kind.__name__, set()).add(role.name)
+            self.index(role)
+
+    def index(self, role: Role) -> None:
+        for cause in self._indexed.get(role.name, ()):
+            del self._audience[cause][role.name]
+        reach = dict.fromkeys([ALL] if role.sees == "all" else role.sees, False) | dict.fromkeys(role.watch, True)
+        for cause, wakes in reach.items():
+            self._audience.setdefault(cause, {})[role.name] = wakes
+        self._indexed[role.name] = tuple(reach)
+        if role.wait_for is not None:
+            self.waiters[role] = None
+
+    def player(self, name: str) -> Seat:
+        return self.roles[name].rc._seat
+
+    def rank(self, name: str) -> int:
+        return self._ranks[name]
+
+    def check(self, message: Message, sender: str) -> None:
+        if message.send_to is EVERYONE:
+            return
+        for name in sorted(message.send_to):
+            if name not in self.roles and name not in self._classes and name not in (ALL, NONE):
+                hint = suggestion(name, self.roles) or f" The roles are: {listing(self.roles) or 'none'}."
+                raise UsageError(f'{sender or "You"} sent a message to "{name}", but no role has that name.{hint}')
+
+    def recipients(self, message: Message, sender: str) -> Iterable[tuple[str, bool]]:
+        send_to = message.send_to
+        audience = self._audience.get(message.cause_by, _NOBODY)
+        see_all = self._audience.get(ALL, _NOBODY)
+        if send_to is EVERYONE and not see_all and sender not in audience:
+            return audience.items()
+        if ALL in send_to:
+            reached = see_all | audience
+        else:
+            members = chain.from_iterable(self._classes.get(name, ()) for name in send_to)
+            reached = {name: audience.get(name, False) for name in members if name in audience or name in see_all}
+        reached.pop(sender, None)
+        return (reached | {name: True for name in send_to if name in self.roles}).items()

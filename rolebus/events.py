@@ -1,0 +1,178 @@
+"""Everything that happens in a run, as typed events. The ledger, hooks and `Team.stream` all get these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from rolebus.schema import Message, Question, StopReason, Usage
+
+__all__ = [
+    "Event",
+    "MessagePublished",
+    "Notice",
+    "QuestionAnswered",
+    "QuestionAsked",
+    "RoundFinished",
+    "RoundStarted",
+    "RunResumed",
+    "RunStarted",
+    "RunStopped",
+    "StepFinished",
+    "StepStarted",
+    "TextDelta",
+    "TurnFinished",
+    "TurnStarted",
+]
+
+
+@dataclass(slots=True)
+class Event:
+    """`time` is in seconds since the epoch. `round` is 0 until the first round starts."""
+
+    time: float
+    round: int
+
+
+@dataclass(slots=True)
+class RunStarted(Event):
+    run_id: str
+    idea: str
+    workspace: str
+
+
+@dataclass(slots=True)
+class RunResumed(Event):
+    run_id: str
+
+
+@dataclass(slots=True)
+class RunStopped(Event):
+    stop_reason: StopReason
+    error: str | None
+    pending: list[str]
+    duration_seconds: float
+
+
+@dataclass(slots=True)
+class RoundStarted(Event):
+    pass
+
+
+@dataclass(slots=True)
+class RoundFinished(Event):
+    pass
+
+
+@dataclass(slots=True)
+class TurnStarted(Event):
+    role: str
+
+
+@dataclass(slots=True)
+class Changes:
+    """What a turn did to its role, beyond remembering its news and what it published."""
+
+    fields: dict[str, Any]
+    # What followed the news in memory: a message, or the position of one among those that the turn published.
+    memory: list[Message | int] | None = None
+    # Whether `memory` is instead the whole of it.
+    rewritten: bool = False
+
+
+@dataclass(slots=True)
+class Ending:
+    """A call of `finish` (no error) or `fail`."""
+
+    output: Any = None
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class TurnFinished(Event):
+    role: str
+    changes: Changes | None = None
+    ending: Ending | None = None
+
+
+@dataclass(slots=True)
+class RoleEntered(Event):
+    """A role brings memory or changed fields into the run from before it."""
+
+    role: str
+    changes: Changes
+
+
+@dataclass(slots=True)
+class MessagePublished(Event):
+    """`role` is empty for a message from outside the team."""
+
+    role: str
+    message: Message
+
+
+@dataclass(slots=True)
+class StepStarted(Event):
+    """An action (`kind` "action") or a call ("model", "sandbox", "effect") begins, inside the step `parent`."""
+
+    role: str
+    step: int
+    parent: int | None
+    kind: str
+    name: str
+    request: Any = None
+
+
+@dataclass(slots=True)
+class StepFinished(Event):
+    """`value` is what a call returned, and `key` finds it again when its turn is entered anew."""
+
+    role: str
+    step: int
+    kind: str
+    name: str
+    duration_seconds: float
+    error: str | None = None
+    usage: Usage | None = None
+    value: Any = None
+    key: str | None = None
+
+    @property
+    def success(self) -> bool:
+        return self.error is None
+
+
+@dataclass(slots=True)
+class CallsDiscarded(Event):
+    """These recorded replies led nowhere, so a resumed run asks again."""
+
+    keys: list[str]
+
+
+@dataclass(slots=True)
+class TextDelta(Event):
+    """A piece of a streamed reply; with `restart`, a retry has voided the pieces before it. It is not recorded."""
+
+    role: str
+    step: int
+    text: str
+    restart: bool = False
+
+
+@dataclass(slots=True)
+class QuestionAsked(Event):
+    question: Question
+    key: str
+
+
+@dataclass(slots=True)
+class QuestionAnswered(Event):
+    id: str
+    answer: str
+
+
+@dataclass(slots=True)
+class Notice(Event):
+    """A warning that does not stop the run."""
+
+    text: str

@@ -1,0 +1,133 @@
+"""From a prompt to a usable answer: fit it, pass the gate, read the reply, and ask again where that can help."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from rolebus._prompts import render
+from rolebus.errors import ModelError, UsageError
+from rolebus.llm import prompts
+from rolebus.llm.choice import in_effect
+from rolebus.llm.model import LLM
+from rolebus.llm.output import outline, parse
+from rolebus.llm.person import ask_person
+from rolebus.llm.request import Chat, Hints, Reply, Request, TooLong
+from rolebus.llm.window import Prompt, fitted, tokens
+from rolebus.runtime.gate import Call, NoUsableReply, last_key, through_gate
+from rolebus.runtime.turn import current
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+
+_SHRINKS = 4
+_DEFAULT_HINTS = Hints()
+
+
+@functools.lru_cache(maxsize=256)
+def schema_of(output: type[BaseModel]) -> dict[str, Any]:
+    return output.model_json_schema()
+
+
+async def ask_as_given(llm: LLM, prompt: object, system_msgs: Sequence[str] | None, output: type[M] | None) -> str | M:
+    """Asks the user's own prompt, which is never shortened."""
+    system = [system_msgs] if isinstance(system_msgs, str) else list(system_msgs or ())
+    chat: Chat = [{"role": "user", "content": str(prompt)}]
+    if isinstance(prompt, list) and prompt and all(isinstance(turn, dict) for turn in prompt):
+        if not all({"role", "content"} <= set(turn) for turn in prompt):
+            raise UsageError('Each turn of a prompt needs a "role" and a "content".')
+        system += [turn["content"] for turn in prompt if turn["role"] == "system"]
+        chat = [dict(turn) for turn in prompt if turn["role"] != "system"] or [{"role": "user", "content": "Begin."}]
+    if output is None:
+        return await ask(llm, lambda _: chat, system, str)
+    return await ask_typed(llm, lambda _: chat, system, output)
+
+
+async def ask_typed(llm: LLM, prompt: Prompt, system: list[str], output: type[M], hints: Hints = _DEFAULT_HINTS) -> M:
+    if not (isinstance(output, type) and issubclass(output, BaseModel)):
+        raise UsageError(f"output must be a pydantic model class, not {output!r}.")
+    return await ask(llm, prompt, system, lambda text: parse(text, output), hints, schema_of(output))
+
+
+async def ask(
+    own: LLM,
+    prompt: Prompt,
+    system: list[str],
+    read: Callable[[str], T],
+    hints: Hints = _DEFAULT_HINTS,
+    schema: dict[str, Any] | None = None,
+) -> T:
+    """What `read` makes of the reply. A ValueError from it goes back to the model, a bounded number of times."""
+    scope = current.get()
+    if scope is not None and scope.turn.player.role.is_human:
+        return await ask_person(prompt, read, schema)
+    llm, options = in_effect(own)
+    text = "\n\n".join(filter(None, system))
+    keys = []
+    asked = prompt
+    for attempt in range(llm.max_reasks + 1):
+        reply = await _fit_and_call(llm, asked, text, Request([], schema, hints, options))
+        keys.append(last_key())
+        try:
+            if reply.cut:
+                raise ValueError("it was cut off at the limit on a reply's tokens")
+            return read(reply.text)
+        except ValueError as error:
+            problem = str(error).rstrip(".")
+        if reply.cut and (not llm._embedded or "max_tokens" in llm._options | options):
+            problem += "; raise LLM(max_tokens=...)"
+            break
+        # A small model that sees its mistake tends to repeat it, so the embedded one also samples more freely.
+        hints = dataclasses.replace(hints, temperature=max(hints.temperature, 0.6), seed=hints.seed + attempt + 1)
+        asked = prompt if reply.cut else _corrected(prompt, reply.text, problem, schema)
+    raise NoUsableReply(f'The model "{llm.model}" gave no usable reply in {len(keys)} tries: {problem}.', keys)
+
+
+def _corrected(prompt: Prompt, reply: str, problem: str, schema: dict[str, Any] | None) -> Prompt:
+    again = render(prompts.AGAIN, problem=problem, schema=schema and outline(schema))
+
+    def build(room: int) -> Chat:
+        said = fitted(reply, room // 3)
+        before = prompt(room - tokens(said) - tokens(again))
+        return [*before, {"role": "assistant", "content": said}, {"role": "user", "content": again}]
+
+    return build
+
+
+async def _fit_and_call(llm: LLM, prompt: Prompt, system: str, request: Request) -> Reply:
+    window = llm._window()
+    reserved = int((llm._options | request.options).get("max_tokens") or min(window // 4, 8192))
+    room = min(window - min(reserved, window // 2), llm._room or window)
+    fixed = tokens(system) + (tokens(outline(request.schema)) if request.schema else 0)
+    chat = prompt(room - fixed)
+    for shrinks in range(_SHRINKS + 1):
+        messages = [{"role": "system", "content": system}, *chat] if system else chat
+        try:
+            reply = await _call(llm, dataclasses.replace(request, messages=messages))
+        except TooLong as error:
+            room = fixed + sum(tokens(str(turn["content"])) for turn in chat) // 2
+            smaller = prompt(room - fixed)
+            if smaller == chat or shrinks == _SHRINKS:
+                raise ModelError(
+                    f"{error} Shorten the prompt; get_memories(k=...) gives only recent history."
+                ) from None
+            chat = smaller
+        else:
+            llm._room = room if shrinks else llm._room
+            break
+    return reply
+
+
+async def _call(llm: LLM, request: Request) -> Reply:
+    async def perform(call: Call) -> dict[str, Any]:
+        reply = await llm._complete(request, call)
+        return {"text": reply.text, "cut": True} if reply.cut else {"text": reply.text}
+
+    recorded: dict[str, Any] = {"messages": request.messages}
+    if request.schema is not None:
+        recorded["schema"] = request.schema
+    return Reply(**await through_gate("model", str(llm.model), recorded, perform, llm._pool.place()))

@@ -1,0 +1,61 @@
+"""What a model costs and how much it can read, from the user or from genai-prices."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rolebus.errors import UsageError
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """US dollars for a million tokens. Cached input costs `input` unless `cached` is given."""
+
+    input: float
+    output: float
+    cached: float | None = None
+
+    def __post_init__(self) -> None:
+        rates = (self.input, self.output, self.input if self.cached is None else self.cached)
+        if not all(isinstance(rate, int | float) and rate >= 0 for rate in rates):
+            raise UsageError(f"A price is dollars for a million tokens, and not negative; got {self!r}.")
+
+    def _of(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
+        cached = self.input if self.cached is None else self.cached
+        return (
+            (input_tokens - cached_tokens) * self.input + cached_tokens * cached + output_tokens * self.output
+        ) / 1e6
+
+
+@functools.lru_cache(maxsize=256)
+def _listing(model: str, base_url: str | None) -> PriceCalculation | None:
+    from genai_prices import Usage, calc_price
+
+    # Behind a proxy the name alone finds the price. A tag, as in Ollama's "deepseek-r1:7b", marks a model of one's own.
+    urls = ([base_url] if base_url else []) + ([None] if ":" not in model or model.startswith("ft:") else [])
+    for url in urls:
+        try:
+            return calc_price(Usage(), model, provider_api_url=url)
+        except LookupError:
+            continue
+    return None
+
+
+def listed_cost(model: str, base_url: str | None, input_tokens: int, output_tokens: int, cached: int) -> float | None:
+    from genai_prices import Usage
+
+    found = _listing(model, base_url)
+    if found is None:
+        return None
+    usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
+    return float(found.model.calc_price(usage, found.provider).total_price)
+
+
+def listed_window(model: str, base_url: str | None) -> int | None:
+    found = _listing(model, base_url)
+    return found.model.context_window if found else None

@@ -1,0 +1,44 @@
+"""A request and its reply, as rolebus sees them on any server."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from rolebus.errors import ModelError
+
+Chat = list[dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """Steering that only the embedded model gets; other servers get nothing that the user did not set."""
+
+    # The reply is made to begin with `start`, and ends at `stop`. It is returned with both.
+    start: str = ""
+    stop: str = ""
+    temperature: float = 0.3
+    max_tokens: int = 1024
+    seed: int = 0
+    # llama.cpp enforces a schema without showing it to the model. Off for prompts that describe the reply themselves.
+    show_schema: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    messages: Chat
+    schema: dict[str, Any] | None
+    hints: Hints
+    # The generation settings that the user gave.
+    options: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Reply:
+    text: str = ""
+    # Whether the reply ended at the token cap.
+    cut: bool = False
+
+
+class TooLong(ModelError):
+    """The prompt does not fit the model's window."""

@@ -1,0 +1,114 @@
+"""The chat-completions protocol at the edge: the body that is sent, and the replies that come back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from rolebus._prompts import render
+from rolebus.llm import prompts
+from rolebus.llm.output import outline, without_thoughts
+from rolebus.llm.request import Chat, Reply, Request
+
+# What a server may refuse, and the words by which its 400 names that.
+REFUSALS = {
+    "stream_options": re.compile("stream_options|include_usage"),
+    "max_tokens": re.compile("max_completion_tokens"),
+    "response_format": re.compile("response.?format|schema|grammar|structured|json", re.IGNORECASE),
+}
+OVERFLOW = re.compile(
+    "context.{0,3}(length|size|window)|maximum context|(prompt|input) is too long|too many (input )?tokens"
+    "|exceeds the maximum number of tokens",
+    re.IGNORECASE,
+)
+
+
+class Unusable(Exception):
+    """A 200 reply that holds no answer. Asking again may help."""
+
+
+def _with_schema(messages: Chat, schema: dict[str, Any]) -> Chat:
+    last = messages[-1]
+    note = render(prompts.SCHEMA, schema=outline(schema))
+    content = last["content"]
+    joined = f"{content}\n\n{note}" if isinstance(content, str) else [*content, {"type": "text", "text": note}]
+    return [*messages[:-1], {**last, "content": joined}]
+
+
+def body(model: str, request: Request, stream: bool, refused: set[str], embedded: bool) -> dict[str, Any]:
+    sent: dict[str, Any] = {"model": model, "messages": request.messages}
+    if request.schema is not None and ("response_format" in refused or (embedded and request.hints.show_schema)):
+        sent["messages"] = _with_schema(request.messages, request.schema)
+    if request.schema is not None and "response_format" not in refused:
+        name = re.sub("[^A-Za-z0-9_-]", "_", request.schema.get("title", "reply"))[:64]
+        sent["response_format"] = {"type": "json_schema", "json_schema": {"name": name, "schema": request.schema}}
+    if embedded:
+        hints = request.hints
+        sent |= {"temperature": hints.temperature, "max_tokens": hints.max_tokens, "seed": hints.seed}
+        if hints.start:
+            sent["messages"] = [*request.messages, {"role": "assistant", "content": hints.start}]
+        if hints.stop:
+            sent["stop"] = [hints.stop]
+    sent |= request.options
+    if "max_tokens" in refused and "max_tokens" in sent:
+        sent["max_completion_tokens"] = sent.pop("max_tokens")
+    if stream:
+        sent["stream"] = True
+        if "stream_options" not in refused:
+            sent["stream_options"] = {"include_usage": True}
+    return sent
+
+
+def _count(source: Any, key: str) -> int:
+    value = source.get(key) if isinstance(source, dict) else None
+    return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else 0
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(_text(part.get("text")) for part in content if isinstance(part, dict))
+    return content if isinstance(content, str) else ""
+
+
+class Assembly:
+    """Puts a reply together from one JSON body, or from the chunks of a stream."""
+
+    def __init__(self, show: Callable[[str], None] | None = None) -> None:
+        self._show = show
+        self.pieces: list[str] = []
+        self.finish: str | None = None
+        self.refusal = ""
+        # Input, output and cached tokens. In a stream they are running totals, so the last ones count.
+        self.tokens: tuple[int, int, int] | None = None
+
+    def add(self, chunk: Any) -> None:
+        if not isinstance(chunk, dict):
+            raise Unusable(f"the reply is not a chat completion: {str(chunk)[:200]!r}")
+        if usage := chunk.get("usage"):
+            read = _count(usage, "prompt_tokens")
+            details = usage.get("prompt_tokens_details") if isinstance(usage, dict) else None
+            cached = _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
+            self.tokens = read, _count(usage, "completion_tokens"), min(cached, read)
+        if error := chunk.get("error"):
+            raise Unusable(f"the server reported an error: {error}")
+        choices = chunk.get("choices")
+        choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
+        part = choice.get("delta") or choice.get("message")
+        if isinstance(part, dict):
+            self.refusal += _text(part.get("refusal"))
+            if text := _text(part.get("content")):
+                self.pieces.append(text)
+                if self._show is not None:
+                    self._show(text)
+        self.finish = _text(choice.get("finish_reason")) or self.finish
+
+    def reply(self) -> Reply:
+        reply = Reply(without_thoughts("".join(self.pieces)), cut=self.finish == "length")
+        if self.refusal:
+            raise Unusable(f"the model refused: {self.refusal}")
+        if self.finish in ("content_filter", "error"):
+            raise Unusable(f"the server ended the reply with {self.finish}")
+        if not reply.text.strip() and not reply.cut:
+            raise Unusable("the reply was empty")
+        return reply

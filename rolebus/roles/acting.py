@@ -1,0 +1,87 @@
+"""The default `_act`: what an action is given, and how its result becomes a message."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from rolebus.actions.action import Action
+from rolebus.actions.inputs import Need, needs
+from rolebus.errors import UsageError
+from rolebus.schema import ALL, Message, as_text, build
+
+if TYPE_CHECKING:
+    from rolebus.roles.context import RoleContext
+
+
+def _text(rc: RoleContext) -> str:
+    if rc.plan is not None and rc.task is not None:
+        return rc.plan._brief(rc.task)
+    if results := rc._seat.results:
+        return results[-1][0].content
+    if len(rc.news) == 1:
+        return rc.news[0].content
+    return "\n\n".join(f"{message.sent_from or 'User'}: {message.content}" for message in rc.news)
+
+
+def _supply(need: Need, rc: RoleContext) -> Any:
+    if need.kind == "text":
+        return _text(rc)
+    if need.kind == "history":
+        return rc.memory.get() if rc.task is None else [*rc.memory.get(), Message(rc.task.instruction)]
+    if need.kind == "message":
+        results = rc._seat.results
+        return results[-1][0] if results else rc.news[-1] if rc.news else None
+    return rc.memory._payload(need.models) if need.kind == "payload" else None
+
+
+def arguments(action: Action, rc: RoleContext) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    args: tuple[Any, ...] = ()
+    kwargs = {}
+    for need in needs(type(action).run):
+        value = _supply(need, rc)
+        if value is None and need.has_default:
+            continue
+        if value is None and not need.may_be_none:
+            raise UsageError(_lack(action, need, rc._seat.name))
+        if need.positional:
+            args = (value,)
+        else:
+            kwargs[need.name] = value
+    return args, kwargs
+
+
+def _lack(action: Action, need: Need, role: str) -> str:
+    where = f'{action.name}.run needs "{need.name}"'
+    if need.kind != "payload":
+        return f"{where}, which {role} cannot supply. Give it a default, annotate it with a model, or override _act."
+    models = " or ".join(model if isinstance(model, str) else model.__name__ for model in need.models)
+    return f"{where}, but {role} remembers no {models}. Add the action that returns one to its watch or sees."
+
+
+def as_draft(result: object, rc: RoleContext) -> Message | None:
+    """What the role says for an action's result."""
+    payload = None
+    if type(result) is not str:
+        if result is None or isinstance(result, Message):
+            return result
+        if not isinstance(result, str | BaseModel | dict | list | tuple | int | float):
+            raise UsageError(
+                f"{rc._seat.doing()} returned a {type(result).__name__}. "
+                "An action returns text, a pydantic model, a dict, a Message or None."
+            )
+        payload = result if isinstance(result, BaseModel | dict) else None
+        result = as_text(result)
+    seat = rc._seat
+    values = {
+        "content": result,
+        "role": seat.role.profile or seat.name,
+        "cause_by": seat.doing(),
+        "sent_from": seat.name,
+        "send_to": {ALL},
+        "instruct_content": payload,
+        "id": "",
+    }
+    draft: Message = build(Message, values)
+    return draft

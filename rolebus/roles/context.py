@@ -1,0 +1,216 @@
+"""`role.rc`: where a role stands, and its side of the bargain with the round engine."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from rolebus._snapshot import snapshot
+from rolebus.actions.action import Action
+from rolebus.errors import UsageError
+from rolebus.events import Changes
+from rolebus.roles.fields import Holder, saved_fields
+from rolebus.roles.memory import Memory
+from rolebus.runtime.turn import Turn, current
+from rolebus.schema import Message, address, as_message, seal
+
+if TYPE_CHECKING:
+    from rolebus.roles.plan import Plan, Task
+    from rolebus.roles.role import Role
+
+
+class RoleContext:
+    """`todo` is the action under way, `state` its index or -1, and `news` what the role is reacting to."""
+
+    def __init__(self, role: Role) -> None:
+        self.todo: Action | None = None
+        self.state = -1
+        self.news: list[Message] = []
+        self.env: Any = None
+        self.plan: Plan | None = None
+        self.task: Task | None = None
+        self._seat = Seat(role, self)
+        self.memory = Memory(self._seat.note)
+
+    @property
+    def history(self) -> list[Message]:
+        return self.memory.get()
+
+    @property
+    def watch(self) -> frozenset[str]:
+        watched: frozenset[str] = self._seat.role.watch
+        return watched
+
+
+def labelled(actions: Iterable[Action]) -> dict[str, Action]:
+    """Actions by name, with a number on each name that repeats."""
+    found: dict[str, Action] = {}
+    for place, action in enumerate(actions):
+        found[f"{action.name} {place + 1}" if action.name in found else action.name] = action
+    return found
+
+
+class Seat:
+    """The `Player` that the engine sees."""
+
+    def __init__(self, role: Role, rc: RoleContext) -> None:
+        self.role = role
+        self.rc = rc
+        self.name = role.name
+        self.turn: Turn | None = None
+        # The results of this turn's actions, with their causes; and the drafts that it has published, by id().
+        self.results: list[tuple[Message, str]] = []
+        self.sent: dict[int, Message] = {}
+        # Messages put to the role while no run was under way.
+        self.waiting: list[Message] = []
+        # Set while the role runs alone, where there is nobody to wait for.
+        self.alone = False
+        self.queue: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
+        self._holders: list[Holder] = []
+        self._actions: list[Action] | None = None
+        self._unrecorded: dict[str, Any] = {}
+        self._arrived = 0
+
+    def waits_for(self) -> tuple[str, frozenset[str]] | None:
+        wait_for = self.role.wait_for
+        if wait_for is None or self.alone:
+            return None
+        return ("cause_by", self.role.watch) if wait_for == "all" else ("sent_from", wait_for)
+
+    def takes_each(self) -> bool:
+        return self.role.each
+
+    def remember(self, messages: Iterable[Message]) -> None:
+        self.rc.memory._messages.extend(messages)
+
+    def doing(self) -> str:
+        """The action under way: the innermost one running, else `todo`, else the last that gave a result."""
+        scope = current.get()
+        if scope is not None and scope.turn is self.turn and scope.action is not None:
+            return address(list(scope.actions())[-1])
+        todo = self.rc.todo
+        return todo._address() if todo is not None else self.results[-1][1] if self.results else ""
+
+    def note(self, draft: Message, place: int) -> Message:
+        """Seals a message that enters memory without being published."""
+        turn = self.turn
+        if turn is None:
+            return seal(draft, f"note:{place}", "", "")
+        return seal(draft, f"note:{place}", self.name, draft.cause_by or self.doing() or self.name)
+
+    def publish(self, turn: Turn, draft: Message, cause: str = "") -> None:
+        message = seal(draft, turn.next_id(), self.name, draft.cause_by or cause or self.doing() or self.name)
+        turn.router.check(message, self.name)
+        turn.outbox.append(message)
+        self.sent[id(draft)] = draft
+        self.rc.memory._put(draft, message, published=True)
+
+    def _note_changes(self) -> None:
+        role = self.role
+        if role.actions != self._actions:
+            self._actions = list(role.actions)
+            known = {id(holder.owner): holder for holder in self._holders}
+            owners = [("", role), ("rc.", self.rc), *((f"{n}.", a) for n, a in labelled(role.actions).items())]
+            self._holders = [known.get(id(owner)) or Holder(prefix, owner) for prefix, owner in owners]
+        for holder in self._holders:
+            holder.note_changes(self._unrecorded)
+
+    async def play(self, turn: Turn, arrived: list[Message], news: list[Message]) -> None:
+        if self.turn is not None:
+            raise UsageError(f"{self.name} is already in a turn of another run. A role works in one run at a time.")
+        self._note_changes()
+        role, memory = self.role, self.rc.memory
+        self.turn = turn
+        self.rc.news = news
+        memory._mark, memory._before = len(memory._messages), None
+        memory._messages.extend(arrived)
+        self._arrived = len(arrived)
+        count = await role._observe()
+        if count or (count is None and self.rc.news):
+            said = await role._react()
+            if said is not None and id(said) not in self.sent:
+                cause = next((cause for result, cause in reversed(self.results) if result is said), "")
+                self.publish(turn, as_message(said), cause)
+
+    def _leave(self) -> None:
+        rc = self.rc
+        rc.todo, rc.state, rc.task, self.turn = None, -1, None, None
+        self.results, self.sent, rc.memory._drafts = [], {}, {}
+
+    def commit(self, turn: Turn) -> Changes | None:
+        memory = self.rc.memory
+        self._note_changes()
+        self._leave()
+        fields = self._unrecorded
+        rewritten = memory._before is not None
+        added = memory._messages[0 if rewritten else memory._mark + self._arrived :]
+        plain = not rewritten and added == turn.outbox
+        if plain and not fields:
+            return None
+        self._unrecorded = {}
+        if plain:
+            return Changes(fields)
+        places = {id(message): place for place, message in enumerate(turn.outbox)}
+        return Changes(fields, [places.get(id(message), message) for message in added], rewritten)
+
+    def roll_back(self, turn: Turn) -> None:
+        if self.turn is not turn:
+            return
+        memory = self.rc.memory
+        memory._replace((memory._messages if memory._before is None else memory._before)[: memory._mark])
+        self.role.__dict__["actions"] = list(self._actions or ())
+        self._leave()
+        self._put_back([holder.saved for holder in self._holders])
+
+    def _put_back(self, values: list[tuple[Any, ...]]) -> None:
+        for holder, saved in zip(self._holders, values, strict=False):
+            holder.put_back(saved)
+        self.rewire()
+
+    def rewire(self) -> None:
+        if self.rc.env is not None:
+            self.rc.env._routes.index(self.role)
+
+    def checkpoint(self) -> Callable[[], None]:
+        self._note_changes()
+        messages, values = list(self.rc.memory._messages), [holder.saved for holder in self._holders]
+
+        def undo() -> None:
+            self.rc.memory._replace(list(messages))
+            self._put_back(values)
+
+        return undo
+
+    def carried(self) -> Changes | None:
+        fields: dict[str, Any] = {}
+        if self._holders:
+            self._note_changes()
+            self._unrecorded = {}
+            fields = {name: value for holder in self._holders for name, value in holder.since_built().items()}
+        messages = self.rc.memory._messages
+        return Changes(fields, list(messages), rewritten=True) if fields or messages else None
+
+    def reset(self) -> None:
+        self._note_changes()
+        self._unrecorded = {}
+        self.rc.memory._replace([])
+        self._put_back([holder.built for holder in self._holders])
+
+    def apply(self, changes: Changes | None, published: list[Message]) -> None:
+        if changes is None or changes.memory is None:
+            self.remember(published)
+        else:
+            if changes.rewritten:
+                self.rc.memory._replace([])
+            self.remember(published[entry] if isinstance(entry, int) else entry for entry in changes.memory)
+        if changes is not None and changes.fields:
+            for holder in self._holders:
+                holder.apply(changes.fields)
+            self.rewire()
+
+    def state(self) -> dict[str, Any]:
+        from rolebus.roles.role import Role
+
+        names = saved_fields(type(self.role))[0]
+        return {name: snapshot(self.role.__dict__[name]) for name in names if name not in Role.__pydantic_fields__}

@@ -1,0 +1,106 @@
+"""The three ways to react. Each returns the last result, which the role then publishes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rolebus._text import suggestion
+from rolebus.errors import ModelError, RolebusError, UsageError
+from rolebus.roles.acting import as_draft
+from rolebus.roles.context import labelled
+from rolebus.roles.plan import Plan, Task
+from rolebus.runtime.gate import NoUsableReply, describe
+from rolebus.schema import Message
+from rolebus.tools import Execution
+
+if TYPE_CHECKING:
+    from rolebus.roles.role import Role
+
+
+async def _act(role: Role) -> Message | None:
+    """One `_act`, whose result enters memory whether or not an override put it there."""
+    rc = role.rc
+    said = as_draft(await role._act(), rc)
+    if said is not None:
+        keep(role, said)
+    return said
+
+
+def keep(role: Role, said: Message) -> None:
+    seat = role.rc._seat
+    if not seat.results or seat.results[-1][0] is not said:
+        seat.results.append((said, seat.doing()))
+        if id(said) not in seat.sent and not said.id:
+            role.rc.memory.add(said)
+
+
+def _over(role: Role) -> bool:
+    turn = role.rc._seat.turn
+    if turn is not None and turn.stop is not None:
+        raise turn.stop
+    return turn is not None and turn.ending is not None
+
+
+async def react(role: Role) -> Message | None:
+    last = None
+    for _ in range(role.max_actions or (role.max_react_loop + 1) // 2):
+        chosen = await role._think()
+        if not chosen and (chosen is not None or role.rc.todo is None):
+            break
+        last = await _act(role) or last
+        if _over(role):
+            break
+    return last
+
+
+async def by_order(role: Role) -> Message | None:
+    last = None
+    place = 0
+    # By index, since an action may give its role further actions.
+    while place < len(role.actions) and not _over(role):
+        role._set_state(place)
+        last = await _act(role) or last
+        place += 1
+    return last
+
+
+async def plan_and_act(role: Role) -> Message | None:
+    rc = role.rc
+    rc.plan = last = None
+    for _ in range(role.max_replans + 1):
+        rc.todo = rc.task = None
+        plan = await role._plan()
+        rc.plan = plan if isinstance(plan, Plan) else Plan(tasks=plan)
+        for task in [task for task in rc.plan.tasks if task.result is None]:
+            said, error = await _do(role, task)
+            if task.error is not None:
+                break
+            last = said or last
+            if _over(role):
+                return last
+        else:
+            return last
+    failure = f'The task "{task.instruction}" failed, and {role.max_replans} new plans did not help: {task.error}'
+    raise RolebusError(failure) from error
+
+
+async def _do(role: Role, task: Task) -> tuple[Message | None, Exception | None]:
+    actions = labelled(role.actions)
+    action = actions.get(task.action) or next((a for a in role.actions if a._address() == task.action), None)
+    if action is None:
+        raise UsageError(f'The plan uses "{task.action}", which {role.name} lacks.{suggestion(task.action, actions)}')
+    role.set_todo(action)
+    role.rc.task, task.error = task, None
+    try:
+        said = await _act(role)
+    except Exception as error:
+        # No other plan mends the caller's mistake, or a model that cannot be reached.
+        if isinstance(error, UsageError | ModelError) and not isinstance(error, NoUsableReply):
+            raise
+        task.error = describe(error)
+        return None, error
+    if said is not None and isinstance(said.instruct_content, Execution) and not said.instruct_content.ok:
+        task.error = said.content
+    else:
+        task.result = said.content if said else ""
+    return said, None

@@ -1,0 +1,78 @@
+"""A plan: tasks, each with an action and the tasks that it depends on."""
+
+from __future__ import annotations
+
+import functools
+import graphlib
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+
+from rolebus._text import listing
+
+MAX_TASKS = 30
+
+
+class Task(BaseModel):
+    """`action` names one of the role's actions. `result` is None until the task is done, and `error` until it fails."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    id: int
+    action: str
+    instruction: str
+    depends_on: list[int] = []
+    result: str | None = None
+    error: str | None = None
+
+
+class Plan(BaseModel):
+    """Tasks in an order in which they can be done. A cycle, or a dependency on nothing, is a validation error."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    tasks: list[Task]
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        by_id = {task.id: task for task in self.tasks}
+        if len(by_id) < len(self.tasks):
+            raise ValueError("each task needs an id of its own")
+        for task in self.tasks:
+            if unknown := [str(id) for id in task.depends_on if id not in by_id]:
+                raise ValueError(f"task {task.id} depends on {listing(unknown)}, but there is no such task")
+        sorter = graphlib.TopologicalSorter({task.id: task.depends_on for task in self.tasks})
+        try:
+            sorter.prepare()
+        except graphlib.CycleError as error:
+            raise ValueError(
+                f"the tasks {' -> '.join(map(str, error.args[1]))} depend on each other in a cycle"
+            ) from None
+        places = {id: place for place, id in enumerate(by_id)}
+        ready: list[int] = []
+        self.tasks = []
+        while sorter.is_active():
+            ready = sorted([*ready, *sorter.get_ready()], key=places.__getitem__)
+            self.tasks.append(by_id[ready[0]])
+            sorter.done(ready.pop(0))
+        return self
+
+    def _brief(self, task: Task) -> str:
+        """The task's instruction, with the results that it depends on."""
+        needed = (other for other in self.tasks if other.id in task.depends_on)
+        return "\n\n".join([task.instruction, *(f"Result of task {t.id} ({t.action}):\n{t.result}" for t in needed)])
+
+
+@functools.lru_cache(maxsize=256)
+def draft_of(actions: tuple[str, ...]) -> type[BaseModel]:
+    """What a model fills in: tasks without results, that can use only these actions."""
+    names: Any = Literal[actions]
+    task: Any = create_model(
+        "Task",
+        __config__=ConfigDict(json_schema_extra={"required": ["id", "action", "instruction", "depends_on"]}),
+        id=(int, ...),
+        action=(names, ...),
+        instruction=(str, ...),
+        depends_on=(list[int], []),
+    )
+    return create_model("Plan", tasks=(list[task], Field(min_length=1, max_length=MAX_TASKS)))

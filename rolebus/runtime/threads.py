@@ -1,0 +1,62 @@
+"""Crossing between blocking and async code."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from rolebus.errors import UsageError
+from rolebus.runtime.turn import current
+
+T = TypeVar("T")
+
+
+def _start(work: Callable[[], T]) -> Future[T]:
+    # Not the loop's executor: Ctrl-C would wait for the work, and a few long jobs would stall even DNS look-ups.
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return outcome
+
+
+def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    return asyncio.wrap_future(_start(work))
+
+
+def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Runs a coroutine to its end, also where an event loop is already running, as in a notebook."""
+    if current.get() is not None:
+        raise UsageError("run_sync would block the other roles. Inside a turn, use `await team.run(...)`.")
+    outcome: list[T] = []
+    tasks: list[asyncio.Task[Any]] = []
+
+    async def main() -> None:
+        tasks.extend(filter(None, [asyncio.current_task()]))
+        # Kept out of the task's result, which asyncio.run formats with repr() when it restores the SIGINT handler.
+        outcome.append(await start())
+
+    if asyncio._get_running_loop() is None:
+        asyncio.run(main())
+        return outcome[0]
+    finished = _start(lambda: asyncio.run(main()))
+    try:
+        finished.result()
+    except KeyboardInterrupt:
+        with contextlib.suppress(asyncio.CancelledError, RuntimeError):
+            for task in tasks:
+                task.get_loop().call_soon_threadsafe(task.cancel)
+            finished.result()
+        raise
+    return outcome[0]

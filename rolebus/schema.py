@@ -1,0 +1,218 @@
+"""The message, and the plain values that describe a run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
+
+from rolebus._snapshot import snapshot
+from rolebus.errors import UsageError
+
+__all__ = ["Message", "Question", "StopReason", "Usage"]
+
+ALL = "<all>"
+NONE = "<none>"
+SELF = "<self>"
+EVERYONE = frozenset({ALL})
+USER_REQUIREMENT = "UserRequirement"
+# An id is round:sender:sequence, so this is the first message of every run.
+IDEA_ID = "0::1"
+
+
+def address(thing: object) -> str:
+    """The string that stands for a role or an action, given its class, an instance or that string."""
+    if isinstance(thing, str):
+        return thing
+    if isinstance(thing, type):
+        return thing.__name__
+    if thing is None:
+        return ""
+    own = getattr(thing, "_address", None)
+    if own is None:
+        raise UsageError(f"Expected a role, an action, the class of one or a name, but got {thing!r}.")
+    return str(own())
+
+
+def addresses(things: object) -> set[str]:
+    """`address` for one thing or a collection of them."""
+    if isinstance(things, str | BaseModel) or not isinstance(things, Iterable):
+        things = [things]
+    return {address(thing) for thing in things} - {""}
+
+
+def as_text(value: object) -> str:
+    """What a reader sees of a payload: a model's own `__str__` if it has one, else JSON."""
+    if isinstance(value, BaseModel):
+        return value.model_dump_json() if type(value).__str__ is BaseModel.__str__ else str(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+class Message(BaseModel):
+    """What roles say. It can be changed until it is published; the published copy has an `id`, and cannot."""
+
+    model_config = ConfigDict(extra="forbid", validate_assignment=True, defer_build=True)
+
+    content: str = ""
+    role: str = "user"
+    cause_by: str = ""
+    sent_from: str = ""
+    send_to: set[str] = Field(default_factory=lambda: {ALL})
+    instruct_content: Any = None
+    id: str = ""
+
+    def __init__(self, content: str | BaseModel = "", **fields: Any) -> None:
+        if not isinstance(content, str) and isinstance(content, BaseModel):
+            fields.setdefault("instruct_content", content)
+            content = as_text(content)
+        super().__init__(content=content, **fields)
+
+    @field_validator("cause_by", "sent_from", mode="plain", json_schema_input_type=str)
+    @classmethod
+    def _one(cls, value: object) -> str:
+        return address(value)
+
+    @field_validator("send_to", mode="plain", json_schema_input_type=list[str])
+    @classmethod
+    def _many(cls, value: object) -> set[str]:
+        return addresses(value) or {ALL}
+
+    @field_validator("instruct_content")
+    @classmethod
+    def _data(cls, value: object) -> object:
+        if value is not None and not isinstance(value, BaseModel | dict):
+            raise UsageError(f"instruct_content must be a pydantic model or a dict, not {type(value).__name__}.")
+        return value
+
+    @field_serializer("send_to")
+    def _sorted(self, names: set[str]) -> list[str]:
+        return sorted(names)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self.id:
+            raise UsageError(
+                f"A published message cannot be changed. Use message.model_copy(update={{{name!r}: ...}})."
+            )
+        super().__setattr__(name, value)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """An unpublished copy, with `update` applied."""
+        draft: Self = build(type(self), {**snapshot(self.__dict__), "send_to": set(self.send_to), "id": ""})
+        for name, value in (update or {}).items():
+            setattr(draft, name, value)
+        return draft
+
+    def __str__(self) -> str:
+        return f"{self.role}: {self.content}"
+
+    __repr__ = __str__
+
+
+class _Payload:
+    """Every reader shares a published message, so each gets its own copy of the one part that could be edited."""
+
+    def __get__(self, message: Message | None, owner: type) -> Any:
+        if message is None:
+            raise AttributeError("instruct_content")
+        payload = message.__dict__["instruct_content"]
+        return snapshot(payload) if message.id else payload
+
+    def __set__(self, message: Message, payload: Any) -> None:
+        message.__dict__["instruct_content"] = payload
+
+
+Message.instruct_content = _Payload()
+
+_FIELDS = set(Message.model_fields)
+_set_values, _set_given, _set_extra, _set_private = (
+    BaseModel.__dict__[slot].__set__
+    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
+
+
+def build(kind: Any, values: dict[str, Any]) -> Any:
+    """A message from values that are known to be valid, at a fifth of the cost of `model_construct`."""
+    message = object.__new__(kind)
+    _set_values(message, values)
+    _set_given(message, _FIELDS if kind is Message else set(values))
+    _set_extra(message, None)
+    _set_private(message, None)
+    return message
+
+
+def seal(message: Message, id: str, sender: str, cause: str) -> Message:
+    """The unchangeable copy of a message that goes into transcripts and memories."""
+    values = message.__dict__.copy()
+    values["id"] = id
+    values["sent_from"] = values["sent_from"] or sender
+    values["cause_by"] = values["cause_by"] or cause
+    names = values["send_to"]
+    if names == EVERYONE:
+        values["send_to"] = EVERYONE
+    else:
+        values["send_to"] = frozenset(sender if name == SELF and sender else name for name in names)
+    if values["instruct_content"] is not None:
+        values["instruct_content"] = snapshot(values["instruct_content"])
+    sealed: Message = build(type(message), values)
+    return sealed
+
+
+def as_message(value: object) -> Message:
+    """A message from what a caller handed over as one."""
+    if isinstance(value, Message):
+        return value
+    if isinstance(value, str | BaseModel):
+        return Message(value)
+    raise UsageError(f"Expected a Message or text, but got {type(value).__name__}.")
+
+
+class StopReason(StrEnum):
+    """Why a run stopped. Only `completed` is a success."""
+
+    COMPLETED = "completed"
+    FAILED = "failed"
+    MAX_ROUNDS = "max_rounds"
+    MAX_ITERATIONS = "max_iterations"
+    MAX_STEPS = "max_steps"
+    TIMEOUT = "timeout"
+    BUDGET = "budget"
+    STALLED = "stalled"
+    WAITING = "waiting"
+    CANCELLED = "cancelled"
+    ERROR = "error"
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens, and their cost in US dollars. `cost` is None once any part has an unknown price."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = 0.0
+    by_role: dict[str, Usage] = field(default_factory=dict)
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            None if self.cost is None or other.cost is None else round(self.cost + other.cost, 12),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """Something that a role has asked a person."""
+
+    id: str
+    prompt: str
+    role: str

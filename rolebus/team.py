@@ -1,0 +1,164 @@
+"""`Team`: advances an environment in rounds, under limits, to one `Result`."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from rolebus.actions.action import Action
+from rolebus.environment.environment import Environment, round_count
+from rolebus.errors import UsageError
+from rolebus.llm.model import LLM, as_llm
+from rolebus.roles.role import Role
+from rolebus.runtime.engine import DEFAULT_ROUNDS, Terms
+from rolebus.runtime.hooks import Hooks, handlers
+from rolebus.runtime.limits import Limits
+from rolebus.runtime.result import Result
+from rolebus.runtime.stream import EventStream, Feed
+from rolebus.runtime.threads import block_on
+from rolebus.schema import Message, address, as_message
+
+__all__ = ["Team"]
+
+Until = Callable[[Message], object] | type[Action] | Action | str
+
+
+class _Unless(int):
+    """A default that a ready-made team, which ends itself, can tell from the same number given by the caller."""
+
+
+_ROUNDS = _Unless(DEFAULT_ROUNDS)
+
+
+class _Options(TypedDict, total=False):
+    run_id: str | None
+    until: Until | None
+    answers: Mapping[str, str] | str | None
+    follow_up: str | Message | None
+
+
+def _predicate(until: Until | None) -> Callable[[Message], object] | None:
+    if isinstance(until, type | Action | str):
+        cause = address(until)
+        return lambda message: message.cause_by == cause
+    if until is not None and (not callable(until) or inspect.iscoroutinefunction(until)):
+        raise UsageError(f"until is an action, or a plain function of one message; got {until!r}.")
+    return until
+
+
+def _addressed(idea: str | Message, send_to: object) -> Message:
+    message = as_message(idea)
+    return message.model_copy(update={"send_to": send_to}) if send_to else message
+
+
+class Team:
+    """Roles at work on an idea. `limits`, `hooks`, `llm` and `workspace` can be changed between runs."""
+
+    def __init__(
+        self,
+        roles: Iterable[Role] = (),
+        *,
+        env: Environment | None = None,
+        llm: LLM | str | None = None,
+        limits: Limits | None = None,
+        hooks: Iterable[object] = (),
+        workspace: str | os.PathLike[str] | None = None,
+        investment: float | None = None,
+    ) -> None:
+        if not isinstance(limits, Limits | None) or not isinstance(env, Environment | None):
+            raise UsageError("limits takes a Limits(...), and env an Environment(...).")
+        self.env = env or Environment()
+        self.llm = llm
+        self.limits = limits or Limits()
+        self.hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
+        self.workspace = workspace
+        self._idea: Message | None = None
+        self._ends_itself = False
+        handlers(self.hooks)
+        self.hire(roles)
+        if investment is not None:
+            self.invest(investment)
+
+    @property
+    def llm(self) -> Any:
+        return self.env._host.llm
+
+    @llm.setter
+    def llm(self, llm: LLM | str | None) -> None:
+        self.env._host.llm = as_llm(llm)
+
+    def hire(self, roles: Iterable[Role]) -> None:
+        self.env.add_roles(roles)
+
+    def invest(self, investment: float) -> None:
+        """Sets the most that a run may spend, in US dollars."""
+        self.limits = dataclasses.replace(self.limits, max_cost=investment)
+
+    def run_project(self, idea: str | Message, send_to: Any = "") -> None:
+        """Sets the idea of the next run."""
+        self._idea = _addressed(idea, send_to)
+
+    async def run(
+        self,
+        n_round: int | None = _ROUNDS,
+        idea: str | Message = "",
+        send_to: Any = "",
+        *,
+        run_id: str | None = None,
+        until: Until | None = None,
+        answers: Mapping[str, str] | str | None = None,
+        follow_up: str | Message | None = None,
+    ) -> Result:
+        """Runs until nobody has news, a role ends the run, `until` holds for a message, or a limit is reached.
+
+        A known `run_id` resumes that run, and `n_round` counts from its idea. With neither an idea nor a run id, the
+        team's latest run goes on for `n_round` more rounds. Raises RunFailed if a role raises.
+        """
+        return await self._run(
+            None, n_round, idea, send_to, run_id=run_id, until=until, answers=answers, follow_up=follow_up
+        )
+
+    def run_sync(
+        self, n_round: int | None = _ROUNDS, idea: str | Message = "", send_to: Any = "", **options: Unpack[_Options]
+    ) -> Result:
+        """`run` for code that is not async. It also works in a notebook."""
+        return block_on(lambda: self.run(n_round, idea, send_to, **options))
+
+    def stream(
+        self, n_round: int | None = _ROUNDS, idea: str | Message = "", send_to: Any = "", **options: Unpack[_Options]
+    ) -> EventStream:
+        """`run`, as its events. The run waits for the reader, and is cancelled if the reader leaves."""
+        return EventStream(lambda feed: self._run(feed, n_round, idea, send_to, **options))
+
+    async def _run(
+        self,
+        feed: Feed | None,
+        n_round: int | None,
+        idea: str | Message,
+        send_to: Any,
+        *,
+        run_id: str | None = None,
+        until: Until | None = None,
+        answers: Mapping[str, str] | str | None = None,
+        follow_up: str | Message | None = None,
+    ) -> Result:
+        terms = Terms(
+            max_rounds=None if n_round is _ROUNDS and self._ends_itself else round_count("n_round", n_round),
+            limits=self.limits,
+            posts=[_addressed(follow_up, send_to)] if follow_up else [],
+            until=_predicate(until),
+            hooks=Hooks(self.hooks, feed) if self.hooks or feed else None,
+            llm=self.llm,
+            setting=self.env.desc,
+            workspace=Path(self.workspace).expanduser().absolute() if self.workspace else None,
+        )
+        if not self.env._routes.roles:
+            raise UsageError("The team has no roles. Give it some: Team(roles=[...]) or team.hire([...]).")
+        first = _addressed(idea, send_to) if idea else self._idea
+        self._idea = None
+        carry_on = run_id is None and first is None
+        return await self.env._host.advance(terms, run_id=run_id, carry_on=carry_on, idea=first, answers=answers)

@@ -1,0 +1,1 @@
+"""The `software` team: product manager, architect, engineer and tester."""

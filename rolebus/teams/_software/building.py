@@ -1,0 +1,105 @@
+"""The actions that lead to code: specify, design, write and repair."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from rolebus._prompts import render
+from rolebus.actions import Action
+from rolebus.actions.code import ask_for_code, python_in
+from rolebus.llm.choice import in_effect
+from rolebus.teams import prompts
+from rolebus.teams._casting import ask_for
+from rolebus.teams._software import sources
+from rolebus.teams._software.handoffs import Design, Failure, Files, Module, Spec, is_test
+from rolebus.tools.workspace import Workspace
+
+
+def room_for_code(action: Action) -> int:
+    """How many characters of source a prompt may show: about a third of the window."""
+    return min(in_effect(action.llm)[0]._window(), 100_000)
+
+
+async def project_code() -> dict[str, str]:
+    return {path: code for path, code in (await Workspace().sources((".py",))).items() if not is_test(path)}
+
+
+class WriteSpec(Action):
+    prompt: str = prompts.SPEC
+
+    async def run(self, idea: str) -> Spec:
+        existing = sources.outline(await Workspace().sources())
+        return await ask_for(self, render(self.prompt, idea=idea, existing=existing), Spec)
+
+
+class WriteDesign(Action):
+    prompt: str = prompts.DESIGN
+
+    async def run(self, idea: str, spec: str) -> Design:
+        existing = await project_code()
+        prompt = render(self.prompt, idea=idea, spec=spec, existing=sources.outline(existing))
+        drafted = (await ask_for(self, prompt, Design)).files
+        # Tests are the tester's, and a name belongs to one file; a file left with nothing of its own is not needed.
+        files: dict[str, list[str]] = {}
+        taken: set[str] = set()
+        for module in [module for module in drafted if not is_test(module.path)]:
+            own = [signature for signature in module.defines if signature not in taken]
+            path = module.path if module.path in existing else sources.unshadowed(module.path)
+            if own or not module.defines:
+                files.setdefault(path, []).extend(dict.fromkeys(own))
+            taken.update(own)
+        return Design(files=[Module(path=path, defines=own) for path, own in (files or {"main.py": []}).items()])
+
+
+def _keeping(required: set[str]) -> Callable[[str], str]:
+    def read(reply: str) -> str:
+        code = python_in(reply)
+        if missing := sorted(required - sources.all_names(code)):
+            raise ValueError(f"the file must define {', '.join(missing)}")
+        return code
+
+    return read
+
+
+class WriteProject(Action):
+    prompt: str = prompts.WRITE_FILE
+
+    async def run(self, idea: str, spec: str, design: Design) -> Files:
+        project = await project_code()
+        written: dict[str, str] = {}
+        for module in design.files:
+            old = project.pop(module.path, "")
+            if module.path.endswith("__init__.py") and not module.defines:
+                project[module.path] = written[module.path] = old
+                continue
+            prompt = render(
+                self.prompt,
+                idea=idea,
+                spec=spec,
+                design=str(design) if len(design.files) > 1 else "",
+                path=module.path,
+                defines=module.defines,
+                old=old.rstrip(),
+                others=sources.shown(project, written, room_for_code(self)),
+            )
+            # What the request spells out as name(...), and what the file had, must be there.
+            asked = {sources.signature_name(s) for s in module.defines} & set(re.findall(r"(\w+)\(", idea))
+            code = await ask_for_code(self, prompt, read=_keeping(asked | set(sources.public_names(old))))
+            project[module.path] = written[module.path] = code + "\n"
+        return Files(files=written)
+
+
+class FixProject(Action):
+    prompt: str = prompts.FIX_FILE
+
+    async def run(self, idea: str, failure: Failure, attempt: int) -> Files:
+        project = await project_code()
+        fixed: dict[str, str] = {}
+        for path in [path for path in dict.fromkeys(failure.files) if path in project]:
+            old = project.pop(path)
+            others = sources.shown(project, [*failure.files, *project], room_for_code(self))
+            prompt = render(self.prompt, idea=idea, failure=str(failure), path=path, old=old.rstrip(), others=others)
+            code = await ask_for_code(self, prompt, attempt=attempt, read=_keeping(set(sources.public_names(old))))
+            project[path] = fixed[path] = code + "\n"
+        return Files(files=fixed)

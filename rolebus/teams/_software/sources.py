@@ -1,0 +1,98 @@
+"""Reads Python source without running it: what it defines, and how much of it a prompt can hold."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+import textwrap
+from collections.abc import Iterable
+
+from rolebus._text import shorten
+from rolebus.actions.extraction import tree_of
+from rolebus.teams._software.handoffs import listed
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+def module_of(path: str) -> str:
+    return path.removeprefix("src/").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def unshadowed(path: str) -> str:
+    """A path that does not hide a module of the standard library, which the code and pytest may need."""
+    top = module_of(path).partition(".")[0]
+    return path.replace(top, f"my_{top}", 1) if top in sys.stdlib_module_names or top == "pytest" else path
+
+
+def public_names(code: str) -> list[str]:
+    return [node.name for node in tree_of(code).body if isinstance(node, Definition) and node.name[0] != "_"]
+
+
+def all_names(code: str) -> set[str]:
+    return {node.name for node in ast.walk(tree_of(code)) if isinstance(node, Definition)}
+
+
+def signature_name(signature: str) -> str:
+    found = re.match(r"\s*(?:(?:async|def|class)\s+)*([A-Za-z_]\w*)", signature)
+    return found[1] if found else ""
+
+
+def _head(node: Definition) -> str:
+    if isinstance(node, ast.ClassDef):
+        methods = [_head(item) for item in node.body if isinstance(item, Function) and not re.match("_[^_]", item.name)]
+        return f"class {node.name}" + (f" with {', '.join(methods)}" if methods else "")
+    return f"{node.name}({ast.unparse(node.args)})"
+
+
+def outline(files: dict[str, str], limit: int = 6000) -> str:
+    """A line for each file: its public signatures, or the start of its text."""
+    lines = []
+    for path, text in files.items():
+        heads = [_head(n) for n in tree_of(text).body if isinstance(n, Definition) and n.name[0] != "_"]
+        lines.append(f"- {path}: {'; '.join(heads) if path.endswith('.py') else ' '.join(text[:200].split())}")
+    return shorten("\n".join(lines), limit)
+
+
+def shown(files: dict[str, str], first: Iterable[str], limit: int) -> str:
+    """The files of `first` in full while they fit in `limit` characters, and an outline of all the others."""
+    whole = {}
+    for path in first:
+        if path in files and len(files[path]) <= limit:
+            whole[path] = files[path]
+            limit -= len(files[path])
+    rest = {path: text for path, text in files.items() if path not in whole}
+    return "\n\n".join(filter(None, [outline(rest), listed(whole)]))
+
+
+def _span(node: Definition) -> slice:
+    return slice(min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)]) - 1, node.end_lineno)
+
+
+def find_function(code: str, name: str) -> Function | None:
+    """The last function of this name; `Class::method` names one in a class."""
+    *owners, own = name.split("::")
+    body = tree_of(code).body
+    for owner in owners:
+        body = next((n.body for n in body if isinstance(n, ast.ClassDef) and n.name == owner), [])
+    return next((n for n in reversed(body) if isinstance(n, Function) and n.name == own), None)
+
+
+def text_of(code: str, node: Definition) -> str:
+    return textwrap.dedent("\n".join(code.split("\n")[_span(node)]))
+
+
+def replaced(code: str, node: Definition, new: str) -> str:
+    lines = code.split("\n")
+    lines[_span(node)] = textwrap.indent(new, " " * node.col_offset).split("\n") if new else []
+    return "\n".join(lines)
+
+
+def checks_something(node: ast.AST) -> bool:
+    """Whether a test has an assertion that could fail."""
+    return any(
+        (isinstance(part, ast.Assert) and not isinstance(part.test, ast.Constant))
+        or (isinstance(part, ast.Attribute) and part.attr.startswith(("assert", "raises", "warns")))
+        for part in ast.walk(node)
+    )

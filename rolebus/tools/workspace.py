@@ -1,0 +1,107 @@
+"""The run's folder. Reads and writes pass the gate, stay inside it, and never lose what was there before the run."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from rolebus._text import decode
+from rolebus.errors import UsageError
+from rolebus.runtime.gate import Call, through_gate
+from rolebus.runtime.threads import in_thread
+from rolebus.runtime.turn import current
+
+MAX_FILES = 2000
+MAX_FILE_BYTES = 200_000
+_NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages", "build", "dist"}
+
+
+def relative(path: str) -> str:
+    """A path in its plain form. Raises ValueError if it is absolute, climbs, or is hidden like .git or .env."""
+    plain = PurePosixPath(path.strip().replace("\\", "/"))
+    if not plain.parts or plain.is_absolute() or ":" in path or any(part.startswith(".") for part in plain.parts):
+        raise ValueError(f'"{path}" must be a relative path inside the project, with no part that starts with a dot')
+    if not str(plain).isprintable() or len(path) > 200:
+        raise ValueError(f"{path[:80]!r} is not a usable file name")
+    return str(plain)
+
+
+class Workspace:
+    def __init__(self) -> None:
+        scope = current.get()
+        if scope is None:
+            raise UsageError("Only a run has a workspace. Give this action to a role.")
+        self.root = scope.turn.gate.workspace
+        # Holds the originals of what this run has replaced, and under new/ a mark for each file that it created.
+        self._kept = self.root / ".rolebus" / "runs" / scope.turn.gate.root.run_id.replace(":", "_")
+
+    def _inside(self, path: Path) -> Path:
+        if path.resolve() != self.root.resolve() / path.relative_to(self.root):
+            raise UsageError(f"{path} is, or lies behind, a symbolic link. The team does not write through links.")
+        return path
+
+    async def sources(self, suffixes: tuple[str, ...] = (".py", ".md", ".toml")) -> dict[str, str]:
+        """The project's text files by path. Hidden files, links, environments and huge files are left out."""
+
+        async def perform(call: Call) -> Any:
+            return await in_thread(lambda: self._read(suffixes))
+
+        found: dict[str, str] = await through_gate("effect", "read files", {"read": suffixes}, perform)
+        return found
+
+    def _read(self, suffixes: tuple[str, ...]) -> dict[str, str]:
+        found = {}
+        for folder, folders, names in os.walk(self.root):
+            folders[:] = sorted(
+                name
+                for name in folders
+                if name[0] != "." and name not in _NOT_THE_PROJECT and not Path(folder, name, "pyvenv.cfg").exists()
+            )
+            for path in (Path(folder, name) for name in sorted(names) if name.lower().endswith(suffixes)):
+                if (
+                    path.name[0] == "."
+                    or path.is_symlink()
+                    or not path.is_file()
+                    or path.stat().st_size > MAX_FILE_BYTES
+                ):
+                    continue
+                try:
+                    found[path.relative_to(self.root).as_posix()] = decode(path.read_bytes())
+                except (ValueError, PermissionError):
+                    continue
+                if len(found) > MAX_FILES:
+                    raise UsageError(f"{self.root} has more than {MAX_FILES} source files. Name a smaller folder.")
+        return found
+
+    async def save(self, files: Mapping[str, str]) -> list[str]:
+        """Writes the files. Returns where the originals are of those that were there before the run."""
+        plain = {relative(path): text for path, text in files.items()}
+
+        async def perform(call: Call) -> Any:
+            return [copy for path, text in plain.items() if (copy := self._write(path, text))]
+
+        copies: list[str] = await through_gate("effect", "write files", {"write": plain}, perform)
+        return copies
+
+    def _write(self, name: str, text: str) -> str | None:
+        target = self._inside(self.root / name)
+        original, mark = self._inside(self._kept / "original" / name), self._inside(self._kept / "new" / name)
+        draft = self._inside(self._kept / "draft")
+        for folder in (self._kept, target.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        if not original.exists() and not mark.exists():
+            (original if target.exists() else mark).parent.mkdir(parents=True, exist_ok=True)
+            if target.exists():
+                shutil.copy2(target, draft)
+                draft.replace(original)
+            else:
+                mark.touch()
+        crlf = target.is_file() and b"\r\n" in target.read_bytes()
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="\r\n" if crlf else "\n")
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+        return original.relative_to(self.root).as_posix() if original.exists() else None
