@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from pydantic import Field
 
@@ -27,11 +28,17 @@ def python_in(reply: str) -> str:
 
 
 async def ask_for_code(
-    action: Action, prompt: str, *, attempt: int = 0, start: str = "", read: Callable[[str], str] = python_in
+    action: Action,
+    prompt: str,
+    *,
+    attempt: int = 0,
+    start: str = "",
+    read: Callable[[str], str] = python_in,
+    **hints: Any,
 ) -> str:
     """Asks for one block of Python. The embedded model is greedy at first, and samples in later attempts."""
-    hints = Hints(f"```python\n{start}", "\n```", temperature=0.7 if attempt else 0, seed=10 * attempt)
-    return await ask(action.llm, single(prompt), action._system(), read, hints)
+    steering = Hints(f"```python\n{start}", "\n```", temperature=0.7 if attempt else 0, seed=10 * attempt, **hints)
+    return await ask(action.llm, single(prompt), action._system(), read, steering)
 
 
 class WriteCode(Action):

@@ -91,7 +91,7 @@ class LiveView(PlainView):
         self._text[event.role] = "" if event.restart else (self._text.get(event.role, "") + event.text)[-2000:]
         # Not before the first text: until then the embedded model may be drawing its own progress bar.
         if not self._asking:
-            self._live.start()
+            self._live.start(refresh=True)
 
     def on_question_asked(self, event: events.QuestionAsked) -> None:
         self._asking += 1

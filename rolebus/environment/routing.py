@@ -56,9 +56,10 @@ class Routes:
             self.index(role)
 
     def index(self, role: Role) -> None:
-        for cause in self._indexed.get(role.name, ()):
-            del self._audience[cause][role.name]
         reach = dict.fromkeys([ALL] if role.sees == "all" else role.sees, False) | dict.fromkeys(role.watch, True)
+        for cause in self._indexed.get(role.name, ()):
+            if cause not in reach:
+                del self._audience[cause][role.name]
         for cause, wakes in reach.items():
             self._audience.setdefault(cause, {})[role.name] = wakes
         self._indexed[role.name] = tuple(reach)
@@ -67,6 +68,9 @@ class Routes:
 
     def player(self, name: str) -> Seat:
         return self.roles[name].rc._seat
+
+    def players(self) -> Iterable[Seat]:
+        return (role.rc._seat for role in self.roles.values())
 
     def rank(self, name: str) -> int:
         return self._ranks[name]

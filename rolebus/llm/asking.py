@@ -72,13 +72,16 @@ async def ask(
     for attempt in range(llm.max_reasks + 1):
         reply = await _fit_and_call(llm, asked, text, Request([], schema, hints, options))
         keys.append(last_key())
+        our_cap = llm._embedded and "max_tokens" not in llm._options | options
         try:
+            if reply.cut and our_cap and hints.trim is not None:
+                return read(hints.trim(reply.text))
             if reply.cut:
                 raise ValueError("it was cut off at the limit on a reply's tokens")
             return read(reply.text)
         except ValueError as error:
             problem = str(error).rstrip(".")
-        if reply.cut and (not llm._embedded or "max_tokens" in llm._options | options):
+        if reply.cut and not our_cap:
             problem += "; raise LLM(max_tokens=...)"
             break
         # A small model that sees its mistake tends to repeat it, so the embedded one also samples more freely.

@@ -65,7 +65,7 @@ class Connection:
             http_client=openai.DefaultAsyncHttpxClient(trust_env=False) if llm._embedded else None,
         )
         url = urlsplit(str(self._client.base_url))
-        self._shown = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}chat/completions"
+        self._shown = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}/chat/completions"
         self._secrets = [secret for secret in (api_key, url.password) if secret and len(secret) >= 6]
 
     async def close(self) -> None:

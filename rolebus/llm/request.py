@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ class Hints:
     stop: str = ""
     temperature: float = 0.3
     max_tokens: int = 1024
+    # For a reply that is useful in part: what to keep of one that reaches `max_tokens`.
+    trim: Callable[[str], str] | None = None
     seed: int = 0
     # llama.cpp enforces a schema without showing it to the model. Off for prompts that describe the reply themselves.
     show_schema: bool = True

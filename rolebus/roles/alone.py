@@ -23,6 +23,9 @@ class _Alone:
     def player(self, name: str) -> Seat:
         return self._seat
 
+    def players(self) -> Iterable[Seat]:
+        return [self._seat]
+
     def rank(self, name: str) -> int:
         return 0
 

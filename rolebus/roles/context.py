@@ -192,10 +192,10 @@ class Seat:
         return Changes(fields, list(messages), rewritten=True) if fields or messages else None
 
     def reset(self) -> None:
-        self._note_changes()
-        self._unrecorded = {}
-        self.rc.memory._replace([])
-        self._put_back([holder.built for holder in self._holders])
+        if self._holders:
+            self._note_changes()
+            self._unrecorded = {}
+            self._put_back([holder.built for holder in self._holders])
 
     def apply(self, changes: Changes | None, published: list[Message]) -> None:
         if changes is None or changes.memory is None:
@@ -205,6 +205,8 @@ class Seat:
                 self.rc.memory._replace([])
             self.remember(published[entry] if isinstance(entry, int) else entry for entry in changes.memory)
         if changes is not None and changes.fields:
+            if not self._holders:
+                self._note_changes()
             for holder in self._holders:
                 holder.apply(changes.fields)
             self.rewire()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import re
 import secrets
 from collections.abc import Callable, Sequence
@@ -123,20 +124,37 @@ class Run:
         gate.clock.start()
         try:
             self._begin(terms)
-            if terms.limits.timeout_seconds is None:
-                verdict = await self._rounds(terms)
-            else:
-                async with gate.clock.limit(terms.limits.timeout_seconds):
-                    verdict = await self._rounds(terms)
-        except Expired:
-            self._stops.append((-1, gate.out_of_time()))
-            verdict = self._interruption()
+            verdict = await self._supervise(terms)
         except Exception as error:
             self._errors.insert(0, (-1, f"The run stopped on {describe(error)}", error))
             verdict = StopReason.ERROR, self._errors[0][1]
         finally:
             gate.clock.stop()
             await self._end(*verdict)
+
+    async def _supervise(self, terms: Terms) -> Verdict:
+        """Plays the rounds on a task of their own, and cuts them off when time is up or the caller is cancelled.
+
+        Turns learn of that from `gate.halted`. A task's own count of cancellations will not do: a role can swallow
+        one, and TaskGroup leaks one in Python 3.11.
+        """
+        gate = self.gate
+        rounds = asyncio.create_task(self._rounds(terms))
+        seconds = terms.limits.timeout_seconds
+        try:
+            async with contextlib.nullcontext() if seconds is None else gate.clock.limit(seconds):
+                await asyncio.wait([rounds])
+        except Expired:
+            gate.halted = gate.out_of_time()
+        finally:
+            if not rounds.done():
+                gate.halted = gate.halted or Stop(StopReason.CANCELLED, "The run was cancelled.", gate)
+                rounds.cancel()
+                await asyncio.wait([rounds])
+        if gate.halted is not None and rounds.cancelled():
+            self._stops.append((-1, gate.halted))
+            return self._interruption()
+        return rounds.result()
 
     def _begin(self, terms: Terms) -> None:
         gate = self.gate
@@ -201,8 +219,7 @@ class Run:
                 error = raised
             current.reset(token)
             turn.closed = True
-            task = asyncio.current_task()
-            cancelled = task is not None and task.cancelling() > 0
+            cancelled = gate.halted is not None
             troubled = error is not None or cancelled or turn.flying or turn.stop
             if troubled and not await self._settle(turn, box.rank, error, cancelled):
                 return

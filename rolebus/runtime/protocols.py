@@ -42,7 +42,7 @@ class Player(Protocol):
         """What the role has now that it did not have when it was built."""
 
     def reset(self) -> None:
-        """Go back to how the role was built."""
+        """Give the role's fields the values that it was built with."""
 
     def apply(self, changes: Changes | None, published: list[Message]) -> None:
         """Do to the role what a recorded turn did."""
@@ -52,6 +52,8 @@ class Player(Protocol):
 
 class Router(Protocol):
     def player(self, name: str) -> Player: ...
+
+    def players(self) -> Iterable[Player]: ...
 
     def rank(self, name: str) -> int:
         """The role's place in hire order."""

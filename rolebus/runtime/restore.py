@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rolebus.events import (
+    Changes,
     Event,
     MessagePublished,
     RoleEntered,
@@ -19,7 +20,6 @@ from rolebus.events import (
     TurnFinished,
 )
 from rolebus.runtime.engine import Run
-from rolebus.runtime.protocols import Player
 from rolebus.schema import Message
 
 
@@ -29,11 +29,13 @@ def restore(run: Run, events: Iterable[Event]) -> None:
     carried = {event.role: event.changes for event in history if type(event) is RoleEntered}
     published: dict[str, list[Message]] = {}
 
-    def enter(player: Player) -> None:
+    if not history:
+        return
+    # Fields first, since they decide who gets what. A role that the run never reached keeps its memory.
+    for player in bus.router.players():
         player.reset()
         player.apply(carried.get(player.name), [])
-
-    bus.enter = enter
+    bus.enter = lambda player: None if player.name in carried else player.apply(Changes({}, [], rewritten=True), [])
     for event in history:
         gate.record.absorb(event)
         match event:

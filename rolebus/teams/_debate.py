@@ -26,6 +26,10 @@ class Verdict(BaseModel):
         return f"{self.winner} wins. {self.reason}"
 
 
+def _whole_sentences(cut: str) -> str:
+    return cut[: cut.rfind(".") + 1] or cut
+
+
 class ArgueFor(Action):
     prompt: str = prompts.ARGUE
     in_favour: bool = True
@@ -37,7 +41,8 @@ class ArgueFor(Action):
         hints = Hints(
             start=f"{stance}{', and my opponent overlooks' if speeches else ', because'}",
             temperature=0.6,
-            max_tokens=400,
+            max_tokens=160,
+            trim=_whole_sentences,
         )
         return (await ask(self.llm, single(prompt), self._system(), str, hints)).strip()
 

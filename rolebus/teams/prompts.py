@@ -139,6 +139,16 @@ The request: {{ idea }}
 
 Write the whole of {{ path }} again, so that it does what the request says. Reply with one ```python block."""
 
+WRITE_AFRESH = """{% if others %}
+Other files of the project, which you can import:
+{{ others }}
+
+{% endif %}
+{{ idea }}
+
+Write the whole of {{ path }}{% if names %}, with {{ names | join(", ") }}{% endif %}, and no tests or examples. \
+Reply with one ```python block."""
+
 WRITE_TESTS = """{{ code }}
 {% if spec %}
 

@@ -76,14 +76,14 @@ class Workspace:
                     raise UsageError(f"{self.root} has more than {MAX_FILES} source files. Name a smaller folder.")
         return found
 
-    async def save(self, files: Mapping[str, str]) -> list[str]:
-        """Writes the files. Returns where the originals are of those that were there before the run."""
+    async def save(self, files: Mapping[str, str]) -> dict[str, str]:
+        """Writes the files. For those that were there before the run, returns where the original is kept."""
         plain = {relative(path): text for path, text in files.items()}
 
         async def perform(call: Call) -> Any:
-            return [copy for path, text in plain.items() if (copy := self._write(path, text))]
+            return {path: copy for path, text in plain.items() if (copy := self._write(path, text))}
 
-        copies: list[str] = await through_gate("effect", "write files", {"write": plain}, perform)
+        copies: dict[str, str] = await through_gate("effect", "write files", {"write": plain}, perform)
         return copies
 
     def _write(self, name: str, text: str) -> str | None:

@@ -92,14 +92,22 @@ class WriteProject(Action):
 
 class FixProject(Action):
     prompt: str = prompts.FIX_FILE
+    afresh: str = prompts.WRITE_AFRESH
 
     async def run(self, idea: str, failure: Failure, attempt: int) -> Files:
         project = await project_code()
+        suspects = [path for path in dict.fromkeys(failure.files) if path in project]
         fixed: dict[str, str] = {}
-        for path in [path for path in dict.fromkeys(failure.files) if path in project]:
+        for path in suspects:
             old = project.pop(path)
-            others = sources.shown(project, [*failure.files, *project], room_for_code(self))
-            prompt = render(self.prompt, idea=idea, failure=str(failure), path=path, old=old.rstrip(), others=others)
-            code = await ask_for_code(self, prompt, attempt=attempt, read=_keeping(set(sources.public_names(old))))
+            names = sources.public_names(old)
+            others = sources.shown(project, [*suspects, *project], room_for_code(self))
+            values = {"idea": idea, "path": path, "others": others, "names": names, "old": old.rstrip()}
+            prompt = render(self.prompt, failure=str(failure), **values)
+            code = await ask_for_code(self, prompt, attempt=attempt, read=_keeping(set(names)))
+            if len(suspects) == 1 and path in failure.new_files and sources.same_code(code, old):
+                # A model that only copies the code it is shown may still get it right from a blank page.
+                prompt = render(self.afresh, **values)
+                code = await ask_for_code(self, prompt, attempt=attempt + 1, read=_keeping(set(names)))
             project[path] = fixed[path] = code + "\n"
         return Files(files=fixed)

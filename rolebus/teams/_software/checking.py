@@ -33,6 +33,11 @@ def _against(tests: str, homes: dict[str, str]) -> str:
     return "\n".join([*lacking, tests.strip(), ""])
 
 
+def _whole(cut: str) -> str:
+    """The tests that were finished before the reply was cut; of a single test, its finished lines."""
+    return cut.rpartition("\ndef " if cut.count("\ndef test") > 1 else "\n")[0]
+
+
 class WriteTests(Action):
     prompt: str = prompts.WRITE_TESTS
 
@@ -43,7 +48,7 @@ class WriteTests(Action):
         packages = {sources.module_of(path).partition(".")[0] for path in paths}
 
         def read(reply: str) -> str:
-            tests = _against(python_in(reply), homes)
+            tests = sources.one_case_each(_against(python_in(reply), homes))
             nodes = list(ast.walk(tree_of(tests)))
             if not any(
                 sources.checks_something(n)
@@ -58,7 +63,10 @@ class WriteTests(Action):
         imports = [f"from {sources.module_of(path)} import {', '.join(own)}\n" for path, own in names.items() if own]
         code = sources.shown(project, paths, room_for_code(self))
         prompt = render(self.prompt, idea=idea, spec=spec, code=code)
-        return await ask_for_code(self, prompt, attempt=attempt, start="".join(imports) + "\n\ndef test", read=read)
+        start = "".join(imports) + "\n\ndef test"
+        # A small model writes tests until it is stopped.
+        cap = 200 + 100 * len(homes)
+        return await ask_for_code(self, prompt, attempt=attempt, start=start, read=read, max_tokens=cap, trim=_whole)
 
 
 class RunTests(Action):

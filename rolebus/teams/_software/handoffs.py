@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import PurePosixPath
 
 from pydantic import BaseModel, Field, field_validator
@@ -41,6 +42,16 @@ class Module(BaseModel):
             raise ValueError(f'"{path}" must be the path of a Python module, such as shop/cart.py')
         return str(plain)
 
+    @field_validator("defines")
+    @classmethod
+    def _signatures(cls, given: list[str]) -> list[str]:
+        """Some models write the bodies too."""
+        lines = [line for item in given for line in item.split("\n")]
+        heads = [line for line in lines if re.match(r"\s*(async def|def|class) \w", line)]
+        if any(line[:1].isspace() for line in lines if line not in heads):
+            lines = heads
+        return [line.strip().rstrip(":") for line in lines if line.strip()]
+
 
 class Design(BaseModel):
     """From the architect: the files to write, each after those that it imports."""
@@ -66,11 +77,12 @@ class Files(BaseModel):
 
 
 class Failure(BaseModel):
-    """From the tester: what failed, why, and the files that it suspects."""
+    """From the tester: what failed, why, the files that it suspects, and all that were not there before the run."""
 
     report: str
     reason: str
     files: list[str]
+    new_files: list[str] = []
 
     def __str__(self) -> str:
         return f"{self.report}\n{self.reason}".strip()
@@ -82,6 +94,7 @@ class Delivery(BaseModel):
     files: list[str]
     tests_passed: int
     corrected_tests: list[str]
+    withdrawn_tests: list[str]
     originals: list[str]
 
     def __str__(self) -> str:
@@ -90,6 +103,8 @@ class Delivery(BaseModel):
             lines.append(
                 f"These tests were judged wrong and rewritten, so read them: {', '.join(self.corrected_tests)}."
             )
+        if self.withdrawn_tests:
+            lines.append(f"These failing tests were judged wrong and commented out: {', '.join(self.withdrawn_tests)}.")
         if self.originals:
             lines.append(f"Copies of the files that were replaced: {', '.join(self.originals)}.")
         return "\n".join(lines)

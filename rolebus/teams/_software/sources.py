@@ -89,6 +89,36 @@ def replaced(code: str, node: Definition, new: str) -> str:
     return "\n".join(lines)
 
 
+def same_code(one: str, other: str) -> bool:
+    return ast.dump(tree_of(one)) == ast.dump(tree_of(other))
+
+
+def one_case_each(tests: str) -> str:
+    """Splits a test that is only a row of asserts, so that one wrong case hides no other and costs no other."""
+    taken = all_names(tests)
+    for node in reversed(tree_of(tests).body):
+        if not isinstance(node, ast.FunctionDef) or node.decorator_list or ast.unparse(node.args) or len(node.body) < 2:
+            continue
+        names = [f"{node.name}_{number}" for number in range(1, len(node.body) + 1)]
+        only_asserts = all(isinstance(line, ast.Assert) for line in node.body)
+        # Asserts that share an object from outside the test may depend on their order, which splitting keeps.
+        if node.name.startswith("test") and only_asserts and not taken & set(names):
+            cases = dict.fromkeys(ast.unparse(line) for line in node.body)
+            split = (f"def {name}():\n    {case}" for name, case in zip(names, cases, strict=False))
+            tests = replaced(tests, node, "\n\n\n".join(split))
+    return tests
+
+
+def withdrawn(tests: str, name: str) -> str:
+    node = find_function(tests, name)
+    if node is None:
+        return tests
+    note = "# Withdrawn: it failed, and was judged not to follow from the request."
+    return replaced(
+        tests, node, f"{note}\n{textwrap.indent(text_of(tests, node), '# ')}" + "\npass" * bool(node.col_offset)
+    )
+
+
 def checks_something(node: ast.AST) -> bool:
     """Whether a test has an assertion that could fail."""
     return any(

@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from loopback import Server
+
+from rolebus.logs import logger
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _apart_from_the_user(monkeypatch, tmp_path):
+    """No test sees the developer's keys or writes into the checkout, and one that names no model reaches none."""
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "ROLEBUS_")) and name != "ROLEBUS_CACHE"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ROLEBUS_MODEL", "no-model-was-scripted")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def server():
+    with Server() as started:
+        yield started
+
+
+@pytest.fixture
+def logged():
+    lines = []
+    sink = logger.add(lambda line: lines.append(line.record["message"]))
+    yield lines
+    logger.remove(sink)
