@@ -157,8 +157,8 @@ WRITE_TESTS = """{{ code }}
 
 The request: {{ idea }}
 
-Write a few short pytest functions that check what the request asks for, each with a plain assert on a small input. \
-Take expected values from the request, and test nothing that it leaves open. Import the code; do not repeat it. \
+Write about three short pytest functions for each thing that the request asks for. Use tiny, ordinary inputs whose \
+result is certain, and plain asserts. Test nothing that the request leaves open. Import the code; do not repeat it. \
 Reply with one ```python block."""
 
 DIAGNOSE = """{{ code }}
@@ -167,8 +167,11 @@ The request: {{ idea }}
 
 {{ failures }}
 
-Either the code or the test can be wrong: judge both by the request. Reply with JSON: your "reason" in a sentence or \
-two, what is "wrong" ("code" or "test"), and the code "files" that would have to change."""
+{% if rewritten %}
+The engineer has gone over the code, and these tests still fail. That often means that the test expects a wrong value.
+{% endif %}
+Either the test or the code can be wrong: judge both by the request. Reply with JSON: your "reason" in a sentence or \
+two, what is "wrong" ("test" or "code"), and the code "files" that would have to change."""
 
 FIX_TEST = """The request: {{ idea }}
 

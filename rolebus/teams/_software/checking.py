@@ -79,7 +79,7 @@ class RunTests(Action):
 class Diagnose(Action):
     prompt: str = prompts.DIAGNOSE
 
-    async def run(self, idea: str, run: TestRun, paths: list[str]) -> tuple[str, Failure]:
+    async def run(self, idea: str, run: TestRun, paths: list[str], rewritten: bool) -> tuple[str, Failure]:
         """Whether the "code" or the "test" is wrong, and what the engineer would need to know."""
         project = await project_code()
         suspects = list(dict.fromkeys([*paths, *(path for path in project if path in str(run))]))
@@ -88,7 +88,11 @@ class Diagnose(Action):
         files: Any = Field([], json_schema_extra={"maxItems": len(suspects)})
         finding = create_model("Diagnosis", reason=(str, ...), wrong=(side, ...), files=(list[path], files))
         prompt = render(
-            self.prompt, idea=idea, failures=str(run), code=sources.shown(project, suspects, room_for_code(self))
+            self.prompt,
+            idea=idea,
+            failures=str(run),
+            rewritten=rewritten,
+            code=sources.shown(project, suspects, room_for_code(self)),
         )
         found = (await ask_for(self, prompt, finding)).model_dump()
         return found["wrong"], Failure(report=str(run), reason=found["reason"], files=found["files"] or paths)

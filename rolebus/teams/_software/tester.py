@@ -101,7 +101,9 @@ class Tester(Member):
         if notes.tried == ["test"]:
             return fallback
         try:
-            found: tuple[str, Failure] = await self.actions[2].run(notes.request, run, list(notes.code))
+            found: tuple[str, Failure] = await self.actions[2].run(
+                notes.request, run, list(notes.code), "code" in notes.tried
+            )
         except NoUsableReply:
             return fallback
         return found
