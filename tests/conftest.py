@@ -33,3 +33,11 @@ def logged():
     sink = logger.add(lambda line: lines.append(line.record["message"]))
     yield lines
     logger.remove(sink)
+
+
+@pytest.fixture
+def served(server, monkeypatch):
+    """The loopback server, as the model of any process that the test starts."""
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("ROLEBUS_MODEL", "gpt-4o")
+    return server

@@ -1,0 +1,76 @@
+"""The README, the manual and the examples run as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pliant
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    for page in PAGES:
+        for number, code in enumerate(re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.S | re.M), 1):
+            yield pytest.param(code, id=f"{page.name}-{number}")
+
+
+def succeeds(*command, **options):
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_blocks_run(served, code):
+    served.default = pliant.reply
+    Path("block.py").write_text(code)
+    succeeds(sys.executable, "-W", "error", "block.py")
+
+
+# Commands that install, or that name a model to download, are covered by the tests marked `install` and `model`.
+@pytest.mark.parametrize(
+    "script", [b for b in blocks("sh") if not re.search("scripts/|pip |--model local", b.values[0])]
+)
+def test_shell_blocks_run(served, script):
+    served.default = pliant.reply
+    Path("examples").symlink_to(ROOT / "examples")
+    Path("brief.txt").write_text("A name for a bakery")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    # With no terminal, a run that has a person in it exits as waiting.
+    succeeds(
+        "bash",
+        "-ec",
+        f'rolebus() {{ command rolebus "$@" || [ $? = 3 ]; }}\n{script}',
+        env={**os.environ, "PATH": path},
+    )
+
+
+EXAMPLES = {
+    "brainstorm": "2. Teenager: text",
+    "mode_by_order": "42",
+    "mode_plan_and_act": "2. RunCode: Run it.\n42",
+    "mode_react": "Apologise: Some words.",
+    "software_team": "Tests passed: 1.",
+    "write_then_run": "42\n  exit status 0",
+}
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_examples_run(served, example):
+    served.default = pliant.reply
+    assert EXAMPLES[example.stem] in succeeds(sys.executable, example)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
