@@ -161,3 +161,9 @@ async def test_roles_can_be_swapped_described_and_given_models(tmp_path):
     assert "You distrust everything." in model.requests[0].messages[0]["content"]
     with pytest.raises(UsageError, match='no role "QA"'):
         software(humans=["QA"])
+
+
+async def test_a_test_may_not_demand_an_error_that_nobody_asked_for(tmp_path):
+    tests = "def test_text():\n    with pytest.raises(TypeError):\n        double('a')\n\ndef test_one():\n    assert double(1) == 2"
+    result, _ = await build(tmp_path, [DOUBLE], [block(tests)])
+    assert result.output.tests_passed == 1

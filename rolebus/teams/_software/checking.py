@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any, Literal
 
 from pydantic import Field, create_model
@@ -18,6 +19,8 @@ from rolebus.teams._software.building import project_code, room_for_code
 from rolebus.teams._software.handoffs import Failure
 from rolebus.teams._software.pytest_run import TestRun, run_tests
 from rolebus.tools import Sandbox
+
+_ABOUT_ERRORS = re.compile("rais|error|except|invalid|reject|refus|fail|throw|valid|not allow|cannot", re.IGNORECASE)
 
 
 def _against(tests: str, homes: dict[str, str]) -> str:
@@ -49,6 +52,7 @@ class WriteTests(Action):
 
         def read(reply: str) -> str:
             tests = sources.one_case_each(_against(python_in(reply), homes))
+            tests = tests if _ABOUT_ERRORS.search(idea + spec) else sources.without_error_tests(tests)
             nodes = list(ast.walk(tree_of(tests)))
             if not any(
                 sources.checks_something(n)
@@ -64,8 +68,8 @@ class WriteTests(Action):
         code = sources.shown(project, paths, room_for_code(self))
         prompt = render(self.prompt, idea=idea, spec=spec, code=code)
         start = "".join(imports) + "\n\ndef test"
-        # A small model writes tests until it is stopped.
-        cap = 200 + 100 * len(homes)
+        # A small model writes tests until it is stopped, and its first ones are its best.
+        cap = 70 + 80 * max(len(homes), 1)
         return await ask_for_code(self, prompt, attempt=attempt, start=start, read=read, max_tokens=cap, trim=_whole)
 
 

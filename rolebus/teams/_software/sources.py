@@ -109,6 +109,16 @@ def one_case_each(tests: str) -> str:
     return tests
 
 
+def without_error_tests(tests: str) -> str:
+    """Drops the tests that only expect an exception, for a request that speaks of none."""
+    for node in reversed(tree_of(tests).body):
+        if isinstance(node, Function) and node.name.startswith("test"):
+            plain = (line for line in node.body if not (isinstance(line, ast.With) and "raises(" in ast.unparse(line)))
+            if checks_something(node) and not any(map(checks_something, plain)):
+                tests = replaced(tests, node, "")
+    return re.sub(r"\n{4,}", "\n\n\n", tests).rstrip() + "\n"
+
+
 def withdrawn(tests: str, name: str) -> str:
     node = find_function(tests, name)
     if node is None:
