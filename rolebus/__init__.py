@@ -2,9 +2,11 @@
 
 from rolebus.actions import Action, UserRequirement
 from rolebus.environment import Environment
-from rolebus.errors import ModelError, RolebusError, RunFailed, UsageError
+from rolebus.errors import LedgerError, ModelError, RolebusError, RunFailed, UsageError
 from rolebus.llm import LLM, Price
 from rolebus.roles import Role, RoleReactMode
+from rolebus.runs import Runs
+from rolebus.runtime.effects import effect, idempotency_key
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.people import ask_user
 from rolebus.runtime.result import Result
@@ -15,6 +17,7 @@ __all__ = [
     "LLM",
     "Action",
     "Environment",
+    "LedgerError",
     "Limits",
     "Message",
     "ModelError",
@@ -24,9 +27,12 @@ __all__ = [
     "RoleReactMode",
     "RolebusError",
     "RunFailed",
+    "Runs",
     "StopReason",
     "Team",
     "UsageError",
     "UserRequirement",
     "ask_user",
+    "effect",
+    "idempotency_key",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-__all__ = ["ModelError", "RolebusError", "RunFailed", "SandboxUnavailable", "UsageError"]
+__all__ = ["LedgerError", "ModelError", "RolebusError", "RunFailed", "SandboxUnavailable", "UsageError"]
 
 
 class RolebusError(Exception):
@@ -17,6 +17,10 @@ class UsageError(RolebusError):
 
 class ModelError(RolebusError):
     """A model could not be loaded or reached, or gave no usable reply."""
+
+
+class LedgerError(RolebusError):
+    """The ledger cannot be written: the disk is full, say, or another writer has taken the run over."""
 
 
 class SandboxUnavailable(UsageError):

@@ -1,4 +1,7 @@
-"""Everything that happens in a run, as typed events. The ledger, hooks and `Team.stream` all get these."""
+"""Everything that happens in a run, as typed events. Hooks and streams get the public ones, and the ledger all.
+
+The class names and the order of their fields are the ledger's format: add a field only at the end, as optional.
+"""
 
 from __future__ import annotations
 
@@ -36,9 +39,38 @@ class Event:
 
 @dataclass(slots=True)
 class RunStarted(Event):
+    """A ledger on disk also gets the `roles`, in hire order. `forked_from` is a run id and a round."""
+
     run_id: str
     idea: str
     workspace: str
+    roles: dict[str, dict[str, Any]] | None = None
+    forked_from: list[Any] | None = None
+
+
+@dataclass(slots=True)
+class TermsSet(Event):
+    """The limits that a stretch of the run was given, and how the command line can build its team again."""
+
+    limits: dict[str, Any]
+    max_rounds: int | None
+    launch: dict[str, Any] | None
+
+
+@dataclass(slots=True)
+class ModelChosen(Event):
+    """The model at some `place` in the team, and the room for its prompts, which a replay has to fit them to."""
+
+    place: str
+    model: str
+    room: int
+
+
+@dataclass(slots=True)
+class FilesChanged(Event):
+    """The workspace's files that are new or changed since the last such event, and None for those that are gone."""
+
+    files: dict[str, str | None]
 
 
 @dataclass(slots=True)
@@ -121,6 +153,8 @@ class StepStarted(Event):
     kind: str
     name: str
     request: Any = None
+    # Only for a call with side effects, whose start must be known even if its end never comes.
+    key: str | None = None
 
 
 @dataclass(slots=True)

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, NoReturn, TypedDict, Unpack
 
 from rolebus.actions.action import Action
 from rolebus.environment.environment import Environment, round_count
+from rolebus.environment.forking import fork
+from rolebus.environment.host import Order, checked_run_id, no_such_run
+from rolebus.environment.replaying import Replay, replay
 from rolebus.errors import UsageError
+from rolebus.ledger import open_ledger
 from rolebus.llm.model import LLM, as_llm
 from rolebus.roles.role import Role
-from rolebus.runtime.engine import DEFAULT_ROUNDS, Terms
+from rolebus.runtime.engine import DEFAULT_ROUNDS, Terms, new_workspace
 from rolebus.runtime.hooks import Hooks, handlers
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.result import Result
@@ -32,6 +39,10 @@ class _Unless(int):
 
 
 _ROUNDS = _Unless(DEFAULT_ROUNDS)
+_NO_LIMITS_GIVEN = Limits()
+
+# Set while the command line loads a script, to take its team instead of letting the script run it.
+interceptor: ContextVar[Callable[[Team, Terms, Order], NoReturn] | None] = ContextVar("rolebus_loading", default=None)
 
 
 class _Options(TypedDict, total=False):
@@ -55,6 +66,13 @@ def _addressed(idea: str | Message, send_to: object) -> Message:
     return message.model_copy(update={"send_to": send_to}) if send_to else message
 
 
+def _script() -> dict[str, Any] | None:
+    """The script that is running, from which `rolebus resume` can get the team again."""
+    main = sys.modules.get("__main__")
+    path = getattr(main, "__file__", "") if getattr(main, "__spec__", None) is None else ""
+    return {"script": str(Path(path).resolve()), "cwd": str(Path.cwd())} if path.endswith(".py") else None
+
+
 class Team:
     """Roles at work on an idea. `limits`, `hooks`, `llm` and `workspace` can be changed between runs."""
 
@@ -66,6 +84,7 @@ class Team:
         llm: LLM | str | None = None,
         limits: Limits | None = None,
         hooks: Iterable[object] = (),
+        ledger: str | os.PathLike[str] | None = None,
         workspace: str | os.PathLike[str] | None = None,
         investment: float | None = None,
     ) -> None:
@@ -73,11 +92,14 @@ class Team:
             raise UsageError("limits takes a Limits(...), and env an Environment(...).")
         self.env = env or Environment()
         self.llm = llm
-        self.limits = limits or Limits()
+        self.limits = limits or _NO_LIMITS_GIVEN
+        if ledger is not None:
+            self.env._host.ledger = open_ledger(ledger)
         self.hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
         self.workspace = workspace
         self._idea: Message | None = None
         self._ends_itself = False
+        self._launch: dict[str, Any] | None = None
         handlers(self.hooks)
         self.hire(roles)
         if investment is not None:
@@ -134,6 +156,56 @@ class Team:
         """`run`, as its events. The run waits for the reader, and is cancelled if the reader leaves."""
         return EventStream(lambda feed: self._run(feed, n_round, idea, send_to, **options))
 
+    async def step(self, idea: str | Message = "", send_to: Any = "", **options: Unpack[_Options]) -> Result:
+        """Plays one more round: of a new run, of the run with this `run_id`, or of the team's latest."""
+        return await self._run(None, 1, idea, send_to, further=True, **options)
+
+    def cancel(self) -> None:
+        """Has the run under way return as `cancelled`. It can be called from any thread."""
+        host = self.env._host
+        if (task := host.task) is not None and (run := host.run) is not None:
+            task.get_loop().call_soon_threadsafe(run.cancel)
+
+    async def replay(self, run: str | os.PathLike[str]) -> Replay:
+        """Runs today's code against a run's recorded calls. `run` is a run id, or the path of an exported run."""
+        host = self.env._host
+        await host.become_free()
+        if isinstance(run, str) and run in host.ledger.run_ids():
+            read: Any = host.ledger.open(run).read
+        elif isinstance(run, os.PathLike) or run.lower().endswith(".jsonl"):
+            from rolebus.ledger.export import read_export
+
+            read = functools.partial(read_export, Path(run))
+        else:
+            raise no_such_run(host.ledger, run)
+        return await replay(lambda requests: read(requests=requests), self.env._routes, self.llm, self.env.desc)
+
+    def replay_sync(self, run: str | os.PathLike[str]) -> Replay:
+        return block_on(lambda: self.replay(run))
+
+    def fork(
+        self,
+        run_id: str,
+        round: int,
+        *,
+        edits: Mapping[str, str] | None = None,
+        new_run_id: str | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+    ) -> str:
+        """Copies a run up to the end of `round`, and returns the id to run the copy by.
+
+        `edits` gives new text for messages of that round, by id. The copy gets a workspace of its own.
+        """
+        ledger, new = self.env._host.ledger, checked_run_id(new_run_id)
+        known = ledger.run_ids()
+        if run_id not in known:
+            raise no_such_run(ledger, run_id)
+        if new in known:
+            raise UsageError(f'There is already a run "{new}".')
+        folder = Path(workspace).expanduser().absolute() if workspace else new_workspace(new)
+        fork(ledger.open(run_id), ledger.open(new), new, round_count("round", round) or 0, edits or {}, folder)
+        return new
+
     async def _run(
         self,
         feed: Feed | None,
@@ -145,6 +217,7 @@ class Team:
         until: Until | None = None,
         answers: Mapping[str, str] | str | None = None,
         follow_up: str | Message | None = None,
+        further: bool = False,
     ) -> Result:
         terms = Terms(
             max_rounds=None if n_round is _ROUNDS and self._ends_itself else round_count("n_round", n_round),
@@ -155,10 +228,20 @@ class Team:
             llm=self.llm,
             setting=self.env.desc,
             workspace=Path(self.workspace).expanduser().absolute() if self.workspace else None,
+            launch=self._launch or _script(),
         )
         if not self.env._routes.roles:
             raise UsageError("The team has no roles. Give it some: Team(roles=[...]) or team.hire([...]).")
         first = _addressed(idea, send_to) if idea else self._idea
+        order = Order(
+            run_id=run_id,
+            idea=first,
+            answers=answers,
+            further=further or (run_id is None and first is None),
+            default_limits=self.limits is _NO_LIMITS_GIVEN,
+            default_rounds=n_round is _ROUNDS,
+        )
+        if (intercept := interceptor.get()) is not None:
+            intercept(self, terms, order)
         self._idea = None
-        carry_on = run_id is None and first is None
-        return await self.env._host.advance(terms, run_id=run_id, carry_on=carry_on, idea=first, answers=answers)
+        return await self.env._host.advance(terms, order)

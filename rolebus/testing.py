@@ -15,7 +15,7 @@ from rolebus.llm.model import ASSUMED_WINDOW, LLM
 from rolebus.llm.prices import Price
 from rolebus.llm.request import Reply, Request
 from rolebus.llm.window import tokens
-from rolebus.runtime.gate import Call
+from rolebus.runtime.calls import Call
 from rolebus.schema import as_text
 
 __all__ = ["ScriptedModel", "ScriptedRequest"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -13,6 +13,7 @@ from rolebus.errors import UsageError
 from rolebus.llm.asking import ask, ask_as_given
 from rolebus.llm.model import INHERITED, as_llm
 from rolebus.llm.window import conversation
+from rolebus.runtime.effects import once
 from rolebus.runtime.turn import current
 from rolebus.schema import Message, as_message
 
@@ -63,6 +64,12 @@ class Part(BaseModel):
         return await ask_as_given(self.llm, prompt, [*self._system(), *extra], output)
 
 
+def _flag(action: Action, name: str, default: bool) -> bool:
+    """A setting that may be a class attribute, a field or an argument. A plain getattr is slow to miss on a model."""
+    given = action.__pydantic_extra__ or action.__dict__
+    return bool(given.get(name, action.__dict__.get(name, type(action).__class_flags__.get(name, default))))
+
+
 def _as_step(run: Callable[..., Any]) -> Callable[..., Any]:
     """Has `run` pass the gate whoever calls it, so that a role's own `_act` needs to do nothing for that."""
 
@@ -77,6 +84,9 @@ def _as_step(run: Callable[..., Any]) -> Callable[..., Any]:
         scope = current.get()
         if scope is None or scope.action is self:
             return await body(self, *args, **kwargs)
+        if _flag(self, "recorded", False):
+            repeat = _flag(self, "safe_to_repeat", True)
+            return await once(self._address(), functools.partial(body, self), args, kwargs, repeat, action=self)
         return await scope.turn.gate.act(scope, self, self._address(), body, args, kwargs)
 
     step.is_step = True  # type: ignore[attr-defined]
@@ -99,6 +109,12 @@ class Action(Part):
     desc: str = ""
     instruction: str = ""
 
+    # With `recorded = True`, a finished run of the action is never repeated: a resumed turn gets what it returned.
+    recorded: ClassVar[bool]
+    # With False, a person decides whether a recorded action that was cut off runs again.
+    safe_to_repeat: ClassVar[bool]
+    __class_flags__: ClassVar[dict[str, bool]] = {}
+
     if TYPE_CHECKING:
 
         async def run(self, *args: Any, **kwargs: Any) -> Any: ...
@@ -111,6 +127,8 @@ class Action(Part):
         super().__pydantic_init_subclass__(**kwargs)
         if isinstance(inspect.getattr_static(cls, "run"), staticmethod | classmethod):
             raise UsageError(f"{cls.__name__}.run must be an ordinary method: async def run(self, ...).")
+        flags = ("recorded", "safe_to_repeat")
+        cls.__class_flags__ = {name: getattr(cls, name) for name in flags if hasattr(cls, name)}
         if not getattr(cls.run, "is_step", False):
             cls.run = _as_step(cls.run)  # type: ignore[method-assign]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rolebus._text import suggestion
-from rolebus.environment.host import Host
+from rolebus.environment.host import Host, Order
 from rolebus.environment.routing import Routes
 from rolebus.errors import UsageError
 from rolebus.roles.role import Role
@@ -77,7 +77,7 @@ class Environment:
     async def run(self, k: int | None = 1) -> Result:
         """Plays up to `k` more rounds."""
         terms = Terms(max_rounds=round_count("k", k), limits=Limits(), setting=self.desc, llm=self._host.llm)
-        return await self._host.advance(terms, carry_on=True)
+        return await self._host.advance(terms, Order(further=True))
 
     @property
     def is_idle(self) -> bool:

@@ -6,22 +6,51 @@ import asyncio
 import dataclasses
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from rolebus._text import shorten, suggestion
 from rolebus.environment.routing import Routes
 from rolebus.errors import UsageError
-from rolebus.ledger.base import Ledger
+from rolebus.events import Event, RunStarted
+from rolebus.ledger.base import Journal, Ledger
 from rolebus.ledger.memory import MemoryJournal, MemoryLedger
 from rolebus.roles.context import Seat
 from rolebus.runtime.engine import Run, Terms, new_run_id
+from rolebus.runtime.limits import Limits
 from rolebus.runtime.people import matched_answers
 from rolebus.runtime.restore import restore
 from rolebus.runtime.result import Result
 from rolebus.runtime.turn import current
-from rolebus.schema import USER_REQUIREMENT, Message, seal
+from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
 
 _RUN_ID = re.compile(r"\w[\w.:@+= -]{0,199}")
+_AT_A_LIMIT = (StopReason.BUDGET, StopReason.MAX_STEPS, StopReason.MAX_ITERATIONS, StopReason.TIMEOUT)
+
+
+def checked_run_id(run_id: str | None) -> str:
+    if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
+        raise UsageError(f"A run id is up to 200 letters, digits, spaces and ._-:@+= signs; got {run_id!r}.")
+    return run_id or new_run_id()
+
+
+def no_such_run(ledger: Ledger, run_id: str) -> UsageError:
+    where = getattr(ledger, "path", "this team's memory")
+    return UsageError(f'There is no run "{run_id}" in {where}.{suggestion(run_id, ledger.run_ids()[:1000], 0.7)}')
+
+
+@dataclass(slots=True, kw_only=True)
+class Order:
+    """Which run the caller wants, and what it brings. Without `run_id` or `idea`, it is the latest run."""
+
+    run_id: str | None = None
+    idea: Message | None = None
+    answers: Mapping[str, str] | str | None = None
+    # Whether `max_rounds` counts from where the run stands, not from its idea.
+    further: bool = False
+    # Whether the caller left these to their defaults, so that the recorded ones may come back.
+    default_limits: bool = False
+    default_rounds: bool = False
 
 
 class Host:
@@ -47,6 +76,7 @@ class Host:
         self.routes.check(sealed, "")
         if self.run is not None and self.running and self.run.stopped is None:
             self.run.post(sealed)
+            self.run.gate.commit()
         else:
             self.posts.append(sealed)
 
@@ -58,69 +88,103 @@ class Host:
         names.update(name for m in self.waiting() for name, wakes in self.routes.recipients(m, "") if wakes)
         return names
 
-    def _open(self, run_id: str | None) -> Run:
-        """The run of this id, as far as it got; or a new one."""
-        if current.get() is not None:
-            return Run(run_id or new_run_id(), self.routes, MemoryJournal())
-        if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
-            raise UsageError(f"A run id is up to 200 letters, digits, spaces and ._-:@+= signs; got {run_id!r}.")
-        if self.run is not None and self.run.gate.run_id == run_id:
-            return self.run
-        run_id = run_id or new_run_id()
-        journal = self.ledger.open(run_id)
-        run = Run(run_id, self.routes, journal)
-        self.run = None
-        restore(run, journal.read())
-        return run
-
-    async def advance(
-        self,
-        terms: Terms,
-        *,
-        run_id: str | None = None,
-        carry_on: bool = False,
-        idea: Message | None = None,
-        answers: Mapping[str, str] | str | None = None,
-    ) -> Result:
-        """With `carry_on`, the latest run gets `max_rounds` more rounds."""
+    async def become_free(self) -> None:
         if self.task is not None and self.task.cancelling() and self.task is not asyncio.current_task():
             await asyncio.wait([self.task])
         if self.running:
             raise UsageError("This team is already running. Its roles hold one run at a time; build one for each.")
-        self._check_waits()
-        run = self.run if carry_on and self.run and self.run.gate.outer is current.get() else self._open(run_id)
-        if carry_on and terms.max_rounds is not None:
+
+    async def advance(self, terms: Terms, order: Order) -> Result:
+        await self.become_free()
+        self.routes.check_waits()
+        live = self.run if self.run and self.run.gate.outer is current.get() else None
+        latest = live.gate.run_id if live and order.idea is None else None
+        run_id = checked_run_id(order.run_id or latest)
+        live = live if live and live.gate.run_id == run_id and not live.stale else None
+        journal = live.gate.journal if live else MemoryJournal() if current.get() else self.ledger.open(run_id)
+        self.task = asyncio.current_task()
+        try:
+            if journal.durable:
+                terms.roles = self._described()
+            if live is None or not self._fits(live.started, terms, order) or not journal.claim():
+                live = self._load(run_id, journal, terms, order)
+            self.run = live
+            return await live.advance(self._settled(live, terms, order))
+        finally:
+            self.task = None
+            journal.release()
+
+    def _described(self) -> dict[str, dict[str, Any]]:
+        from rolebus.environment.durability import check_fields, describe
+
+        for role in self.routes.roles.values():
+            check_fields(role)
+        return {name: describe(role) for name, role in self.routes.roles.items()}
+
+    @staticmethod
+    def _fits(started: Event | None, terms: Terms, order: Order) -> bool:
+        """Whether the run has begun. Raises if it began with another idea or another team."""
+        if not isinstance(started, RunStarted):
+            return False
+        if order.idea is not None and order.idea.content != started.idea:
+            raise UsageError(
+                f'The run "{started.run_id}" was started with another idea: {shorten(started.idea, 200)!r}. '
+                "Use a new run id, or add to this run with follow_up=."
+            )
+        if terms.roles is not None:
+            from rolebus.environment.durability import check_match
+
+            check_match(started, terms.roles)
+        return True
+
+    def _load(self, run_id: str, journal: Journal, terms: Terms, order: Order) -> Run:
+        """The run as its ledger has it. It is checked before it is claimed, so that a mistake disturbs no writer."""
+        while True:
+            events = journal.read()
+            first = next(events, None)
+            if not self._fits(first, terms, order) and order.run_id and not (order.idea or self.waiting()):
+                raise no_such_run(self.ledger, run_id)
+            history = [first, *events] if first else []
+            if journal.claim():
+                break
+        run = Run(run_id, self.routes, journal)
+        if history:
+            self.run = None
+            restore(run, history)
+            # A script that is run again makes its opening posts again.
+            opening = [(m.content, m.send_to) for m in run.bus.messages() if m.id.startswith("0::")]
+            self.posts = [m for m in self.posts if (m.content, m.send_to) not in opening]
+            for seat in self._expecting.values():
+                seat.waiting = [m for m in seat.waiting if (m.content, m.send_to) not in opening]
+        return run
+
+    def _settled(self, run: Run, terms: Terms, order: Order) -> Terms:
+        """The terms, completed from the run so far."""
+        reason = run.stopped.stop_reason if run.stopped else None
+        if run.terms is not None:
+            terms.launch = terms.launch if terms.launch and "target" in terms.launch else run.terms.launch
+            if order.default_limits and reason not in _AT_A_LIMIT:
+                terms.limits = Limits(**run.terms.limits)
+            if order.default_rounds and not order.further and reason is not StopReason.MAX_ROUNDS:
+                terms.max_rounds = run.terms.max_rounds
+        if run.started is not None and run.started.forked_from:
+            # The team's own workspace is the original's.
+            terms.workspace = None
+        if terms.workspace is not None:
+            try:
+                terms.workspace.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise UsageError(f"Cannot use {terms.workspace} as the workspace: {error.strerror}.") from None
+        if order.further and terms.max_rounds is not None:
             terms.max_rounds += run.bus.round - run.bus.open
-        self.run = run
-        posts = [*self._first_posts(run, idea), *terms.posts]
+        # Likewise, a script that was killed on its follow-up gives that again.
+        repeated = run.bus.last_post.content if run.bus.last_post and run.bus.posts > 1 and reason is None else None
+        posts = [*([order.idea] if order.idea and run.started is None else []), *self.waiting()]
+        posts += [message for message in terms.posts if message.content != repeated]
         for message in posts:
             self.routes.check(message, "")
-        given = None if answers is None else matched_answers(run.gate.record, answers)
+        answers = None if order.answers is None else matched_answers(run.gate.record, order.answers)
         self.posts = []
         while self._expecting:
             self._expecting.popitem()[1].waiting = []
-        self.task = asyncio.current_task()
-        try:
-            text = idea.content if idea else next((message.content for message in posts), "")
-            return await run.advance(dataclasses.replace(terms, idea=text, posts=posts, answers=given))
-        finally:
-            self.task = None
-
-    def _first_posts(self, run: Run, idea: Message | None) -> list[Message]:
-        if run.started is None:
-            return [*([idea] if idea else []), *self.waiting()]
-        if idea is not None and idea.content != run.started.idea:
-            raise UsageError(
-                f'The run "{run.gate.run_id}" was started with another idea: {shorten(run.started.idea, 200)!r}. '
-                "Use a new run id, or add to this run with follow_up=."
-            )
-        return self.waiting()
-
-    def _check_waits(self) -> None:
-        roles = self.routes.roles
-        for role in self.routes.waiters:
-            for name in sorted(role.wait_for if isinstance(role.wait_for, frozenset) else ()):
-                if name not in roles:
-                    raise UsageError(
-                        f'{role.name} waits for "{name}", but no role has that name.{suggestion(name, roles)}'
-                    )
+        return dataclasses.replace(terms, idea=posts[0].content if posts else "", posts=posts, answers=answers)

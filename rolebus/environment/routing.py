@@ -66,6 +66,13 @@ class Routes:
         if role.wait_for is not None:
             self.waiters[role] = None
 
+    def check_waits(self) -> None:
+        for role in self.waiters:
+            for name in sorted(role.wait_for if isinstance(role.wait_for, frozenset) else ()):
+                if name not in self.roles:
+                    hint = suggestion(name, self.roles)
+                    raise UsageError(f'{role.name} waits for "{name}", but no role has that name.{hint}')
+
     def player(self, name: str) -> Seat:
         return self.roles[name].rc._seat
 

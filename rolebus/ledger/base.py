@@ -9,16 +9,37 @@ from rolebus.events import Event
 
 
 class Journal(Protocol):
-    """One run's events, held by the run's one writer."""
+    """One run's events. Only the journal that claimed the run last can write to it."""
 
-    def read(self) -> Iterator[Event]: ...
+    # Whether it outlives the process, and so can hold only what `codec` can encode.
+    durable: bool
+    # The path of its files, if it has any.
+    location: str
+
+    def read(self, *, requests: bool = False, typed: bool = True) -> Iterator[Event]:
+        """The committed events. Without `typed`, values come as plain JSON and need none of the user's classes."""
+
+    def claim(self) -> bool:
+        """Takes the run from any other writer. False if events have come that this journal has not read or written."""
 
     def append(self, event: Event) -> None: ...
 
+    def append_all(self, events: list[Event]) -> None:
+        """Appends all of them, or raises and appends none."""
+
     def commit(self) -> None:
-        """Make everything appended since the last commit last, all of it or none."""
+        """Makes what was appended since the last commit last, all of it or none. Raises LedgerError."""
+
+    def told_to_stop(self) -> bool:
+        """Whether another process has asked for the run to be cancelled. Raises LedgerError if one has claimed it."""
+
+    def release(self) -> None:
+        """Lets go of the run, and of any connection, until the next `claim`."""
 
 
 class Ledger(Protocol):
     def open(self, run_id: str) -> Journal:
         """The journal of this run; an empty one if the run is new."""
+
+    def run_ids(self) -> list[str]:
+        """The newest first."""

@@ -2,26 +2,52 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 from collections.abc import Iterator
 
 from rolebus.events import Event, StepStarted
-from rolebus.ledger.requests import Requests
+from rolebus.ledger.packing import Packer, dumps
 
 
 class MemoryJournal:
-    def __init__(self) -> None:
-        self._events: list[Event] = []
-        self._requests = Requests()
+    """Holds the events themselves, so it can keep any value. It has one writer, and nothing to flush or close."""
 
-    def read(self) -> Iterator[Event]:
-        requests = Requests()
-        return (requests.unpack(event) if type(event) is StepStarted else event for event in self._events)
+    durable = False
+    location = ""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self._packer = Packer()
+
+    def read(self, *, requests: bool = False, typed: bool = True) -> Iterator[Event]:
+        packer = Packer()
+        for event in self.events:
+            if type(event) is StepStarted and event.request is not None:
+                request = json.loads(packer.unpack((event.role,), event.request)) if requests else None
+                event = dataclasses.replace(event, request=request)
+            yield event
 
     def append(self, event: Event) -> None:
-        self._events.append(self._requests.pack(event) if type(event) is StepStarted else event)
+        if type(event) is StepStarted and event.request is not None:
+            event = dataclasses.replace(event, request=self._packer.pack((event.role,), dumps(event.request)))
+        self.events.append(event)
+
+    def append_all(self, events: list[Event]) -> None:
+        for event in events:
+            self.append(event)
+
+    def claim(self) -> bool:
+        return True
 
     def commit(self) -> None:
-        """Memory has nothing to flush."""
+        return
+
+    def told_to_stop(self) -> bool:
+        return False
+
+    def release(self) -> None:
+        return
 
 
 class MemoryLedger:
@@ -30,3 +56,6 @@ class MemoryLedger:
 
     def open(self, run_id: str) -> MemoryJournal:
         return self._runs.setdefault(run_id, MemoryJournal())
+
+    def run_ids(self) -> list[str]:
+        return [run_id for run_id, journal in reversed(self._runs.items()) if journal.events]

@@ -12,13 +12,13 @@ from pydantic import BaseModel
 from rolebus._prompts import render
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm import prompts
-from rolebus.llm.choice import in_effect
+from rolebus.llm.choice import in_effect, name_and_room
 from rolebus.llm.model import LLM
 from rolebus.llm.output import outline, parse
 from rolebus.llm.person import ask_person
 from rolebus.llm.request import Chat, Hints, Reply, Request, TooLong
 from rolebus.llm.window import Prompt, fitted, tokens
-from rolebus.runtime.gate import Call, NoUsableReply, last_key, through_gate
+from rolebus.runtime.calls import Call, NoUsableReply, last_key, through_gate
 from rolebus.runtime.turn import current
 
 M = TypeVar("M", bound=BaseModel)
@@ -70,24 +70,22 @@ async def ask(
     keys = []
     asked = prompt
     for attempt in range(llm.max_reasks + 1):
-        reply = await _fit_and_call(llm, asked, text, Request([], schema, hints, options))
+        name, room = name_and_room(own)
+        reply = await _fit_and_call(llm, name, room, asked, text, Request([], schema, hints, options))
         keys.append(last_key())
-        our_cap = llm._embedded and "max_tokens" not in llm._options | options
         try:
-            if reply.cut and our_cap and hints.trim is not None:
-                return read(hints.trim(reply.text))
             if reply.cut:
                 raise ValueError("it was cut off at the limit on a reply's tokens")
             return read(reply.text)
         except ValueError as error:
             problem = str(error).rstrip(".")
-        if reply.cut and not our_cap:
+        if reply.cut and not reply.rambled:
             problem += "; raise LLM(max_tokens=...)"
             break
         # A small model that sees its mistake tends to repeat it, so the embedded one also samples more freely.
         hints = dataclasses.replace(hints, temperature=max(hints.temperature, 0.6), seed=hints.seed + attempt + 1)
         asked = prompt if reply.cut else _corrected(prompt, reply.text, problem, schema)
-    raise NoUsableReply(f'The model "{llm.model}" gave no usable reply in {len(keys)} tries: {problem}.', keys)
+    raise NoUsableReply(f'The model "{name}" gave no usable reply in {len(keys)} tries: {problem}.', keys)
 
 
 def _corrected(prompt: Prompt, reply: str, problem: str, schema: dict[str, Any] | None) -> Prompt:
@@ -101,16 +99,13 @@ def _corrected(prompt: Prompt, reply: str, problem: str, schema: dict[str, Any] 
     return build
 
 
-async def _fit_and_call(llm: LLM, prompt: Prompt, system: str, request: Request) -> Reply:
-    window = llm._window()
-    reserved = int((llm._options | request.options).get("max_tokens") or min(window // 4, 8192))
-    room = min(window - min(reserved, window // 2), llm._room or window)
+async def _fit_and_call(llm: LLM, name: str, room: int, prompt: Prompt, system: str, request: Request) -> Reply:
     fixed = tokens(system) + (tokens(outline(request.schema)) if request.schema else 0)
     chat = prompt(room - fixed)
     for shrinks in range(_SHRINKS + 1):
         messages = [{"role": "system", "content": system}, *chat] if system else chat
         try:
-            reply = await _call(llm, dataclasses.replace(request, messages=messages))
+            reply = await _call(llm, name, dataclasses.replace(request, messages=messages))
         except TooLong as error:
             room = fixed + sum(tokens(str(turn["content"])) for turn in chat) // 2
             smaller = prompt(room - fixed)
@@ -125,12 +120,12 @@ async def _fit_and_call(llm: LLM, prompt: Prompt, system: str, request: Request)
     return reply
 
 
-async def _call(llm: LLM, request: Request) -> Reply:
+async def _call(llm: LLM, name: str, request: Request) -> Reply:
     async def perform(call: Call) -> dict[str, Any]:
         reply = await llm._complete(request, call)
-        return {"text": reply.text, "cut": True} if reply.cut else {"text": reply.text}
+        return dataclasses.asdict(reply) if reply.cut else {"text": reply.text}
 
     recorded: dict[str, Any] = {"messages": request.messages}
     if request.schema is not None:
         recorded["schema"] = request.schema
-    return Reply(**await through_gate("model", str(llm.model), recorded, perform, llm._pool.place()))
+    return Reply(**await through_gate("model", name, recorded, perform, llm._pool.place()))

@@ -11,6 +11,7 @@ from rolebus.errors import UsageError
 from rolebus.llm import local
 from rolebus.llm.model import LLM, as_llm
 from rolebus.runtime.turn import current
+from rolebus.schema import address
 
 _named = functools.cache(LLM)
 
@@ -30,7 +31,8 @@ def in_effect(own: LLM) -> tuple[LLM, dict[str, Any]]:
         if llm.model is not None:
             return llm, options
         options = llm._options | options
-    name = os.environ.get("ROLEBUS_MODEL")
+    scope = current.get()
+    name = "recorded" if scope and scope.turn.gate.record.replaying else os.environ.get("ROLEBUS_MODEL")
     if not name and not local.installed():
         raise UsageError(
             "No model is set. Either name one on an OpenAI-compatible server, with --model, LLM(model) or "
@@ -38,3 +40,19 @@ def in_effect(own: LLM) -> tuple[LLM, dict[str, Any]]:
             '(pip install ".[local]" in its folder) for the embedded model, which needs no key.'
         )
     return _named(name or "local"), options
+
+
+def name_and_room(own: LLM) -> tuple[str, int]:
+    """The model in effect, and the tokens that a prompt for it may take. A replay gets the recorded ones."""
+
+    def choose() -> tuple[str, int]:
+        llm, options = in_effect(own)
+        window = llm._window()
+        reserved = int((llm._options | options).get("max_tokens") or min(window // 4, 8192))
+        return str(llm.model), min(window - min(reserved, window // 2), llm._room or window)
+
+    scope = current.get()
+    if scope is None:
+        return choose()
+    place = "/".join([scope.turn.role, *map(address, scope.actions()), own.model or ""])
+    return scope.turn.gate.record.model(scope, place, choose)

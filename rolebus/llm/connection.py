@@ -18,7 +18,7 @@ from rolebus.llm import wire
 from rolebus.llm.request import Reply, Request, TooLong
 from rolebus.llm.window import tokens
 from rolebus.logs import logger
-from rolebus.runtime.gate import Call, warn
+from rolebus.runtime.calls import Call, warn
 
 if TYPE_CHECKING:
     from rolebus.llm.model import LLM

@@ -14,7 +14,7 @@ from rolebus.llm import local
 from rolebus.llm.pool import Pool
 from rolebus.llm.prices import Price, listed_cost, listed_window
 from rolebus.llm.request import Chat, Reply, Request, TooLong
-from rolebus.runtime.gate import Call, warn
+from rolebus.runtime.calls import Call, warn
 from rolebus.runtime.threads import in_thread
 from rolebus.schema import Usage
 
@@ -145,6 +145,8 @@ class LLM:
         if hints.start:
             # llama.cpp repeats the start in a whole reply, but not in a stream.
             reply.text = hints.start + reply.text.removeprefix(hints.start) + ("" if reply.cut else hints.stop)
+        if reply.cut and "max_tokens" not in request.options:
+            return Reply(hints.trim(reply.text)) if hints.trim else Reply(reply.text, cut=True, rambled=True)
         return reply
 
     def _connection(self, address: tuple[str | None, str | None]) -> Connection:

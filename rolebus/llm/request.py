@@ -41,6 +41,8 @@ class Reply:
     text: str = ""
     # Whether the reply ended at the token cap.
     cut: bool = False
+    # Whether that cap was only our own hint, so that another try may well be shorter.
+    rambled: bool = False
 
 
 class TooLong(ModelError):

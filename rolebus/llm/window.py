@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from rolebus._text import shorten
 from rolebus.llm.request import Chat
-from rolebus.runtime.gate import warn
+from rolebus.runtime.calls import warn
 from rolebus.schema import Message
 
 # Builds a prompt of at most this many tokens.

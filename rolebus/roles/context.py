@@ -10,7 +10,7 @@ from rolebus._snapshot import snapshot
 from rolebus.actions.action import Action
 from rolebus.errors import UsageError
 from rolebus.events import Changes
-from rolebus.roles.fields import Holder, saved_fields
+from rolebus.roles.fields import Holder, ad_hoc, saved_fields
 from rolebus.roles.memory import Memory
 from rolebus.runtime.turn import Turn, current
 from rolebus.schema import Message, address, as_message, seal
@@ -67,6 +67,8 @@ class Seat:
         # Set while the role runs alone, where there is nobody to wait for.
         self.alone = False
         self.queue: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
+        # What a ledger on disk is told about the role. Changes that its own turns make are recorded separately.
+        self.described: dict[str, Any] | None = None
         self._holders: list[Holder] = []
         self._actions: list[Action] | None = None
         self._unrecorded: dict[str, Any] = {}
@@ -210,6 +212,11 @@ class Seat:
             for holder in self._holders:
                 holder.apply(changes.fields)
             self.rewire()
+
+    def unsaved(self) -> list[str]:
+        names = ad_hoc("", self.role) + [name for a in self.role.actions for name in ad_hoc(f"{a.name}.", a)]
+        changed = self.described is not None and self.described["actions"] != [a._address() for a in self.role.actions]
+        return [*names, "actions"] if changed else names
 
     def state(self) -> dict[str, Any]:
         from rolebus.roles.role import Role

@@ -22,6 +22,15 @@ def saved_fields(kind: type) -> tuple[tuple[str, ...], Callable[[dict[str, Any]]
     return ("plan",), lambda values: (values["plan"],)
 
 
+def ad_hoc(prefix: str, owner: Any) -> list[str]:
+    """The attributes that are not declared fields."""
+    kind = type(owner)
+    undeclared = owner.__dict__.keys() - kind.__pydantic_fields__.keys() - {"rc"}
+    names = [name for name in undeclared if not isinstance(getattr(kind, name, None), functools.cached_property)]
+    names += [*(owner.__pydantic_extra__ or ()), *(owner.__pydantic_private__ or ())]
+    return [prefix + name for name in sorted(names) if name not in ("recorded", "safe_to_repeat")]
+
+
 def _same(now: Any, then: Any) -> bool:
     try:
         return now is then or bool(now == then)

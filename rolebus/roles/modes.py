@@ -9,7 +9,8 @@ from rolebus.errors import ModelError, RolebusError, UsageError
 from rolebus.roles.acting import as_draft
 from rolebus.roles.context import labelled
 from rolebus.roles.plan import Plan, Task
-from rolebus.runtime.gate import NoUsableReply, describe
+from rolebus.runtime.calls import NoUsableReply
+from rolebus.runtime.gate import describe
 from rolebus.schema import Message
 from rolebus.tools import Execution
 

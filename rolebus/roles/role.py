@@ -116,6 +116,8 @@ class Role(Part):
         super().__setattr__(name, _NORMAL_FORMS[name](value) if name in _NORMAL_FORMS else value)
         if name in ("watch", "sees", "wait_for") and rc is not None:
             rc._seat.rewire()
+        if rc is not None and rc._seat.turn is None and name in (*_NORMAL_FORMS, "each"):
+            rc._seat.described = None
 
     def __copy__(self) -> Self:
         twin = super().__copy__()

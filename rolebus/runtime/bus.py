@@ -23,6 +23,7 @@ class Bus:
         self.open = False
         self.active: list[Mailbox] = []
         self.posts = 0
+        self.last_post: Message | None = None
         self.ending: tuple[str, Ending] | None = None
         self._transcript: list[Message] = []
         self._last_said: Message | None = None
@@ -44,6 +45,7 @@ class Bus:
     def post(self, message: Message) -> None:
         """Takes a message from outside the team. It reopens a run that had ended."""
         self.posts += 1
+        self.last_post = message
         if self.open:
             self._posted.append(message)
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import re
 import secrets
 from collections.abc import Callable, Sequence
@@ -13,9 +14,8 @@ from time import monotonic, strftime, time
 from typing import Any
 
 from rolebus._text import listing
-from rolebus.errors import RunFailed
+from rolebus.errors import LedgerError, RunFailed
 from rolebus.events import (
-    CallsDiscarded,
     Ending,
     MessagePublished,
     QuestionAnswered,
@@ -25,25 +25,26 @@ from rolebus.events import (
     RunResumed,
     RunStarted,
     RunStopped,
-    TurnFinished,
-    TurnStarted,
+    TermsSet,
 )
 from rolebus.ledger.base import Journal
 from rolebus.runtime.bus import Bus
 from rolebus.runtime.clock import Expired
-from rolebus.runtime.gate import Gate, NoUsableReply, describe
+from rolebus.runtime.files import Files
+from rolebus.runtime.gate import Gate, describe
 from rolebus.runtime.hooks import Hooks
 from rolebus.runtime.limits import Limits
-from rolebus.runtime.mailbox import Mailbox
 from rolebus.runtime.protocols import Player, Router
 from rolebus.runtime.result import Result
-from rolebus.runtime.turn import Scope, Stop, Turn, current
+from rolebus.runtime.turn import Stop, current
+from rolebus.runtime.turns import Turns, unsaved_warning
 from rolebus.runtime.workers import run_all
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
 
 # Turns that never suspend would starve the event loop; the engine yields to it this often.
 _BREATH_SECONDS = 0.02
 _HOOK_PATIENCE_SECONDS = 1.0
+_POLL_SECONDS = 0.2
 
 DEFAULT_ROUNDS = 20
 
@@ -74,6 +75,9 @@ class Terms:
     llm: Any = None
     setting: str = ""
     workspace: Path | None = None
+    # For a ledger on disk: what the roles are, and how the command line can build them again.
+    roles: dict[str, dict[str, Any]] | None = None
+    launch: dict[str, Any] | None = None
 
 
 class Run:
@@ -82,8 +86,15 @@ class Run:
         self.bus = Bus(router, self.enter)
         self.started: RunStarted | None = None
         self.stopped: RunStopped | None = None
-        self._stops: list[tuple[int, Stop]] = []
-        self._errors: list[tuple[int, str, BaseException]] = []
+        self.terms: TermsSet | None = None
+        self.files = Files()
+        # Whether the roles may be ahead of the ledger, so that going on must start from the ledger.
+        self.stale = False
+        self._turns = Turns(self.gate, self.bus)
+
+    @property
+    def errors(self) -> list[tuple[int, str, BaseException]]:
+        return self._turns.errors
 
     def enter(self, player: Player) -> None:
         if (outer := self.gate.outer) is not None:
@@ -98,7 +109,6 @@ class Run:
         sealed = seal(message, f"{self.bus.round}::{self.bus.posts + 1}", "", USER_REQUIREMENT)
         self.gate.emit(MessagePublished(time(), self.bus.round, "", sealed))
         self.bus.post(sealed)
-        self.gate.journal.commit()
 
     async def advance(self, terms: Terms) -> Result:
         """Plays rounds until the run stops. Raises RunFailed if a role raised."""
@@ -109,94 +119,126 @@ class Run:
         else:
             with self.gate.outer.turn.in_flight():
                 await self._advance(terms)
-        for _, stop in self._stops:
+        for _, stop in self._turns.stops:
             if stop.gate is not self.gate:
                 raise stop
         result = self.result()
-        if self._errors:
-            raise RunFailed(str(result.error), result) from self._errors[0][2]
+        if result.stop_reason is StopReason.ERROR:
+            raise RunFailed(str(result.error), result) from self.gate.failure or self._turns.errors[0][2]
         return result
 
     async def _advance(self, terms: Terms) -> None:
         gate = self.gate
         verdict: Verdict = StopReason.CANCELLED, "The run was cancelled."
-        self._stops, self._errors = [], []
+        self._turns = Turns(gate, self.bus)
         gate.clock.start()
         try:
             self._begin(terms)
             verdict = await self._supervise(terms)
         except Exception as error:
-            self._errors.insert(0, (-1, f"The run stopped on {describe(error)}", error))
-            verdict = StopReason.ERROR, self._errors[0][1]
+            self.stale = gate.journal.durable
+            self._turns.errors.insert(0, (-1, f"The run stopped on {describe(error)}", error))
+            verdict = StopReason.ERROR, self._turns.errors[0][1]
         finally:
             gate.clock.stop()
             await self._end(*verdict)
 
     async def _supervise(self, terms: Terms) -> Verdict:
-        """Plays the rounds on a task of their own, and cuts them off when time is up or the caller is cancelled.
+        """Plays the rounds on a task of their own, and cuts them off when the run is interrupted or time is up.
 
         Turns learn of that from `gate.halted`. A task's own count of cancellations will not do: a role can swallow
         one, and TaskGroup leaks one in Python 3.11.
         """
         gate = self.gate
         rounds = asyncio.create_task(self._rounds(terms))
+        gate.interrupted = asyncio.get_running_loop().create_future()
+        watched: list[asyncio.Future[Any]] = [rounds, gate.interrupted]
         seconds = terms.limits.timeout_seconds
         try:
             async with contextlib.nullcontext() if seconds is None else gate.clock.limit(seconds):
-                await asyncio.wait([rounds])
+                while not rounds.done() and gate.halted is None:
+                    poll = _POLL_SECONDS if gate.journal.durable else None
+                    await asyncio.wait(watched, timeout=poll, return_when=asyncio.FIRST_COMPLETED)
+                    self._heed_other_processes()
         except Expired:
-            gate.halted = gate.out_of_time()
+            gate.interrupt(gate.out_of_time())
         finally:
             if not rounds.done():
-                gate.halted = gate.halted or Stop(StopReason.CANCELLED, "The run was cancelled.", gate)
+                self.cancel()
                 rounds.cancel()
                 await asyncio.wait([rounds])
         if gate.halted is not None and rounds.cancelled():
-            self._stops.append((-1, gate.halted))
+            self._turns.stops.append((-1, gate.halted))
             return self._interruption()
         return rounds.result()
+
+    def cancel(self) -> None:
+        self.gate.interrupt(Stop(StopReason.CANCELLED, "The run was cancelled.", self.gate))
+
+    def _heed_other_processes(self) -> None:
+        try:
+            if self.gate.journal.told_to_stop():
+                self.cancel()
+        except LedgerError as error:
+            self.gate.fail(error)
 
     def _begin(self, terms: Terms) -> None:
         gate = self.gate
         gate.limits, gate.hooks, gate.llm, gate.setting = terms.limits, terms.hooks, terms.llm, terms.setting
-        gate.halted = self.stopped = None
+        gate.halted = gate.failure = self.stopped = None
         if terms.workspace is not None:
             gate.workspace = terms.workspace
-            gate.workspace.mkdir(parents=True, exist_ok=True)
         elif self.started is None:
             gate.workspace = gate.outer.turn.gate.workspace if gate.outer else new_workspace(gate.run_id)
         if self.started is None:
-            self.started = RunStarted(time(), 0, gate.run_id, terms.idea, str(gate.workspace))
+            self.started = RunStarted(time(), 0, gate.run_id, terms.idea, str(gate.workspace), terms.roles)
+            gate.born = round(self.started.time, 3)
             gate.emit(self.started)
         else:
             gate.emit(RunResumed(time(), self.bus.round, gate.run_id))
+        if gate.journal.durable:
+            self.terms = TermsSet(
+                time(), self.bus.round, dataclasses.asdict(terms.limits), terms.max_rounds, terms.launch
+            )
+            gate.emit(self.terms)
+            if not self.bus.round:
+                self.files.record(gate)
+            for player in self.bus.router.players():
+                if names := player.unsaved():
+                    gate.warn(unsaved_warning(player.name, names))
         for message in terms.posts:
             self.post(message)
         for id, answer in (terms.answers or {}).items():
-            gate.share(QuestionAnswered(time(), self.bus.round, id, answer), commit=True)
+            gate.emit(answered := QuestionAnswered(time(), self.bus.round, id, answer))
+            gate.record.absorb(answered)
+        gate.commit()
         if gate.outer is None:
             gate.record.reopen()
 
     async def _rounds(self, terms: Terms) -> Verdict:
-        gate, bus = self.gate, self.bus
+        gate, bus, turns = self.gate, self.bus, self._turns
         breathed = monotonic()
         while (bus.open or bus.ending is None) and bus.anyone_ready():
+            if gate.halted is not None:
+                raise asyncio.CancelledError
             if not bus.open:
                 if terms.max_rounds is not None and bus.round >= terms.max_rounds:
                     return StopReason.MAX_ROUNDS, f"The run played its {terms.max_rounds} rounds."
                 bus.open_round()
                 gate.round = bus.round
                 gate.emit(RoundStarted(time(), bus.round))
-            await (self._play(bus.active[0]) if len(bus.active) == 1 else run_all(bus.active, self._play))
-            if self._errors or self._stops:
+            await (turns.play(bus.active[0]) if len(bus.active) == 1 else run_all(bus.active, turns.play))
+            if turns.errors or turns.stops:
                 return self._interruption()
+            if gate.journal.durable:
+                self.files.record(gate)
             gate.emit(RoundFinished(time(), bus.round))
             spoken = bus.close_round()
             if gate.outer is None:
                 gate.record.clear()
             if terms.until is not None and bus.ending is None and any(map(terms.until, spoken)):
                 return StopReason.COMPLETED, None
-            gate.journal.commit()
+            gate.commit()
             if gate.hooks is not None:
                 await gate.pace()
             if monotonic() - breathed > _BREATH_SECONDS:
@@ -204,75 +246,11 @@ class Run:
                 breathed = monotonic()
         return self._conclusion()
 
-    async def _play(self, box: Mailbox) -> None:
-        """Gives a role its turns in this round: one, or with `each` one for every message."""
-        gate, player = self.gate, box.player
-        while box:
-            used, arrived, news = box.peek()
-            turn = Turn(gate, self.bus.router, player, box.round, box.turns, box.sequence)
-            gate.emit(TurnStarted(time(), turn.round, turn.role))
-            token = current.set(Scope(turn, gate.outer.step if gate.outer else None))
-            error: BaseException | None = None
-            try:
-                await player.play(turn, arrived, news)
-            except BaseException as raised:
-                error = raised
-            current.reset(token)
-            turn.closed = True
-            cancelled = gate.halted is not None
-            troubled = error is not None or cancelled or turn.flying or turn.stop
-            if troubled and not await self._settle(turn, box.rank, error, cancelled):
-                return
-            changes = player.commit(turn)
-            self._record(turn, TurnFinished(time(), turn.round, turn.role, changes, turn.ending))
-            self.bus.finish_turn(box, used, turn.outbox, turn.ending)
-
-    def _record(self, turn: Turn, finished: TurnFinished) -> None:
-        for message in turn.outbox:
-            self.gate.emit(MessagePublished(finished.time, turn.round, turn.role, message))
-        self.gate.emit(finished)
-
-    async def _settle(self, turn: Turn, rank: int, error: BaseException | None, cancelled: bool) -> bool:
-        """Sees a turn's calls to their end, and rolls it back unless it has finished after all."""
-        finished = False
-        fatal = isinstance(error, KeyboardInterrupt | GeneratorExit)
-        try:
-            if turn.flying and not isinstance(error, GeneratorExit):
-                await turn.drain(cancel=cancelled or fatal)
-            if error is not None and fatal:
-                raise error
-            if cancelled:
-                raise asyncio.CancelledError
-            if turn.stop is not None:
-                self._stops.append((rank, turn.stop))
-            elif error is not None:
-                self._errors.append((rank, self._blame(turn, error), error))
-                self._discard(error)
-            else:
-                finished = True
-        finally:
-            if not finished:
-                for undo in reversed(turn.undo or ()):
-                    undo()
-                turn.player.roll_back(turn)
-        return finished
-
-    def _discard(self, error: BaseException | None) -> None:
-        while self.gate.outer is None and error is not None:
-            if isinstance(error, NoUsableReply):
-                self.gate.share(CallsDiscarded(time(), self.bus.round, error.keys), commit=True)
-            error = error.__cause__
-
-    @staticmethod
-    def _blame(turn: Turn, error: BaseException) -> str:
-        action = turn.player.doing()
-        return f"{turn.role} failed{f' in {action}' if action else ''} in round {turn.round}: {describe(error)}"
-
     def _interruption(self) -> Verdict:
-        if self._errors:
-            self._errors.sort(key=lambda entry: entry[0])
-            return StopReason.ERROR, "\n".join(text for _, text, _ in self._errors[:5])
-        _, stop = min(self._stops, key=lambda entry: (entry[1].reason is StopReason.WAITING, entry[0]))
+        if self._turns.errors:
+            self._turns.errors.sort(key=lambda entry: entry[0])
+            return StopReason.ERROR, "\n".join(text for _, text, _ in self._turns.errors[:5])
+        _, stop = min(self._turns.stops, key=lambda entry: (entry[1].reason is StopReason.WAITING, entry[0]))
         return stop.reason, stop.detail
 
     def _conclusion(self) -> Verdict:
@@ -292,8 +270,13 @@ class Run:
         self.stopped = RunStopped(time(), self.bus.round, reason, error, pending, gate.clock.now())
         hooks = gate.hooks
         try:
-            gate.emit(self.stopped)
-            gate.journal.commit()
+            gate.journal.append(self.stopped)
+            gate.commit()
+            if gate.failure is not None:
+                self.stale = True
+                self.stopped = dataclasses.replace(self.stopped, stop_reason=StopReason.ERROR, error=str(gate.failure))
+            if hooks is not None:
+                hooks.send(self.stopped)
         finally:
             gate.hooks = None
             gate.resources.clear()

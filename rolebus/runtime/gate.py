@@ -10,19 +10,19 @@ from time import perf_counter, time
 from typing import Any, TypeVar
 
 from rolebus._snapshot import snapshot
-from rolebus.errors import ModelError
-from rolebus.events import Event, Notice, StepFinished, StepStarted, TextDelta
+from rolebus.errors import LedgerError
+from rolebus.events import Event, Notice, StepFinished, StepStarted
 from rolebus.ledger.base import Journal
 from rolebus.logs import logger
+from rolebus.runtime.calls import Call, Perform, Slot
 from rolebus.runtime.clock import Clock, Expired
 from rolebus.runtime.hooks import Hooks
 from rolebus.runtime.limits import Limits, Meter
 from rolebus.runtime.record import Record
 from rolebus.runtime.turn import Scope, Stop, current
-from rolebus.schema import StopReason, Usage
+from rolebus.schema import StopReason
 
 T = TypeVar("T")
-Slot = contextlib.AbstractAsyncContextManager[Any]
 
 
 def describe(error: BaseException) -> str:
@@ -39,6 +39,8 @@ class Gate:
         self.chain: list[Gate] = [self, *(outer.turn.gate.chain if outer else ())]
         self.root = self.chain[-1]
         self.record: Record = outer.turn.gate.record if outer else Record()
+        # When the run began. With its id, it tells the run from any other.
+        self.born = 0.0
         self.round = 0
         self.last_step = 0
         self.steps: list[StepFinished] = []
@@ -50,6 +52,8 @@ class Gate:
         self.setting = ""
         self.workspace = Path()
         self.halted: Stop | None = None
+        self.failure: LedgerError | None = None
+        self.interrupted: asyncio.Future[None] | None = None
         self.resources: dict[Hashable, Any] = {}
         self.closing = contextlib.AsyncExitStack()
         self._warned: set[str] = set()
@@ -62,16 +66,32 @@ class Gate:
 
     def share(self, event: Event, commit: bool = False) -> None:
         """Records an event that the runs around this one get too."""
-        journal = self.root.journal
-        journal.append(event)
+        self.root.journal.append(event)
         if commit:
-            journal.commit()
+            self.root.commit()
             self.record.absorb(event)
         for gate in self.chain:
             if type(event) is StepFinished:
                 gate.count(event)
             if gate.hooks is not None:
                 gate.hooks.send(event)
+
+    def commit(self) -> None:
+        """A failure stops the run instead of raising, where a role could catch it and act on what was not saved."""
+        try:
+            self.journal.commit()
+        except LedgerError as error:
+            self.fail(error)
+
+    def fail(self, error: LedgerError) -> None:
+        self.failure = self.failure or error
+        self.interrupt(Stop(StopReason.ERROR, str(error), self))
+
+    def interrupt(self, stop: Stop) -> None:
+        """Has the engine cut off every turn under way."""
+        self.halted = self.halted or stop
+        if self.interrupted is not None and not self.interrupted.done():
+            self.interrupted.set_result(None)
 
     def count(self, step: StepFinished) -> None:
         self.steps.append(step)
@@ -105,13 +125,14 @@ class Gate:
     def out_of_time(self) -> Stop:
         return Stop(StopReason.TIMEOUT, f"The run reached its {self.limits.timeout_seconds:g} seconds.", self)
 
-    def _begin(self, scope: Scope, kind: str, name: str, request: Any) -> int:
+    def _begin(self, scope: Scope, kind: str, name: str, request: Any, key: str | None = None) -> int:
         self.check(scope, spends=kind != "action")
         for gate in self.chain:
             gate.meter.steps += 1
         root = self.root
         step = root.last_step = root.last_step + 1
-        self.share(StepStarted(time(), root.round, scope.turn.role, step, scope.step, kind, name, request))
+        started = StepStarted(time(), root.round, scope.turn.role, step, scope.step, kind, name, request, key)
+        self.share(started, commit=key is not None)
         return step
 
     async def _timed(self, scope: Scope, name: str, seconds: float, work: Awaitable[T]) -> T:
@@ -148,99 +169,51 @@ class Gate:
             if gate.hooks is not None:
                 await gate.hooks.caught_up()
 
-    async def call(self, scope: Scope, kind: str, name: str, request: Any, perform: Perform, slot: Slot) -> Any:
+    async def call(
+        self,
+        scope: Scope,
+        kind: str,
+        name: str,
+        request: Any,
+        perform: Perform,
+        slot: Slot,
+        repeat: Callable[[int], Awaitable[bool]] | None = None,
+    ) -> Any:
+        """`repeat` marks a call with side effects. It says if one that was cut off runs again, or gives None."""
         with scope.turn.in_flight():
             key, finished, value = await self.record.look_up(scope, kind, name, request)
             if finished:
                 return snapshot(value)
+            doubts = self.record.doubts.get(key)
+            wanted = repeat is None or not doubts or await repeat(doubts)
             async with slot:
                 await self.pace()
-                call = Call(scope, self._begin(scope, kind, name, request), name)
-                error = None
-                began = perf_counter()
-                try:
-                    await self.pace()
-                    seconds = self.limits.step_timeout_seconds
-                    value = await (
-                        perform(call) if seconds is None else self._timed(scope, name, seconds, perform(call))
-                    )
-                except BaseException as raised:
-                    error = describe(raised)
-                    raise
-                finally:
-                    took = perf_counter() - began
-                    head = (time(), self.root.round, scope.turn.role, call.step)
-                    self.share(StepFinished(*head, kind, call.name, took, error, call.usage, value, key), commit=True)
+                call = Call(scope, self._begin(scope, kind, name, request, key if repeat else None), name, key)
+                value = await self._perform(scope, kind, call, perform if wanted else _nothing)
             self.record.follow(scope, key)
             return snapshot(value)
 
+    async def _perform(self, scope: Scope, kind: str, call: Call, perform: Perform) -> Any:
+        value = error = None
+        began = perf_counter()
+        try:
+            await self.pace()
+            self._unless_halted(scope)
+            seconds = self.limits.step_timeout_seconds
+            value = await (perform(call) if seconds is None else self._timed(scope, call.name, seconds, perform(call)))
+        except BaseException as raised:
+            error = describe(raised)
+            raise
+        finally:
+            head = time(), self.root.round, scope.turn.role, call.step, kind, call.name
+            self.share(StepFinished(*head, perf_counter() - began, error, call.usage, value, call.key), commit=True)
+        self._unless_halted(scope)
+        return value
 
-class Call:
-    """What the code that performs a call can tell the gate, and ask of it. Outside a run there is no `scope`."""
-
-    def __init__(self, scope: Scope | None, step: int, name: str) -> None:
-        self.scope = scope
-        self.step = step
-        self.name = name
-        self.usage: Usage | None = None
-        self._gates = scope.turn.gate.chain if scope else []
-
-    @property
-    def watched(self) -> bool:
-        """Whether anyone wants text as it arrives."""
-        return any(gate.hooks is not None and gate.hooks.want_text for gate in self._gates)
-
-    def show(self, text: str, restart: bool = False) -> None:
-        for gate in self._gates:
-            if gate.hooks is not None and self.scope is not None:
-                gate.hooks.send(TextDelta(time(), gate.root.round, self.scope.turn.role, self.step, text, restart))
-
-    def charge(self, usage: Usage) -> None:
-        self.usage = usage if self.usage is None else self.usage + usage
-        if usage.cost is None and any(gate.limits.max_cost is not None for gate in self._gates):
-            warn(
-                f'The price of "{self.name}" is unknown, so the money limit does not count it. '
-                "Give LLM(price=...), or limit tokens instead."
-            )
-
-    async def check(self) -> None:
-        """Raises Stop if the call may not make another attempt."""
-        if self.scope is not None:
-            await self._gates[0].pace()
-            self._gates[0].check(self.scope, spends=True, counts=False)
+    def _unless_halted(self, scope: Scope) -> None:
+        if self.root.halted is not None:
+            raise scope.turn.halt(self.root.halted)
 
 
-Perform = Callable[[Call], Awaitable[Any]]
-
-
-async def through_gate(kind: str, name: str, request: Any, perform: Perform, slot: Slot | None = None) -> Any:
-    """Performs a call once per run. `request` and the result are JSON values. Limits are checked inside `slot`."""
-    scope = current.get()
-    slot = slot or contextlib.nullcontext()
-    if scope is not None:
-        return await scope.turn.gate.call(scope, kind, name, request, perform, slot)
-    async with slot:
-        return await perform(Call(None, 0, name))
-
-
-def last_key() -> str | None:
-    """The key of the call that this task has just made, for `NoUsableReply`."""
-    scope = current.get()
-    return Record.last_key(scope) if scope else None
-
-
-class NoUsableReply(ModelError):
-    """The model answered, but not as asked. If this fails a turn, a resumed run makes the calls of `keys` anew."""
-
-    def __init__(self, message: str, keys: list[str | None]) -> None:
-        super().__init__(message)
-        self.keys = [key for key in keys if key]
-
-
-def warn(text: str) -> None:
-    """Logs a warning; in a run, once, and as an event too."""
-    scope = current.get()
-    if scope is None:
-        logger.warning("{}", text)
-    else:
-        scope.turn.gate.warn(text)
+async def _nothing(call: Call) -> None:
+    return None

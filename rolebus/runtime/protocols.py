@@ -47,6 +47,9 @@ class Player(Protocol):
     def apply(self, changes: Changes | None, published: list[Message]) -> None:
         """Do to the role what a recorded turn did."""
 
+    def unsaved(self) -> list[str]:
+        """What the role holds that a ledger does not keep."""
+
     def state(self) -> dict[str, Any]: ...
 
 

@@ -5,10 +5,20 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
+from collections.abc import Callable
 from contextvars import ContextVar
+from time import time
 from typing import Any
 
-from rolebus.events import CallsDiscarded, Event, QuestionAnswered, QuestionAsked, StepFinished
+from rolebus.events import (
+    CallsDiscarded,
+    Event,
+    ModelChosen,
+    QuestionAnswered,
+    QuestionAsked,
+    StepFinished,
+    StepStarted,
+)
 from rolebus.runtime.turn import Scope, Turn
 from rolebus.schema import address
 
@@ -16,6 +26,7 @@ from rolebus.schema import address
 _previous: ContextVar[tuple[Turn, str] | None] = ContextVar("rolebus_previous_call", default=None)
 
 _PATIENCE = 20
+_CUT_OFF = ("CancelledError", "Stop:", "KeyboardInterrupt")
 
 
 def digest(value: Any, size: int = 10) -> str:
@@ -25,15 +36,28 @@ def digest(value: Any, size: int = 10) -> str:
 class Record:
     """A key is `request.branch.occurrence`, where `request` covers the turn and the enclosing actions too."""
 
+    replaying = False
+
     def __init__(self) -> None:
         self.asked: dict[str, QuestionAsked] = {}
+        self.answered: dict[str, str] = {}
+        # For calls with side effects: how often each has started without anyone learning how it ended.
+        self.doubts: dict[str, int] = {}
+        self._models: dict[str, tuple[str, int]] = {}
         self._values: dict[str, Any] = {}
         self._unclaimed: dict[str, dict[str, Any]] = {}
         self._occurrences: dict[str, int] = {}
 
     def absorb(self, event: Event) -> None:
-        if type(event) is StepFinished and event.key is not None and event.error is None:
-            self._values[event.key] = event.value
+        if type(event) is StepFinished and event.key is not None:
+            if event.error is None:
+                self._values[event.key] = event.value
+            if not (event.error or "").startswith(_CUT_OFF):
+                self.doubts.pop(event.key, None)
+        elif type(event) is StepStarted and event.key is not None:
+            self.doubts[event.key] = self.doubts.get(event.key, 0) + 1
+        elif type(event) is ModelChosen:
+            self._models[event.place] = event.model, event.room
         elif type(event) is CallsDiscarded:
             for key in event.keys:
                 self._values.pop(key, None)
@@ -41,6 +65,16 @@ class Record:
             self.asked[event.question.id] = event
         elif type(event) is QuestionAnswered:
             self._values[self.asked.pop(event.id).key] = event.answer
+            self.answered[event.id] = event.answer
+
+    def model(self, scope: Scope, place: str, choose: Callable[[], tuple[str, int]]) -> tuple[str, int]:
+        """The name of the model at this place, and the room for its prompts. It is recorded when it changes."""
+        chosen = choose()
+        if self._models.get(place) != chosen:
+            self._models[place] = chosen
+            gate = scope.turn.gate
+            gate.share(ModelChosen(time(), gate.root.round, place, *chosen))
+        return chosen
 
     def reopen(self) -> None:
         """Offers what is recorded to the turns that are about to be entered again."""
@@ -50,8 +84,8 @@ class Record:
             self._unclaimed.setdefault(key.partition(".")[0], {})[key] = value
 
     def clear(self) -> None:
-        if self._occurrences or self._values or self.asked:
-            self.asked, self._values, self._unclaimed, self._occurrences = {}, {}, {}, {}
+        if self._occurrences or self._values or self.asked or self.doubts:
+            self.asked, self.doubts, self._values, self._unclaimed, self._occurrences = {}, {}, {}, {}, {}
 
     async def look_up(self, scope: Scope, kind: str, name: str, request: Any) -> tuple[str, bool, Any]:
         """The call's key, whether it has finished before, and if so its value."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from rolebus.events import (
     Changes,
     Event,
+    FilesChanged,
     MessagePublished,
+    QuestionAnswered,
+    QuestionAsked,
     RoleEntered,
     RoundFinished,
     RoundStarted,
@@ -17,36 +19,52 @@ from rolebus.events import (
     RunStopped,
     StepFinished,
     StepStarted,
+    TermsSet,
     TurnFinished,
 )
 from rolebus.runtime.engine import Run
 from rolebus.schema import Message
 
 
-def restore(run: Run, events: Iterable[Event]) -> None:
-    gate, bus = run.gate, run.bus
-    history = [event for event in events if not _only_counted(run, event)]
+def reset_roles(run: Run, history: list[Event]) -> None:
+    """Puts the roles as they were when the run began. One that the run never reaches keeps its memory."""
     carried = {event.role: event.changes for event in history if type(event) is RoleEntered}
-    published: dict[str, list[Message]] = {}
-
-    if not history:
-        return
-    # Fields first, since they decide who gets what. A role that the run never reached keeps its memory.
-    for player in bus.router.players():
+    # Fields first, since they decide who gets what.
+    for player in run.bus.router.players():
         player.reset()
         player.apply(carried.get(player.name), [])
-    bus.enter = lambda player: None if player.name in carried else player.apply(Changes({}, [], rewritten=True), [])
+    run.bus.enter = lambda player: None if player.name in carried else player.apply(Changes({}, [], True), [])
+
+
+def time_spent(history: list[Event]) -> float:
+    """The run's clock. A stretch that was killed counts up to its last event, less its waits for a person."""
+    spent = last = 0.0
+    asking = False
+    for event in history:
+        if type(event) is RunStopped:
+            spent = event.duration_seconds
+        elif type(event) not in (RunStarted, RunResumed) and not asking:
+            spent += max(event.time - last, 0)
+        if type(event) in (QuestionAsked, QuestionAnswered, RunResumed):
+            asking = type(event) is QuestionAsked
+        last = event.time
+    return spent
+
+
+def restore(run: Run, history: list[Event]) -> None:
+    gate, bus = run.gate, run.bus
+    published: dict[str, list[Message]] = {}
+    reset_roles(run, history)
     for event in history:
         gate.record.absorb(event)
         match event:
             case RunStarted():
-                run.started = event
+                run.started, gate.born = event, round(event.time, 3)
                 gate.workspace = Path(event.workspace)
             case RunResumed():
                 run.stopped = None
             case RunStopped():
                 run.stopped = event
-                gate.clock.spent = event.duration_seconds
             case MessagePublished(role=""):
                 bus.post(event.message)
             case MessagePublished():
@@ -63,15 +81,15 @@ def restore(run: Run, events: Iterable[Event]) -> None:
             case RoundFinished():
                 bus.close_round()
                 gate.record.clear()
+            case TermsSet():
+                run.terms = event
+            case FilesChanged():
+                run.files.absorb(event)
+            case StepStarted():
+                gate.meter.steps += 1
+                gate.last_step = event.step
             case StepFinished():
                 gate.count(event)
     gate.round = bus.round
+    gate.clock.spent = time_spent(history)
     bus.enter = run.enter
-
-
-def _only_counted(run: Run, event: Event) -> bool:
-    """Counts a step's start and lets it go, since requests can be most of a ledger."""
-    if type(event) is StepStarted:
-        run.gate.meter.steps += 1
-        run.gate.last_step = event.step
-    return type(event) is StepStarted

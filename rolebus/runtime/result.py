@@ -37,6 +37,6 @@ class Result(BaseModel):
     def success(self) -> bool:
         return self.stop_reason is StopReason.COMPLETED
 
-    @field_serializer("output", "state", when_used="json")
+    @field_serializer("output", "state", "steps", when_used="json")
     def _any(self, value: Any) -> Any:
         return to_jsonable_python(value, fallback=lambda other: f"<{type(other).__name__}>", bytes_mode="base64")

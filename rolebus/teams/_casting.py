@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     llm: LLM | str | None
     limits: Limits | None
     hooks: Iterable[object]
+    ledger: str | os.PathLike[str] | None
     workspace: str | os.PathLike[str] | None
     investment: float | None
 

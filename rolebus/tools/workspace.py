@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
 import shutil
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -10,13 +10,13 @@ from typing import Any
 
 from rolebus._text import decode
 from rolebus.errors import UsageError
-from rolebus.runtime.gate import Call, through_gate
+from rolebus.runtime.calls import Call, through_gate
+from rolebus.runtime.files import project_files
 from rolebus.runtime.threads import in_thread
 from rolebus.runtime.turn import current
 
 MAX_FILES = 2000
 MAX_FILE_BYTES = 200_000
-_NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages", "build", "dist"}
 
 
 def relative(path: str) -> str:
@@ -27,6 +27,13 @@ def relative(path: str) -> str:
     if not str(plain).isprintable() or len(path) > 200:
         raise ValueError(f"{path[:80]!r} is not a usable file name")
     return str(plain)
+
+
+def workspace_path() -> Path:
+    """The folder of the run that the caller is in, made if need be. A fork of the run gets a copy of it."""
+    root = Workspace().root
+    root.mkdir(parents=True, exist_ok=True)
+    return root
 
 
 class Workspace:
@@ -49,31 +56,17 @@ class Workspace:
         async def perform(call: Call) -> Any:
             return await in_thread(lambda: self._read(suffixes))
 
-        found: dict[str, str] = await through_gate("effect", "read files", {"read": suffixes}, perform)
+        found: dict[str, str] = await through_gate("effect", "read files", {"read": list(suffixes)}, perform)
         return found
 
     def _read(self, suffixes: tuple[str, ...]) -> dict[str, str]:
         found = {}
-        for folder, folders, names in os.walk(self.root):
-            folders[:] = sorted(
-                name
-                for name in folders
-                if name[0] != "." and name not in _NOT_THE_PROJECT and not Path(folder, name, "pyvenv.cfg").exists()
-            )
-            for path in (Path(folder, name) for name in sorted(names) if name.lower().endswith(suffixes)):
-                if (
-                    path.name[0] == "."
-                    or path.is_symlink()
-                    or not path.is_file()
-                    or path.stat().st_size > MAX_FILE_BYTES
-                ):
-                    continue
-                try:
-                    found[path.relative_to(self.root).as_posix()] = decode(path.read_bytes())
-                except (ValueError, PermissionError):
-                    continue
-                if len(found) > MAX_FILES:
-                    raise UsageError(f"{self.root} has more than {MAX_FILES} source files. Name a smaller folder.")
+        for name, path, status in project_files(self.root):
+            if name.lower().endswith(suffixes) and status.st_size <= MAX_FILE_BYTES:
+                with contextlib.suppress(ValueError, PermissionError):
+                    found[name] = decode(path.read_bytes())
+            if len(found) > MAX_FILES:
+                raise UsageError(f"{self.root} has more than {MAX_FILES} source files. Name a smaller folder.")
         return found
 
     async def save(self, files: Mapping[str, str]) -> dict[str, str]:

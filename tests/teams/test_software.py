@@ -164,6 +164,7 @@ async def test_roles_can_be_swapped_described_and_given_models(tmp_path):
 
 
 async def test_a_test_may_not_demand_an_error_that_nobody_asked_for(tmp_path):
-    tests = "def test_text():\n    with pytest.raises(TypeError):\n        double('a')\n\ndef test_one():\n    assert double(1) == 2"
+    tests = "def test_text():\n    with pytest.raises(TypeError):\n        double('a')\n"
+    tests += "\ndef test_one():\n    assert double(1) == 2"
     result, _ = await build(tmp_path, [DOUBLE], [block(tests)])
     assert result.output.tests_passed == 1

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from rolebus._prompts import render
 from rolebus.actions import Action
 from rolebus.actions.code import ask_for_code, python_in
-from rolebus.llm.choice import in_effect
+from rolebus.llm.choice import name_and_room
 from rolebus.teams import prompts
 from rolebus.teams._casting import ask_for
 from rolebus.teams._software import sources
@@ -18,7 +18,7 @@ from rolebus.tools.workspace import Workspace
 
 def room_for_code(action: Action) -> int:
     """How many characters of source a prompt may show: about a third of the window."""
-    return min(in_effect(action.llm)[0]._window(), 100_000)
+    return min(name_and_room(action.llm)[1] * 4 // 3, 100_000)
 
 
 async def project_code() -> dict[str, str]:

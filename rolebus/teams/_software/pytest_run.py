@@ -57,6 +57,7 @@ passed = report["passed"]
 sys.path[:0] = [os.getcwd(), os.path.abspath("src")]
 configured = any(map(os.path.exists, ["pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"]))
 options = ["--tb=short", "--maxfail=20", "--color=no", "-p", "no:cacheprovider", "--rootdir=.", "--confcutdir=."]
+options += ["-p", "no:rolebus"]
 with contextlib.redirect_stdout(io.StringIO()) as said:
     status = int(pytest.main(options + ([] if configured else ["-c", os.devnull]) + ["."], plugins=[Collector()]))
 if status and not report["failed"]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Unpack
 
 from rolebus.roles import Role
-from rolebus.runtime.gate import NoUsableReply
+from rolebus.runtime.calls import NoUsableReply
 from rolebus.schema import USER_REQUIREMENT, Message
 from rolebus.team import Team
 from rolebus.teams._casting import Options, assemble, cast, checked_rounds, follow, request_of

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel
 
-from rolebus.runtime.gate import NoUsableReply
+from rolebus.runtime.calls import NoUsableReply
 from rolebus.schema import SELF, Message
 from rolebus.teams._casting import request_of, this_request
 from rolebus.teams._software import sources

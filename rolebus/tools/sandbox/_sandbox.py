@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from rolebus.errors import UsageError
-from rolebus.runtime.gate import Call, through_gate
+from rolebus.runtime.calls import Call, through_gate
 from rolebus.runtime.threads import in_thread
 from rolebus.runtime.turn import current
 from rolebus.tools.sandbox._execution import Execution
@@ -87,9 +87,8 @@ class Sandbox(BaseModel):
         shared = scope.turn.gate.workspace if scope else None
         if workspace is None and files is None and shared is not None and shared.is_dir():
             workspace = shared
-        # The run's own workspace is left out of the record, so that the run can move.
-        elsewhere = None if workspace is None or Path(workspace) == shared else str(workspace)
-        given = {"command": command, "code": code, "workspace": elsewhere, "stdin": stdin, "files": dict(files or {})}
+        # The workspace is left out of the record, so that a run can be replayed or forked elsewhere.
+        given = {"command": command, "code": code, "stdin": stdin, "files": dict(files or {})}
 
         async def perform(call: Call) -> dict[str, Any]:
             return (await self._isolated(command, code, workspace, stdin, files)).model_dump()

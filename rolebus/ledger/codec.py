@@ -1,0 +1,208 @@
+"""Python data as JSON and back, with its types. Decoding calls none of the user's code, not even validators."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import datetime
+import enum
+import uuid
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Any
+
+from pydantic import AnyUrl, BaseModel
+
+from rolebus.errors import UsageError
+from rolebus.ledger.classes import find_class, name_of
+from rolebus.ledger.packing import dumps
+
+MAX_DEPTH = 100
+
+_PLAIN = (str, int, float, bool, type(None))
+_COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_MAPPINGS: dict[str, type] = {"dict": dict, "Counter": Counter, "OrderedDict": OrderedDict}
+_FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (list, set, dict, int, float, str)}
+# For each kind that is saved as text: its class, the way there, and the way back.
+_TEXTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+    "timedelta": (
+        datetime.timedelta,
+        lambda span: str(span // datetime.timedelta.resolution),
+        lambda text: datetime.timedelta(microseconds=int(text)),
+    ),
+    "Decimal": (Decimal, str, Decimal),
+    "Fraction": (Fraction, str, Fraction),
+    "complex": (complex, str, complex),
+    "UUID": (uuid.UUID, str, uuid.UUID),
+    "Path": (Path, str, Path),
+    "PurePath": (PurePath, str, PurePosixPath),
+}
+_BY_CLASS: dict[str, Callable[[type], bool]] = {
+    "enum": lambda kind: issubclass(kind, enum.Enum),
+    "url": lambda kind: issubclass(kind, AnyUrl),
+    "model": lambda kind: issubclass(kind, BaseModel) and kind.__eq__ is not object.__eq__,
+    "dataclass": dataclasses.is_dataclass,
+    "namedtuple": lambda kind: issubclass(kind, tuple) and hasattr(kind, "_fields"),
+}
+
+
+class Unsavable(UsageError):
+    """A value that is not data."""
+
+
+def savable_class(kind: type) -> bool:
+    known: Any = (*_PLAIN, list, dict, deque, *_COLLECTIONS.values(), *(entry[0] for entry in _TEXTS.values()))
+    return issubclass(kind, known) or any(suits(kind) for suits in _BY_CLASS.values())
+
+
+def named(what: str, write: Callable[[Any], Any], value: Any) -> Any:
+    """`write(value)`, with an error that says what could not be saved."""
+    try:
+        return write(value)
+    except Unsavable as error:
+        raise Unsavable(f"{what} cannot be saved in the ledger: {error}.") from None
+
+
+def encode(value: Any, other: Callable[[Any], Any] | None = None, names: bool = True, depth: int = 0) -> Any:
+    """JSON stays as it is; anything else becomes {"$": kind, "value": ...}. `other` stands in for what is not data.
+
+    Without `names`, classes lose their module, which can differ between processes: that form is for comparing.
+    """
+    kind: Any = type(value)
+    if kind in _PLAIN:
+        return value
+    if depth > MAX_DEPTH:
+        raise Unsavable(f"it is nested more than {MAX_DEPTH} deep, or contains itself")
+
+    def inner(part: Any) -> Any:
+        return encode(part, other, names, depth + 1)
+
+    if kind is list:
+        return [inner(item) for item in value]
+    if kind is dict and "$" not in value and all(type(key) is str for key in value):
+        return {key: inner(item) for key, item in value.items()}
+    if kind in _MAPPINGS.values():
+        return {"$": kind.__name__, "value": [[inner(key), inner(item)] for key, item in value.items()]}
+    if kind is defaultdict and value.default_factory in _FACTORIES.values():
+        return {"$": "defaultdict", "factory": value.default_factory.__name__, "value": inner(dict(value))}
+    if kind is deque:
+        return {"$": "deque", "maxlen": value.maxlen, "value": inner(list(value))}
+    if kind in _COLLECTIONS.values():
+        items = [inner(item) for item in value]
+        return {"$": kind.__name__, "value": items if kind is tuple else sorted(items, key=dumps)}
+    for tag, suits in _BY_CLASS.items():
+        if suits(kind):
+            return {
+                "$": tag,
+                "class": name_of(kind) if names else kind.__name__,
+                **{key: inner(part) for key, part in _parts(tag, value).items()},
+            }
+    for tag, (base, write, _) in _TEXTS.items():
+        if isinstance(value, base):
+            return {"$": tag, "value": write(value)}
+    # A subclass, such as numpy's float64, comes back as the plain type.
+    plain: Any
+    for plain in (str, int, float, list, dict):
+        if isinstance(value, plain):
+            return inner(plain(value))
+    if other is None:
+        raise Unsavable(f"it holds a {kind.__name__}, which is not data")
+    return other(value)
+
+
+def _parts(tag: str, value: Any) -> dict[str, Any]:
+    if tag == "model":
+        fields = {name: value.__dict__[name] for name in type(value).model_fields if name in value.__dict__}
+        private = {"private": value.__pydantic_private__} if value.__pydantic_private__ else {}
+        return {"value": fields | (value.__pydantic_extra__ or {}), **private}
+    if tag == "dataclass":
+        return {"value": {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}}
+    return {"value": value.value if tag == "enum" else str(value) if tag == "url" else list(value)}
+
+
+class Decoder:
+    """Unless `typed`, it gives plain JSON: a model as a dict, a set as a list, a date as text."""
+
+    def __init__(self, typed: bool) -> None:
+        self.typed = typed
+        self._classes: dict[tuple[str, str], Any] = {}
+
+    def __call__(self, data: Any) -> Any:
+        if type(data) is list:
+            return [self(item) for item in data]
+        if type(data) is not dict:
+            return data
+        if "$" not in data:
+            return {key: self(item) for key, item in data.items()}
+        tag, value = data["$"], self(data["value"])
+        if not self.typed:
+            return (
+                {key if isinstance(key, str) else dumps(key): item for key, item in value}
+                if tag in _MAPPINGS
+                else value
+            )
+        if tag in _BY_CLASS:
+            return self._instance(tag, data, value)
+        if tag == "defaultdict":
+            return defaultdict(_FACTORIES[data["factory"]], value)
+        if tag == "deque":
+            return deque(value, data["maxlen"])
+        if tag in _MAPPINGS:
+            return _MAPPINGS[tag](dict(value))
+        return _COLLECTIONS[tag](value) if tag in _COLLECTIONS else _TEXTS[tag][2](value)
+
+    def _instance(self, tag: str, data: dict[str, Any], value: Any) -> Any:
+        key = tag, data["class"]
+        kind = self._classes.get(key) or self._classes.setdefault(key, find_class(data["class"], _BY_CLASS[tag]))
+        if tag in ("enum", "url"):
+            try:
+                return kind(value)
+            except ValueError:
+                raise UsageError(
+                    f"The run holds a {kind.__name__} of {value!r}, which that class no longer has."
+                ) from None
+        if tag == "namedtuple":
+            return tuple.__new__(kind, value)
+        if tag == "dataclass":
+            record = object.__new__(kind)
+            for field in dataclasses.fields(kind):
+                object.__setattr__(
+                    record, field.name, value[field.name] if field.name in value else _default(kind, field)
+                )
+            return record
+        return _model(kind, value, self(data.get("private")))
+
+
+def _gained(kind: type, name: str) -> UsageError:
+    return UsageError(f'The run holds a {kind.__name__} from before that class had "{name}". Give the field a default.')
+
+
+def _default(kind: type, field: dataclasses.Field[Any]) -> Any:
+    if field.default_factory is not dataclasses.MISSING:
+        return field.default_factory()
+    if field.default is dataclasses.MISSING:
+        raise _gained(kind, field.name)
+    return field.default
+
+
+def _model(kind: Any, saved: dict[str, Any], private: dict[str, Any] | None) -> Any:
+    values: dict[str, Any] = {}
+    for name, field in kind.model_fields.items():
+        if name not in saved and field.is_required():
+            raise _gained(kind, name)
+        values[name] = (
+            saved.pop(name) if name in saved else field.get_default(call_default_factory=True, validated_data=values)
+        )
+    model = object.__new__(kind)
+    object.__setattr__(model, "__dict__", values)
+    object.__setattr__(model, "__pydantic_fields_set__", set(values))
+    object.__setattr__(model, "__pydantic_extra__", saved if kind.model_config.get("extra") == "allow" else None)
+    object.__setattr__(model, "__pydantic_private__", private or ({} if kind.__private_attributes__ else None))
+    return model

@@ -1,0 +1,135 @@
+"""Opens a SQLite file as a ledger, after making sure without writing to it that it is one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from rolebus.errors import LedgerError, UsageError
+from rolebus.ledger.format import FORMAT
+
+APPLICATION_ID = 0x52425553
+_BUSY_SECONDS = 30
+# A check of every page is quick up to this size. Beyond it, damage shows in the run that is read.
+_CHECKED_BYTES = 8_000_000
+
+_SCHEMA = [
+    "CREATE TABLE runs (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE NOT NULL,"
+    " epoch INTEGER NOT NULL DEFAULT 0, owner INTEGER, cancel INTEGER NOT NULL DEFAULT 0)",
+    # The key is the run's number times 2**32, plus the commit's place in the run: one page write a commit.
+    "CREATE TABLE commits (key INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, events TEXT NOT NULL)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+]
+
+
+def damaged(path: Path, detail: object) -> UsageError:
+    return UsageError(f"The ledger {path} is damaged ({detail}). It was left as it is.")
+
+
+def too_new(path: Path, version: object) -> UsageError:
+    return UsageError(
+        f"The ledger {path} has format {version}, and this rolebus reads format {FORMAT}. Upgrade rolebus."
+    )
+
+
+@contextlib.contextmanager
+def translated(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise translation(path, error) from error
+
+
+def translation(path: Path, error: sqlite3.Error) -> Exception:
+    name = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT")
+    if name.startswith("SQLITE_NOTADB"):
+        return UsageError(f"{path} is not a rolebus ledger. It was left as it is.")
+    if name.startswith("SQLITE_CORRUPT") or name == "SQLITE_ERROR":
+        return damaged(path, error)
+    return LedgerError(f"Cannot use the ledger {path}: {error}. Everything before this is intact.")
+
+
+def _identify(db: sqlite3.Connection, path: Path) -> bool:
+    """True for a ledger, False for an empty database, and an error for anything else."""
+    application, version, tables = db.execute(
+        "SELECT * FROM pragma_application_id, pragma_user_version, (SELECT count(*) FROM sqlite_master)"
+    ).fetchone()
+    if not application and not version and not tables:
+        return False
+    if application != APPLICATION_ID:
+        raise UsageError(f"{path} is a SQLite database, but not a rolebus ledger. It was left as it is.")
+    if version != FORMAT:
+        raise too_new(path, version)
+    return True
+
+
+def _inspect(path: Path) -> None:
+    # Read-only, since closing a writable connection folds a write-ahead log into the file.
+    logged = Path(f"{path}-wal").exists()
+    if not logged:
+        return
+    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=_BUSY_SECONDS)) as db:
+        _identify(db, path)
+
+
+def connect(path: Path, create: bool) -> sqlite3.Connection | None:
+    """A connection in autocommit mode, or None if there is no ledger yet and none is to be created."""
+    if not path.exists():
+        if not create:
+            return None
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # It holds every prompt, so it is the user's alone.
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        except OSError as error:
+            raise UsageError(f"Cannot create the ledger {path}: {error.strerror}.") from None
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file, so it cannot be a ledger.")
+    if 0 < path.stat().st_size < 512:
+        raise UsageError(f"{path} is not a rolebus ledger. It was left as it is.")
+    with translated(path), contextlib.ExitStack() as on_failure:
+        _inspect(path)
+        db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        on_failure.callback(db.close)
+        db.execute("PRAGMA trusted_schema = OFF")
+        if not _identify(db, path):
+            if not create:
+                return None
+            _create(db, path)
+        elif (
+            path.stat().st_size <= _CHECKED_BYTES
+            and (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok"
+        ):
+            raise damaged(path, " ".join(verdict.split()))
+        if create:
+            _use_log(db)
+        db.execute("PRAGMA synchronous = FULL")
+        on_failure.pop_all()
+    return db
+
+
+def _create(db: sqlite3.Connection, path: Path) -> None:
+    db.execute("BEGIN IMMEDIATE")
+    if not _identify(db, path):
+        for statement in _SCHEMA:
+            db.execute(statement)
+    db.execute("COMMIT")
+
+
+def _use_log(db: sqlite3.Connection) -> None:
+    # Changing the journal mode does not wait for other connections, as other statements do.
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

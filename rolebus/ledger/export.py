@@ -1,0 +1,49 @@
+"""One run as JSON Lines: a header, then each event as the ledger holds it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rolebus._text import decode
+from rolebus.errors import UsageError
+from rolebus.events import Event, RunStarted
+from rolebus.ledger.database import damaged, too_new
+from rolebus.ledger.format import FORMAT, MALFORMED, Reader
+from rolebus.ledger.packing import Packer
+
+MAX_BYTES = 1_000_000_000
+_MARK = "rolebus_ledger"
+
+
+def as_lines(commits: Iterable[bytes]) -> str:
+    rows = [row for data in commits for row in json.loads(data.decode(errors="surrogatepass"))]
+    header = {_MARK: FORMAT, "events": len(rows)}
+    return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in (header, *rows))
+
+
+def read_export(path: Path, *, requests: bool = False) -> Iterator[Event]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes, the most that an exported run may be.")
+        first, *lines = [line for line in decode(path.read_bytes()).split("\n") if line.strip()]
+        header = json.loads(first)
+        version, count = header[_MARK], header["events"]
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except MALFORMED:
+        raise UsageError(f"{path} is not an exported run. Make one with: rolebus show RUN --jsonl") from None
+    if version != FORMAT:
+        raise too_new(path, version)
+    if len(lines) != count or not lines:
+        raise damaged(path, f"it has {len(lines)} of its {count} events")
+    reader = Reader(Packer(), requests, typed=True)
+    for number, line in enumerate(lines, 1):
+        try:
+            event = reader.event(json.loads(line))
+        except MALFORMED as error:
+            raise damaged(path, f"event {number} cannot be read: {error!r}") from error
+        if (number == 1) != (type(event) is RunStarted):
+            raise damaged(path, "it does not begin with the start of one run")
+        yield event

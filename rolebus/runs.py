@@ -1,0 +1,82 @@
+"""`Runs`: looks into a ledger, with no team at hand. Nothing here imports or runs the user's code."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+
+from rolebus.environment.host import no_such_run
+from rolebus.environment.replaying import Difference, Replay
+from rolebus.errors import UsageError
+from rolebus.events import Event, RunStopped
+from rolebus.runtime.restore import time_spent
+from rolebus.runtime.summary import RunSummary, summarise
+from rolebus.schema import StopReason
+
+__all__ = ["Difference", "Replay", "RunSummary", "Runs"]
+
+_CANCEL_PATIENCE_SECONDS = 5
+
+
+class Runs:
+    """The runs in a ledger on disk. Payloads and outputs come as plain JSON."""
+
+    def __init__(self, ledger: str | os.PathLike[str]) -> None:
+        from rolebus.ledger.sqlite import SqliteLedger
+
+        self._ledger = SqliteLedger(Path(ledger).expanduser().absolute())
+
+    def ids(self) -> list[str]:
+        """The newest first."""
+        return self._ledger.run_ids()
+
+    def events(self, run_id: str, *, requests: bool = False) -> list[Event]:
+        """With `requests`, each call's `StepStarted` has its whole prompt, which can be far larger than the ledger."""
+        history = list(self._ledger.open(run_id).read(requests=requests, typed=False))
+        if not history:
+            raise no_such_run(self._ledger, run_id)
+        return history
+
+    def summary(self, run_id: str) -> RunSummary:
+        running = self._ledger.running(run_id)
+        return summarise(self.events(run_id), running)
+
+    def export(self, run_id: str) -> str:
+        """The run as JSON Lines, for `Team.replay`."""
+        from rolebus.ledger.export import as_lines
+
+        commits = self._ledger.commits(run_id)
+        if not commits:
+            raise no_such_run(self._ledger, run_id)
+        return as_lines(commits)
+
+    def cancel(self, run_id: str) -> None:
+        """Stops a run, wherever it is running; it can still be resumed. A run that has ended stays as it is."""
+        self.events(run_id)
+        self._ledger.ask_to_stop(run_id)
+        deadline = time.monotonic() + _CANCEL_PATIENCE_SECONDS
+        while self._ledger.running(run_id) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        # A writer that does not answer loses the run, and stops at its next write.
+        journal = self._ledger.open(run_id)
+        try:
+            journal.claim()
+            history = list(journal.read(typed=False))
+            last = history[-1]
+            ended = (StopReason.COMPLETED, StopReason.FAILED, StopReason.CANCELLED)
+            if not (type(last) is RunStopped and last.stop_reason in ended):
+                pending = last.pending if type(last) is RunStopped else []
+                why = StopReason.CANCELLED, "The run was cancelled."
+                journal.append(RunStopped(time.time(), last.round, *why, pending, time_spent(history)))
+                journal.commit()
+        finally:
+            journal.release()
+
+    def delete(self, run_id: str) -> None:
+        """Removes a run from the ledger. Its workspace and its forks stay."""
+        if run_id not in self.ids():
+            raise no_such_run(self._ledger, run_id)
+        if self._ledger.running(run_id):
+            raise UsageError(f'The run "{run_id}" is running. Cancel it first.')
+        self._ledger.delete(run_id)

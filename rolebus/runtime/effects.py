@@ -1,0 +1,109 @@
+"""Side effects, the clock and random numbers, done once for a run however often their turn is entered."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import secrets
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar, overload
+
+from rolebus._snapshot import snapshot
+from rolebus.errors import UsageError
+from rolebus.runtime.calls import Call, warn
+from rolebus.runtime.people import ask_user
+from rolebus.runtime.record import digest
+from rolebus.runtime.threads import in_thread
+from rolebus.runtime.turn import Scope, current
+
+T = TypeVar("T")
+
+_key: ContextVar[str | None] = ContextVar("rolebus_idempotency_key", default=None)
+
+
+def idempotency_key() -> str:
+    """Inside an `effect` or a recorded action: a key that is the same if it has to run again, and otherwise unique."""
+    key = _key.get()
+    if key is None:
+        raise UsageError("idempotency_key() works only inside an effect, or a recorded action in a run.")
+    return key
+
+
+@overload
+async def effect(
+    function: Callable[..., Awaitable[T]], /, *args: Any, safe_to_repeat: bool = ..., **kwargs: Any
+) -> T: ...
+
+
+@overload
+async def effect(function: Callable[..., T], /, *args: Any, safe_to_repeat: bool = ..., **kwargs: Any) -> T: ...
+
+
+async def effect(function: Callable[..., Any], /, *args: Any, safe_to_repeat: bool = True, **kwargs: Any) -> Any:
+    """Calls the function and records its result, which a resumed or replayed turn gets instead of a second call.
+
+    If it is cut off, it runs again with a warning; unless `safe_to_repeat` is False, when a person decides.
+    """
+    if not callable(function):
+        raise UsageError("effect takes a function and its arguments: effect(time.time), not effect(time.time()).")
+
+    async def body(*args: Any, **kwargs: Any) -> Any:
+        outcome = (
+            function(*args, **kwargs)
+            if inspect.iscoroutinefunction(function)
+            else await in_thread(lambda: function(*args, **kwargs))
+        )
+        return await outcome if inspect.isawaitable(outcome) else outcome
+
+    named = getattr(function, "func", function)
+    return await once(getattr(named, "__name__", type(named).__name__), body, args, kwargs, safe_to_repeat)
+
+
+async def _keyed(key: str, work: Awaitable[T]) -> T:
+    token = _key.set(key)
+    try:
+        return await work
+    finally:
+        _key.reset(token)
+
+
+async def once(
+    name: str, body: Callable[..., Awaitable[Any]], args: Any, kwargs: Any, safe_to_repeat: bool, action: Any = None
+) -> Any:
+    from rolebus.ledger.codec import encode, named
+
+    scope = current.get()
+    if scope is None:
+        return await _keyed(secrets.token_hex(16), body(*args, **kwargs))
+    gate = scope.turn.gate
+
+    async def perform(call: Call) -> Any:
+        token = current.set(Scope(scope.turn, call.step, action or name, scope))
+        try:
+            value = await _keyed(digest([gate.root.run_id, gate.root.born, call.key], 16), body(*args, **kwargs))
+        finally:
+            current.reset(token)
+        if gate.root.journal.durable:
+            named(f"The result of {name}", encode, value)
+        return snapshot(value)
+
+    async def repeat(doubts: int) -> bool:
+        doubt = f"{name} was cut off{f' {doubts} times' if doubts > 1 else ''}, so it may or may not have taken effect."
+        if safe_to_repeat:
+            warn(f"{scope.turn.role}'s {doubt} It runs again.")
+            return True
+        while (answer := (await ask_user(f"{doubt} Run it again? (yes or no)")).strip().lower()) not in _ANSWERS:
+            continue
+        return _ANSWERS[answer]
+
+    # Arguments can be large or secret, so the record holds only their digest.
+    arguments = digest(
+        encode([args, dict(sorted(kwargs.items()))], other=lambda value: type(value).__name__, names=False)
+    )
+    request = {"call": name, "arguments": arguments}
+    kind = "effect" if action is None else "action"
+    return await gate.call(scope, kind, name, request, perform, contextlib.nullcontext(), repeat)
+
+
+_ANSWERS = {"yes": True, "y": True, "no": False, "n": False}

@@ -1,0 +1,99 @@
+"""Records a workspace's files round by round, so that a fork can have them as they were."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from time import time, time_ns
+
+from rolebus.errors import UsageError
+from rolebus.events import Event, FilesChanged
+from rolebus.runtime.gate import Gate
+
+MAX_FILES = 5000
+MAX_FILE_BYTES = 2_000_000
+MAX_TOTAL_BYTES = 50_000_000
+# A file this fresh may be written again without its time stamp changing.
+_UNSETTLED_NS = 2_000_000_000
+_NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages", "build", "dist"}
+
+
+def project_files(root: Path) -> Iterator[tuple[str, Path, os.stat_result]]:
+    """Each plain file, with its relative name. Hidden ones, which may hold keys, and environments are left out."""
+    for folder, folders, names in os.walk(root):
+        kept = (name for name in folders if name[0] != "." and name not in _NOT_THE_PROJECT)
+        folders[:] = sorted(name for name in kept if not Path(folder, name, "pyvenv.cfg").exists())
+        for path in (Path(folder, name) for name in sorted(names) if name[0] != "."):
+            with contextlib.suppress(OSError):
+                if stat.S_ISREG((status := path.lstat()).st_mode):
+                    yield path.relative_to(root).as_posix(), path, status
+
+
+def _packed(data: bytes, mode: int) -> str:
+    """ "x" if it is executable or else "-", then "t" and its text, or "b" and its base64."""
+    flag = "x" if mode & stat.S_IXUSR else "-"
+    try:
+        return f"{flag}t{data.decode()}"
+    except UnicodeDecodeError:
+        return f"{flag}b{base64.b64encode(data).decode()}"
+
+
+class Files:
+    def __init__(self) -> None:
+        self.contents: dict[str, str] = {}
+        self._settled: dict[str, tuple[int, int]] = {}
+
+    def absorb(self, event: FilesChanged) -> None:
+        for name, content in event.files.items():
+            if content is None:
+                self.contents.pop(name, None)
+            else:
+                self.contents[name] = content
+
+    def record(self, gate: Gate) -> None:
+        if not self.contents and not gate.workspace.is_dir():
+            return
+        changed: dict[str, str | None] = dict.fromkeys(self.contents)
+        total = 0
+        for count, (name, path, status) in enumerate(project_files(gate.workspace)):
+            if str(path).startswith(gate.journal.location):
+                continue
+            if status.st_size > MAX_FILE_BYTES:
+                gate.warn(f"{name} is larger than {MAX_FILE_BYTES:,} bytes, so a fork of this run will lack it.")
+                continue
+            total += status.st_size
+            if count >= MAX_FILES or total > MAX_TOTAL_BYTES:
+                gate.warn(f"The workspace is too large to record, so a fork will lack its files from {name} on.")
+                break
+            changed.pop(name, None)
+            stamp = status.st_ctime_ns, status.st_mtime_ns
+            if name in self.contents and self._settled.get(name) == stamp:
+                continue
+            if time_ns() - max(stamp) > _UNSETTLED_NS:
+                self._settled[name] = stamp
+            with contextlib.suppress(OSError):
+                if (content := _packed(path.read_bytes(), status.st_mode)) != self.contents.get(name):
+                    changed[name] = content
+        if changed:
+            gate.emit(event := FilesChanged(time(), gate.round, changed))
+            self.absorb(event)
+
+
+def write_files(history: Iterable[Event], root: Path) -> None:
+    """Makes a folder with the files as these events leave them. With no files, it makes nothing."""
+    files = Files()
+    for event in history:
+        if type(event) is FilesChanged:
+            files.absorb(event)
+    for name, content in files.contents.items():
+        path = root / name
+        if not path.resolve().is_relative_to(root.resolve()) or any(part[0] == "." for part in Path(name).parts):
+            raise UsageError(f"The ledger names a file that no run could have recorded: {name!r}.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content[2:].encode() if content[1] == "t" else base64.b64decode(content[2:]))
+        if content[0] == "x":
+            path.chmod(path.stat().st_mode | stat.S_IXUSR)
