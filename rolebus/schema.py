@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
+from pydantic_core import to_json
 
 from rolebus._snapshot import snapshot
 from rolebus.errors import UsageError
@@ -45,11 +46,27 @@ def addresses(things: object) -> set[str]:
     return {address(thing) for thing in things} - {""}
 
 
+def _in_order(data: Any, found: list[object]) -> Any:
+    """The data with its sets as sorted lists. Their own order differs between processes, and so would a prompt."""
+    if isinstance(data, set | frozenset):
+        found.append(data)
+        return sorted(data, key=repr)
+    if isinstance(data, BaseModel):
+        return _in_order(data.model_dump(), found)
+    if isinstance(data, dict):
+        return {key: _in_order(item, found) for key, item in data.items()}
+    return [_in_order(item, found) for item in data] if isinstance(data, list | tuple) else data
+
+
 def as_text(value: object) -> str:
     """What a reader sees of a payload: a model's own `__str__` if it has one, else JSON."""
+    if isinstance(value, str) or (isinstance(value, BaseModel) and type(value).__str__ is not BaseModel.__str__):
+        return str(value)
+    sets: list[object] = []
+    ordered = _in_order(value, sets)
     if isinstance(value, BaseModel):
-        return value.model_dump_json() if type(value).__str__ is BaseModel.__str__ else str(value)
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+        return to_json(ordered).decode() if sets else value.model_dump_json()
+    return json.dumps(ordered, ensure_ascii=False, default=str)
 
 
 class Message(BaseModel):

@@ -50,6 +50,7 @@ class _Options(TypedDict, total=False):
     until: Until | None
     answers: Mapping[str, str] | str | None
     follow_up: str | Message | None
+    ask_again: bool
 
 
 def _predicate(until: Until | None) -> Callable[[Message], object] | None:
@@ -100,6 +101,7 @@ class Team:
         self._idea: Message | None = None
         self._ends_itself = False
         self._launch: dict[str, Any] | None = None
+        self.env._terms = self._terms
         handlers(self.hooks)
         self.hire(roles)
         if investment is not None:
@@ -134,6 +136,7 @@ class Team:
         until: Until | None = None,
         answers: Mapping[str, str] | str | None = None,
         follow_up: str | Message | None = None,
+        ask_again: bool = False,
     ) -> Result:
         """Runs until nobody has news, a role ends the run, `until` holds for a message, or a limit is reached.
 
@@ -141,7 +144,15 @@ class Team:
         team's latest run goes on for `n_round` more rounds. Raises RunFailed if a role raises.
         """
         return await self._run(
-            None, n_round, idea, send_to, run_id=run_id, until=until, answers=answers, follow_up=follow_up
+            None,
+            n_round,
+            idea,
+            send_to,
+            run_id=run_id,
+            until=until,
+            answers=answers,
+            follow_up=follow_up,
+            ask_again=ask_again,
         )
 
     def run_sync(
@@ -158,7 +169,7 @@ class Team:
 
     async def step(self, idea: str | Message = "", send_to: Any = "", **options: Unpack[_Options]) -> Result:
         """Plays one more round: of a new run, of the run with this `run_id`, or of the team's latest."""
-        return await self._run(None, 1, idea, send_to, further=True, **options)
+        return await self._run(None, _ROUNDS, idea, send_to, further=1, **options)
 
     def cancel(self) -> None:
         """Has the run under way return as `cancelled`. It can be called from any thread."""
@@ -206,6 +217,17 @@ class Team:
         fork(ledger.open(run_id), ledger.open(new), new, round_count("round", round) or 0, edits or {}, folder)
         return new
 
+    def _terms(self, max_rounds: int | None, feed: Feed | None = None) -> Terms:
+        return Terms(
+            max_rounds=max_rounds,
+            limits=self.limits,
+            hooks=Hooks(self.hooks, feed) if self.hooks or feed else None,
+            llm=self.llm,
+            setting=self.env.desc,
+            workspace=Path(self.workspace).expanduser().absolute() if self.workspace else None,
+            launch=self._launch or _script(),
+        )
+
     async def _run(
         self,
         feed: Feed | None,
@@ -217,19 +239,12 @@ class Team:
         until: Until | None = None,
         answers: Mapping[str, str] | str | None = None,
         follow_up: str | Message | None = None,
-        further: bool = False,
+        ask_again: bool = False,
+        further: int | None = None,
     ) -> Result:
-        terms = Terms(
-            max_rounds=None if n_round is _ROUNDS and self._ends_itself else round_count("n_round", n_round),
-            limits=self.limits,
-            posts=[_addressed(follow_up, send_to)] if follow_up else [],
-            until=_predicate(until),
-            hooks=Hooks(self.hooks, feed) if self.hooks or feed else None,
-            llm=self.llm,
-            setting=self.env.desc,
-            workspace=Path(self.workspace).expanduser().absolute() if self.workspace else None,
-            launch=self._launch or _script(),
-        )
+        terms = self._terms(None if n_round is _ROUNDS and self._ends_itself else round_count("n_round", n_round), feed)
+        terms.posts = [_addressed(follow_up, send_to)] if follow_up else []
+        terms.until, terms.ask_again = _predicate(until), ask_again
         if not self.env._routes.roles:
             raise UsageError("The team has no roles. Give it some: Team(roles=[...]) or team.hire([...]).")
         first = _addressed(idea, send_to) if idea else self._idea
@@ -237,11 +252,18 @@ class Team:
             run_id=run_id,
             idea=first,
             answers=answers,
-            further=further or (run_id is None and first is None),
+            further=further or (terms.max_rounds if run_id is None and first is None else None),
             default_limits=self.limits is _NO_LIMITS_GIVEN,
             default_rounds=n_round is _ROUNDS,
         )
         if (intercept := interceptor.get()) is not None:
             intercept(self, terms, order)
-        self._idea = None
-        return await self.env._host.advance(terms, order)
+        host = self.env._host
+        if first is None and run_id is None and host.run is None and not host.waiting() and not follow_up:
+            raise UsageError("The team has nothing to do. Give it an idea: team.run(idea=...).")
+        project, self._idea = self._idea, None
+        try:
+            return await host.advance(terms, order)
+        except UsageError:
+            self._idea = project
+            raise

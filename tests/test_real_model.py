@@ -1,10 +1,11 @@
 """End to end on a real model. It is tiny, so these ask for what the framework ensures, and for little wit."""
 
 import json
+import subprocess
 from typing import Literal
 
 import pytest
-from commands import rolebus
+from commands import COMMAND, rolebus
 from pydantic import BaseModel
 
 from rolebus import LLM
@@ -34,12 +35,22 @@ async def test_a_debate_reaches_a_verdict():
     assert result.output.winner in ("Pro", "Con")
 
 
-def test_the_software_team_from_the_command_line(tmp_path):
+def test_the_software_team_is_killed_resumed_replayed_and_forked(tmp_path, monkeypatch):
     idea = "Write add(a, b), which returns the sum of two numbers."
-    done = rolebus(
-        "run", "software", idea, "--model", MODEL, "--rounds", "1", "--workspace", "made", "--json", timeout=400
-    )
+    options = ["--model", MODEL, "--rounds", "1", "--workspace", "made", "--run-id", "r"]
+    with subprocess.Popen([*COMMAND, "run", "software", idea, *options], stderr=subprocess.PIPE, text=True) as process:
+        assert any("Engineer: WriteProject" in line for line in process.stderr)
+        process.kill()
+    done = rolebus("resume", "r", "--json", timeout=400)
     result = json.loads(done.stdout)
     assert result["stop_reason"] in ("completed", "failed"), done.stderr
+    assert "ProductManager:" not in done.stderr and "Architect:" not in done.stderr
     assert any("def add(" in path.read_text() for path in (tmp_path / "made").rglob("*.py"))
     assert "sandbox" in [step["kind"] for step in result["steps"]]
+
+    fork = json.loads(rolebus("fork", "r", "--round", "2", "--step", "--json", timeout=400).stdout)
+    assert list(fork["usage"]["by_role"]) == ["Engineer"] and fork["messages"][:3] == result["messages"][:3]
+
+    monkeypatch.setenv("ROLEBUS_CACHE", str(tmp_path / "no-models"))
+    assert rolebus("replay", "r").stdout.startswith("No difference")
+    assert not (tmp_path / "no-models").exists()

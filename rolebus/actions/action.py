@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from rolebus._text import suggestion
 from rolebus.errors import UsageError
 from rolebus.llm.asking import ask, ask_as_given
 from rolebus.llm.model import INHERITED, as_llm
@@ -18,6 +19,8 @@ from rolebus.runtime.turn import current
 from rolebus.schema import Message, as_message
 
 M = TypeVar("M", bound=BaseModel)
+
+_FLAGS = ("recorded", "safe_to_repeat")
 
 
 class Part(BaseModel):
@@ -34,9 +37,9 @@ class Part(BaseModel):
     @classmethod
     def _catch_misspellings(cls, given: Any, build: Callable[[Any], Self]) -> Self:
         for name in given.keys() - cls.model_fields.keys() if isinstance(given, dict) else ():
-            from rolebus._text import suggestion
-
-            if nearest := suggestion(name, cls.model_fields, cutoff=0.85):
+            nearest = ' Did you mean "llm"?' if name == "model" else suggestion(name, cls.model_fields, cutoff=0.85)
+            # A subclass may read an argument of its own; the plain class would only ignore it.
+            if nearest or (Part in cls.__bases__ and name not in _FLAGS):
                 raise UsageError(f'{cls.__name__} has no field "{name}".{nearest}')
         part = build(given)
         part.__dict__["llm"] = as_llm(part.llm)
@@ -127,8 +130,7 @@ class Action(Part):
         super().__pydantic_init_subclass__(**kwargs)
         if isinstance(inspect.getattr_static(cls, "run"), staticmethod | classmethod):
             raise UsageError(f"{cls.__name__}.run must be an ordinary method: async def run(self, ...).")
-        flags = ("recorded", "safe_to_repeat")
-        cls.__class_flags__ = {name: getattr(cls, name) for name in flags if hasattr(cls, name)}
+        cls.__class_flags__ = {name: getattr(cls, name) for name in _FLAGS if hasattr(cls, name)}
         if not getattr(cls.run, "is_step", False):
             cls.run = _as_step(cls.run)  # type: ignore[method-assign]
 

@@ -67,7 +67,7 @@ def needs(run: Callable[..., Any]) -> tuple[Need, ...]:
             found.append(need("message"))
         elif models and options:
             found.append(need("payload", models=tuple(options), may_be_none=may_be_none))
-        elif place == 0:
+        elif place == 0 and not all((typing.get_origin(o) or o) in (int, float, bool, dict) for o in options):
             found.append(need("text" if options == [str] else "history"))
         elif not has_default:
             found.append(need("unknown"))

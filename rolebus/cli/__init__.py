@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import io
 import sys
+from typing import Annotated
 
 import typer
 
 from rolebus._text import printable
-from rolebus.cli import check, run
+from rolebus.cli import check, reading, resuming, run
 from rolebus.errors import RolebusError, UsageError
 
 # Typer's own tracebacks can show local variables, which may hold a key.
 app = typer.Typer(
-    help="Teams of LLM roles whose runs you can trust.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(run.run)
-app.command()(check.check)
+for _command in (
+    *(run.run, check.check, reading.runs, reading.show, resuming.resume, resuming.answer),
+    *(reading.cancel, resuming.replay, resuming.fork, reading.delete),
+):
+    app.command()(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(importlib.metadata.version("rolebus"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Teams of LLM roles whose runs you can trust."""
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from rolebus._text import printable
 from rolebus.cli import options
 from rolebus.cli.targets import Target
 from rolebus.environment.wiring import Wiring
+from rolebus.schema import addresses
 
 
 def as_text(wiring: Wiring) -> str:
@@ -51,9 +52,10 @@ def check(
     human: options.Humans = None,
 ) -> None:
     """Draw a team, and report roles that nothing can wake. It needs no model. Exit status 1 means there are some."""
-    team, send_to = Target(target, personas=persona or [], roles=role or [], humans=human or []).build()
+    built = Target(target, personas=persona or [], roles=role or [], humans=human or []).build()
+    team, send_to = built.team, addresses(built.arguments.get("send_to"))
     given = [*team.env._host.waiting(), *filter(None, [team._idea])]
-    wiring = Wiring(list(team.env.roles.values()), frozenset({send_to}).union(*(message.send_to for message in given)))
+    wiring = Wiring(list(team.env.roles.values()), frozenset(send_to).union(*(message.send_to for message in given)))
     diagram = as_mermaid(wiring)
     print(printable(diagram if mermaid else f"{as_text(wiring)}\n\n```mermaid\n{diagram}\n```"), flush=True)
     problems = wiring.problems()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
+import shlex
+import signal
 import sys
 import traceback
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,39 +16,23 @@ import typer
 
 import rolebus
 from rolebus._text import printable
-from rolebus.cli.targets import Target
+from rolebus.cli.launch import ledger_path
+from rolebus.cli.targets import Built
 from rolebus.cli.view import amounts, watching
 from rolebus.errors import RolebusError, RunFailed, UsageError
 from rolebus.runtime.result import Result
+from rolebus.runtime.threads import block_on
 from rolebus.schema import StopReason, as_text
 from rolebus.team import Team
 from rolebus.tools import Sandbox
 
 _EXIT_STATUS = {StopReason.COMPLETED: 0, StopReason.WAITING: 3}
-
-
-@dataclass(slots=True)
-class Settings:
-    """The flags that apply to any team."""
-
-    model: str | None = None
-    max_cost: float | None = None
-    max_tokens: int | None = None
-    max_steps: int | None = None
-    timeout_seconds: float | None = None
-    sandbox: str | None = None
-    python: str | None = None
-
-    def build(self, target: Target) -> tuple[Team, str]:
-        # As settings, they also reach the sandboxes that a user's own actions make.
-        for name, value in (("ROLEBUS_SANDBOX", self.sandbox), ("ROLEBUS_PYTHON", self.python)):
-            if value is not None:
-                os.environ[name] = value
-        team, send_to = target.build()
-        team.llm = self.model or team.llm
-        limits = {name: getattr(self, name) for name in ("max_cost", "max_tokens", "max_steps", "timeout_seconds")}
-        team.limits = dataclasses.replace(team.limits, **{k: v for k, v in limits.items() if v is not None})
-        return team, send_to
+_LIFTED_BY = {
+    StopReason.BUDGET: "--max-cost or --max-tokens",
+    StopReason.MAX_STEPS: "--max-steps",
+    StopReason.TIMEOUT: "--timeout",
+    StopReason.MAX_ROUNDS: "--rounds, or --step",
+}
 
 
 def _check_sandboxes(team: Team) -> None:
@@ -63,14 +48,26 @@ def _users_traceback(error: BaseException) -> str:
     return "".join(traceback.format_list(frames)) if frames else "".join(traceback.format_tb(error.__traceback__))
 
 
-def drive(team: Team, *, json: bool, quiet: bool, **arguments: Any) -> NoReturn:
+@contextlib.contextmanager
+def _cancelled_by_sigterm(team: Team) -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, lambda *_: team.cancel() if team.env._host.running else sys.exit(1))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def drive(built: Built, *, json: bool, quiet: bool, step: bool = False, **given: Any) -> NoReturn:
+    team, arguments = built.team, built.arguments | given
     _check_sandboxes(team)
     cause = None
     try:
         # What roles print is progress, so that stdout holds the result alone.
-        with watching(quiet) as view, contextlib.redirect_stdout(sys.stderr):
+        with watching(quiet) as view, contextlib.redirect_stdout(sys.stderr), _cancelled_by_sigterm(team):
             team.hooks = [*team.hooks, view]
-            result = team.run_sync(**arguments)
+            if step:
+                arguments.pop("n_round", None)
+            result = block_on(lambda: team.step(**arguments) if step else team.run(**arguments))
     except RunFailed as failure:
         result, cause = failure.result, failure.__cause__
     except KeyboardInterrupt:
@@ -81,7 +78,21 @@ def drive(team: Team, *, json: bool, quiet: bool, **arguments: Any) -> NoReturn:
     if cause is not None and not isinstance(cause, RolebusError):
         print(printable(_users_traceback(cause)), end="", file=sys.stderr)
     report(result, json=json, quiet=quiet)
+    if advice := _next_command(result, getattr(team.env._host.ledger, "path", None)):
+        print(printable(advice), file=sys.stderr)
     raise typer.Exit(2 if isinstance(cause, UsageError) else _EXIT_STATUS.get(result.stop_reason, 1))
+
+
+def _next_command(result: Result, ledger: Path | None) -> str:
+    if ledger is None or result.stop_reason in (StopReason.COMPLETED, StopReason.FAILED):
+        return ""
+    run = shlex.join([result.run_id, *([] if ledger == ledger_path(None).absolute() else ["--ledger", str(ledger)])])
+    if result.stop_reason is StopReason.WAITING:
+        return f'Answer with: rolebus answer {run} "..."' + " --question ID" * (len(result.questions) > 1)
+    if result.stop_reason is StopReason.STALLED:
+        return f'Add to it with: rolebus resume {run} --follow-up "..."'
+    flag = _LIFTED_BY.get(result.stop_reason)
+    return f"Go on with: rolebus resume {run}" + (f" and a higher {flag}" if flag else "")
 
 
 def report(result: Result, *, json: bool, quiet: bool) -> None:
@@ -95,6 +106,7 @@ def report(result: Result, *, json: bool, quiet: bool) -> None:
     if not quiet or not result.success:
         rounds = f"{result.rounds} round{'' if result.rounds == 1 else 's'}"
         lines.append(f"{result.stop_reason} after {rounds}, {result.duration_seconds:.0f} s, {amounts(result.usage)}")
+        lines.append(f"Run: {result.run_id}")
         lines += [f"Files: {result.workspace}"] if result.workspace else []
     for line in lines:
         print(printable(line), file=sys.stderr)

@@ -15,6 +15,13 @@ def _option(flag: str, help: str, metavar: str | None, panel: str | None = None)
 TargetName = Annotated[
     str, typer.Argument(metavar="TARGET", help="software, coder, brainstorm, debate, or file.py[:name].")
 ]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `rolebus runs` lists it.")]
+Ledger = Annotated[str | None, _option("--ledger", "Default: ROLEBUS_LEDGER, else .rolebus/ledger.db.", "FILE")]
+NewRunId = Annotated[str | None, _option("--run-id", "Name the run.", "ID")]
+OtherTarget = Annotated[
+    str | None, _option("--target", "Where the team is, if not where the run was started.", "file.py[:name]")
+]
+Step = Annotated[bool, _option("--step", "Play one round, then stop.", None)]
 Json = Annotated[bool, _option("--json", "Print the result as JSON.", None)]
 Quiet = Annotated[bool, _option("--quiet", "Show no progress.", None)]
 Model = Annotated[

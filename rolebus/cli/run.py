@@ -10,7 +10,8 @@ import typer
 
 from rolebus._text import decode
 from rolebus.cli import options
-from rolebus.cli.driving import Settings, drive
+from rolebus.cli.driving import drive
+from rolebus.cli.launch import Settings, launch
 from rolebus.cli.targets import Target
 from rolebus.errors import UsageError
 
@@ -40,6 +41,9 @@ def run(
     idea_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Read the idea from a file.")] = None,
     model: options.Model = None,
     workspace: options.Workspace = None,
+    ledger: options.Ledger = None,
+    run_id: options.NewRunId = None,
+    step: options.Step = False,
     json: options.Json = False,
     quiet: options.Quiet = False,
     rounds: options.Rounds = None,
@@ -56,11 +60,9 @@ def run(
 ) -> None:
     """Run a team on an idea. Exit status: 0 completed, 2 usage error, 3 waiting for a person, 1 anything else."""
     chosen = Target(target, rounds, persona or [], role_model or [], role or [], human or [])
-    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python)
-    team, send_to = settings.build(chosen)
-    text = _idea(idea, idea_file)
+    built = launch(chosen, Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python), ledger)
+    team, text = built.team, _idea(idea, idea_file)
     if not text and team._idea is None and not team.env._host.waiting():
         raise UsageError(f'The team needs an idea: rolebus run {target} "what to do", or --idea-file FILE.')
     team.workspace = workspace or team.workspace
-    limit = {} if rounds is None or chosen.ready_made else {"n_round": rounds}
-    drive(team, json=json, quiet=quiet, idea=text, send_to=send_to, **limit)
+    drive(built, json=json, quiet=quiet, step=step, idea=text, run_id=run_id)

@@ -12,13 +12,15 @@ import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from rolebus import teams
 from rolebus._text import decode, listing, suggestion
+from rolebus.environment.host import Order
 from rolebus.errors import UsageError
 from rolebus.roles import Role
-from rolebus.team import Team
+from rolebus.runtime.engine import Terms
+from rolebus.team import Team, interceptor
 from rolebus.teams._casting import cast
 
 READY_MADE: dict[str, Any] = {name: getattr(teams, name) for name in ("software", "coder", "brainstorm", "debate")}
@@ -36,23 +38,28 @@ class Target:
     models: list[str] = field(default_factory=list)
     roles: list[str] = field(default_factory=list)
     humans: list[str] = field(default_factory=list)
+    # Whether the file started the run itself, as `python file.py`.
+    script: bool = False
 
     @property
     def ready_made(self) -> bool:
         return self.name.lower() in READY_MADE
 
-    def build(self) -> tuple[Team, str]:
-        """The team, and whom to address the idea to if not to everyone."""
+    def files(self) -> list[str]:
+        """The Python files that building it imports."""
+        specs = [self.name, *pairs("--role", self.roles).values()]
+        return [str(Path(match["path"]).resolve()) for spec in specs if (match := _FILE.fullmatch(spec))]
+
+    def build(self) -> Built:
         options: Any = {
             "personas": pairs("--persona", self.personas),
             "models": pairs("--role-model", self.models),
             "roles": {name: _load(spec, (Role,)) for name, spec in pairs("--role", self.roles).items()},
             "humans": self.humans,
         }
+        rounds = {} if self.rounds is None else {"rounds" if self.ready_made else "n_round": self.rounds}
         if self.ready_made:
-            return READY_MADE[self.name.lower()](
-                **options, **{} if self.rounds is None else {"rounds": self.rounds}
-            ), ""
+            return Built(READY_MADE[self.name.lower()](**options, **rounds), {})
         if not _FILE.fullmatch(self.name):
             raise UsageError(
                 f'"{self.name}" is neither a ready-made team ({", ".join(READY_MADE)}) nor file.py[:name].'
@@ -60,11 +67,39 @@ class Target:
             )
         if self.roles:
             raise UsageError("--role swaps a role of a ready-made team. In your own team, edit the file.")
-        found = _load(self.name, (Team, Role))
-        team = found if isinstance(found, Team) else Team([found])
+        try:
+            found = _load(self.name, (Team, Role), self.script)
+            built = Built(found, {}) if isinstance(found, Team) else Built(Team([found]), {"send_to": found.name})
+        except _Taken as taken:
+            built = taken.built
         if any(options.values()):
-            cast(list(team.env.roles.values()), options)
-        return team, "" if isinstance(found, Team) else found.name
+            cast(list(built.team.env.roles.values()), options)
+        built.arguments |= rounds
+        return built
+
+
+@dataclass(slots=True)
+class Built:
+    """A team, and the arguments that its `run` needs."""
+
+    team: Team
+    arguments: dict[str, Any]
+
+
+class _Taken(BaseException):
+    """Stops a script at the point where it would run its team."""
+
+    def __init__(self, built: Built) -> None:
+        self.built = built
+
+
+def _take(team: Team, terms: Terms, order: Order) -> NoReturn:
+    arguments: dict[str, Any] = {"until": terms.until}
+    if order.idea is not None:
+        arguments["send_to"] = order.idea.send_to
+    if not order.default_rounds:
+        arguments["n_round"] = terms.max_rounds
+    raise _Taken(Built(team, arguments))
 
 
 def pairs(flag: str, given: list[str]) -> dict[str, str]:
@@ -74,7 +109,7 @@ def pairs(flag: str, given: list[str]) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (pair.partition("=") for pair in given)}
 
 
-def _import(path: Path) -> ModuleType:
+def _import(path: Path, as_script: bool) -> ModuleType:
     for module in list(sys.modules.values()):
         if module.__dict__.get("__file__") == str(path) and module.__name__ != "__main__":
             return module
@@ -82,6 +117,9 @@ def _import(path: Path) -> ModuleType:
     name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else f"_target_{len(sys.modules)}"
     module = sys.modules[name] = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
     module.__file__ = str(path)
+    if as_script:
+        # The script may build its team under `if __name__ == "__main__"`.
+        module.__name__, sys.modules["__main__"], sys.argv = "__main__", module, [str(path)]
     # At the end of the path: a user's logging.py or rich.py must not replace what rolebus imports later.
     sys.path.append(str(path.parent))
     exec(compile(decode(path.read_bytes()), path, "exec", dont_inherit=True), module.__dict__)
@@ -105,21 +143,24 @@ def _pick(module: ModuleType, name: str | None, kinds: tuple[type, ...]) -> Any:
     return public[found[0]]
 
 
-def _load(spec: str, kinds: tuple[type, ...]) -> Any:
+def _load(spec: str, kinds: tuple[type, ...], script: bool = False) -> Any:
     match = _FILE.fullmatch(spec)
     if match is None or not Path(match["path"]).is_file():
         raise UsageError(f'There is no Python file "{match["path"] if match else spec}".')
     path = Path(match["path"]).resolve()
+    loading = interceptor.set(_take if Team in kinds else None)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            found = _pick(_import(path), match["name"], kinds)
+            found = _pick(_import(path, script), match["name"], kinds)
             found = found() if callable(found) else found
     except UsageError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f"{match['path']}, line {lines[-1]}" if lines else match["path"]
         raise UsageError(f"{where}: {type(error).__name__}: {error}") from error
+    finally:
+        interceptor.reset(loading)
     if not isinstance(found, kinds):
         raise UsageError(f"{spec} must give a {' or a '.join(kind.__name__ for kind in kinds)}, not {found!r}.")
     return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from rolebus._text import suggestion
 from rolebus.environment.host import Host, Order
@@ -30,6 +30,8 @@ class Environment:
         self.desc = desc
         self._routes = Routes()
         self._host = Host(self._routes)
+        # A team puts its own here, with its limits, hooks and model.
+        self._terms: Callable[[int | None], Terms] = lambda k: Terms(max_rounds=k, limits=Limits(), setting=self.desc)
         self.add_roles(roles)
 
     def add_role(self, role: Role) -> None:
@@ -76,8 +78,7 @@ class Environment:
 
     async def run(self, k: int | None = 1) -> Result:
         """Plays up to `k` more rounds."""
-        terms = Terms(max_rounds=round_count("k", k), limits=Limits(), setting=self.desc, llm=self._host.llm)
-        return await self._host.advance(terms, Order(further=True))
+        return await self._host.advance(self._terms(None), Order(further=round_count("k", k)))
 
     @property
     def is_idle(self) -> bool:

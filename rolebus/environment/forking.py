@@ -28,7 +28,7 @@ from rolebus.runtime.files import write_files
 from rolebus.schema import Message, as_text, seal
 
 
-def _through(history: Iterable[Event], round: int) -> Iterator[Event]:
+def through(history: Iterable[Event], round: int) -> Iterator[Event]:
     """The events up to the moment when the round's messages had been delivered."""
     done = round == 0
     last = 0
@@ -68,7 +68,7 @@ def _edited(message: Message, text: str) -> Message:
 def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mapping[str, str], workspace: Path) -> None:
     if workspace.exists() and (not workspace.is_dir() or any(workspace.iterdir())):
         raise UsageError(f"A fork needs a workspace of its own, and {workspace} is not an empty folder.")
-    kept = list(_through(source.read(), round))
+    kept = list(through(source.read(), round))
     # Only messages that nobody has reacted to yet can change without making the rounds after them false.
     fresh = {e.message.id: e.message for e in kept if type(e) is MessagePublished and e.round == round}
     if unknown := [id for id in edits if id not in fresh]:
@@ -78,7 +78,7 @@ def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mappi
     try:
         if not target.claim():
             raise UsageError(f'There is already a run "{run_id}".')
-        for event in _through(source.read(requests=True), round):
+        for event in through(source.read(requests=True), round):
             if type(event) is RunStarted:
                 idea = next(
                     (new.content for id, new in edited.items() if not round and fresh[id].content == event.idea),

@@ -15,6 +15,7 @@ from rolebus.errors import UsageError
 from rolebus.events import Event, RunStarted
 from rolebus.ledger.base import Journal, Ledger
 from rolebus.ledger.memory import MemoryJournal, MemoryLedger
+from rolebus.logs import logger
 from rolebus.roles.context import Seat
 from rolebus.runtime.engine import Run, Terms, new_run_id
 from rolebus.runtime.limits import Limits
@@ -46,8 +47,8 @@ class Order:
     run_id: str | None = None
     idea: Message | None = None
     answers: Mapping[str, str] | str | None = None
-    # Whether `max_rounds` counts from where the run stands, not from its idea.
-    further: bool = False
+    # Rounds to play from where the run stands, whatever `max_rounds` says.
+    further: int | None = None
     # Whether the caller left these to their defaults, so that the recorded ones may come back.
     default_limits: bool = False
     default_rounds: bool = False
@@ -148,6 +149,8 @@ class Host:
             if journal.claim():
                 break
         run = Run(run_id, self.routes, journal)
+        for warning in self.routes.misspelt_watches():
+            logger.warning("{}", warning)
         if history:
             self.run = None
             restore(run, history)
@@ -165,7 +168,10 @@ class Host:
             terms.launch = terms.launch if terms.launch and "target" in terms.launch else run.terms.launch
             if order.default_limits and reason not in _AT_A_LIMIT:
                 terms.limits = Limits(**run.terms.limits)
-            if order.default_rounds and not order.further and reason is not StopReason.MAX_ROUNDS:
+            recorded = run.terms.max_rounds
+            used_up = recorded is not None and run.bus.round >= recorded and not run.bus.open
+            moving_on = reason is not None or (run.started is not None and run.started.forked_from)
+            if order.default_rounds and not (used_up and moving_on):
                 terms.max_rounds = run.terms.max_rounds
         if run.started is not None and run.started.forked_from:
             # The team's own workspace is the original's.
@@ -175,8 +181,8 @@ class Host:
                 terms.workspace.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise UsageError(f"Cannot use {terms.workspace} as the workspace: {error.strerror}.") from None
-        if order.further and terms.max_rounds is not None:
-            terms.max_rounds += run.bus.round - run.bus.open
+        if order.further is not None:
+            terms.pause_after = order.further + run.bus.round - run.bus.open
         # Likewise, a script that was killed on its follow-up gives that again.
         repeated = run.bus.last_post.content if run.bus.last_post and run.bus.posts > 1 and reason is None else None
         posts = [*([order.idea] if order.idea and run.started is None else []), *self.waiting()]

@@ -12,6 +12,7 @@ from typing import Any
 
 from rolebus._text import shorten
 from rolebus.environment.durability import check_match, describe
+from rolebus.environment.forking import through
 from rolebus.environment.routing import Routes
 from rolebus.errors import RunFailed
 from rolebus.events import (
@@ -27,7 +28,7 @@ from rolebus.ledger.memory import MemoryJournal
 from rolebus.runtime.engine import Run, Terms
 from rolebus.runtime.files import write_files
 from rolebus.runtime.limits import Limits
-from rolebus.runtime.restore import reset_roles
+from rolebus.runtime.restore import restore
 from rolebus.runtime.result import Result
 from rolebus.runtime.tape import Miss, Tape
 from rolebus.schema import ALL, Message, as_text
@@ -99,11 +100,11 @@ def _outcomes(history: list[Event]) -> dict[Place, list[str]]:
 
 async def _play(run: Run, history: list[Event], terms: Terms) -> None:
     """Advances to each round at which messages came from outside, and posts them there."""
-    posts: dict[int, list[Message]] = {0: []}
+    posts: dict[int, list[Message]] = {run.bus.round: []}
     for event in history:
         if type(event) is MessagePublished and not event.role:
             posts.setdefault(event.round, []).append(event.message)
-    for start, end in zip(posts, [*list(posts)[1:], history[-1].round], strict=True):
+    for start, end in zip(posts, [*list(posts)[1:], history[-1].round if history else run.bus.round], strict=True):
         terms.posts, terms.max_rounds = posts[start], end
         try:
             await run.advance(terms)
@@ -159,16 +160,20 @@ async def replay(read: Read, routes: Routes, llm: Any, setting: str) -> Replay:
     journal, tape = MemoryJournal(), Tape(history)
     run = Run(started.run_id, routes, journal)
     run.gate.record = tape
+    # A fork's first rounds may have been edited. They are taken as they stand, and are the original's to replay.
+    first = started.forked_from[1] if started.forked_from else 0
+    inherited = len(list(through(history, first))) if first else 0
+    own = history[inherited:]
     undo = [seat.checkpoint() for seat in routes.players()]
     try:
-        reset_roles(run, history)
+        restore(run, history, inherited)
         with tempfile.TemporaryDirectory() as folder:
             workspace = Path(folder, "workspace")
-            write_files((event for event in history if not event.round), workspace)
+            write_files([*history[:inherited], *(event for event in own if not event.round)], workspace)
             limits = Limits(max_iterations=None)
             terms = Terms(max_rounds=0, limits=limits, idea=started.idea, llm=llm, setting=setting, workspace=workspace)
-            await _play(run, history, terms)
-        return Replay(next(_differences(read, history, run, journal.events, tape), None), run.result())
+            await _play(run, own, terms)
+        return Replay(next(_differences(read, own, run, journal.events, tape), None), run.result())
     finally:
         for put_back in undo:
             put_back()

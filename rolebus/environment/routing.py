@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from rolebus._text import listing, suggestion
 from rolebus.actions.action import Action
 from rolebus.errors import UsageError
 from rolebus.roles.context import Seat
 from rolebus.roles.role import Role
-from rolebus.schema import ALL, EVERYONE, NONE, Message
+from rolebus.schema import ALL, EVERYONE, NONE, USER_REQUIREMENT, Message
 
 _NOBODY: dict[str, bool] = {}
 
@@ -65,6 +65,13 @@ class Routes:
         self._indexed[role.name] = tuple(reach)
         if role.wait_for is not None:
             self.waiters[role] = None
+
+    def misspelt_watches(self) -> Iterator[str]:
+        """Warnings about causes that no action has, but one nearly has. Other causes may be set by a role's code."""
+        known = {*self._actions, USER_REQUIREMENT}
+        for cause in islice((cause for cause in self._audience if cause not in known and cause != ALL), 20):
+            if self._audience[cause] and (hint := suggestion(cause, islice(known, 1000), cutoff=0.85)):
+                yield f'{listing(self._audience[cause])} watches "{cause}", which is no role\'s action.{hint}'
 
     def check_waits(self) -> None:
         for role in self.waiters:

@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from rolebus._text import listing, suggestion
+from rolebus.actions import Action
 from rolebus.roles.role import Role, RoleReactMode
 from rolebus.schema import USER_REQUIREMENT
 
@@ -82,7 +83,12 @@ class Wiring:
         return "it watches no other role's action."
 
     def warnings(self) -> list[str]:
-        found = []
+        found = [
+            f"{role.name}'s action {action.name} has neither an instruction nor a run method."
+            for role in self.roles.values()
+            for action in role.actions
+            if type(action).run is Action.run and not action.instruction and type(role)._act is Role._act
+        ]
         for edge in self.edges:
             source = self.roles.get(edge.source)
             in_order = source.actions if source and source.react_mode is RoleReactMode.BY_ORDER else []

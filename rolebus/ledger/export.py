@@ -23,7 +23,7 @@ def as_lines(commits: Iterable[bytes]) -> str:
     return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in (header, *rows))
 
 
-def read_export(path: Path, *, requests: bool = False) -> Iterator[Event]:
+def read_export(path: Path, *, requests: bool = False, typed: bool = True) -> Iterator[Event]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes, the most that an exported run may be.")
@@ -38,7 +38,7 @@ def read_export(path: Path, *, requests: bool = False) -> Iterator[Event]:
         raise too_new(path, version)
     if len(lines) != count or not lines:
         raise damaged(path, f"it has {len(lines)} of its {count} events")
-    reader = Reader(Packer(), requests, typed=True)
+    reader = Reader(Packer(), requests, typed)
     for number, line in enumerate(lines, 1):
         try:
             event = reader.event(json.loads(line))

@@ -103,7 +103,7 @@ class Connection:
             except openai.APIConnectionError as error:
                 failure, passing = self._error(f"cannot be reached: {error.__cause__!r}.", "Is it running?"), True
             except (wire.Unusable, openai.APIError) as error:
-                failure, passing = self._error(f"gave no answer: {error}."), True
+                failure, passing = self._error(f"gave no answer: {error}."), not isinstance(error, wire.Refused)
             else:
                 llm._refused |= refused
                 return reply

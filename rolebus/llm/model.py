@@ -14,6 +14,7 @@ from rolebus.llm import local
 from rolebus.llm.pool import Pool
 from rolebus.llm.prices import Price, listed_cost, listed_window
 from rolebus.llm.request import Chat, Reply, Request, TooLong
+from rolebus.llm.window import tokens
 from rolebus.runtime.calls import Call, warn
 from rolebus.runtime.threads import in_thread
 from rolebus.schema import Usage
@@ -128,6 +129,8 @@ class LLM:
         except ModelError as error:
             if self.fallback is None or isinstance(error, TooLong):
                 raise
+            if sum(tokens(str(turn["content"])) for turn in request.messages) > self.fallback._window():
+                raise ModelError(f'{error} The prompt is too long for the fallback "{self.fallback.model}".') from None
             warn(f'Falling back to "{self.fallback.model}". {error}')
             async with self.fallback._pool.place():
                 await call.check()

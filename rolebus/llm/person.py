@@ -36,9 +36,12 @@ async def _fill(node: dict[str, Any], root: dict[str, Any], question: str) -> An
         values = {}
         for name, field in node["properties"].items():
             label = f"{name} ({field['description']})" if "description" in field else name
-            if name in node.get("required", ()):
-                values[name] = await _fill(field, root, f"{question}\n\n{label}".strip())
-                question = ""
+            optional = name not in node.get("required", ())
+            note = f" [leave empty for {json.dumps(field.get('default'))}]" if optional and "default" in field else ""
+            value = await _fill(field, root, f"{question}\n\n{label}{note}".strip())
+            question = ""
+            if not optional or value not in ("", []):
+                values[name] = value
         return values
     item = _resolved(node.get("items", {}), root)
     if "properties" in item:

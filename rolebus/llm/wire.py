@@ -28,6 +28,10 @@ class Unusable(Exception):
     """A 200 reply that holds no answer. Asking again may help."""
 
 
+class Refused(Unusable):
+    """The model, or a filter, has said no. Asking again would only cost more."""
+
+
 def _with_schema(messages: Chat, schema: dict[str, Any]) -> Chat:
     last = messages[-1]
     note = render(prompts.SCHEMA, schema=outline(schema))
@@ -106,9 +110,9 @@ class Assembly:
     def reply(self) -> Reply:
         reply = Reply(without_thoughts("".join(self.pieces)), cut=self.finish == "length")
         if self.refusal:
-            raise Unusable(f"the model refused: {self.refusal}")
+            raise Refused(f"the model refused: {self.refusal}")
         if self.finish in ("content_filter", "error"):
-            raise Unusable(f"the server ended the reply with {self.finish}")
+            raise (Unusable if self.finish == "error" else Refused)(f"the server ended the reply with {self.finish}")
         if not reply.text.strip() and not reply.cut:
             raise Unusable("the reply was empty")
         return reply

@@ -38,6 +38,11 @@ class RoleContext:
         return self.memory.get()
 
     @property
+    def important_memory(self) -> list[Message]:
+        """The remembered messages whose cause the role watches."""
+        return self.memory.get_by_actions(self.watch)
+
+    @property
     def watch(self) -> frozenset[str]:
         watched: frozenset[str] = self._seat.role.watch
         return watched

@@ -11,6 +11,9 @@ from pydantic import BaseModel
 
 from rolebus._snapshot import snapshot
 
+# After a name, this marks what a list has gained at its end, so that a growing one is not recorded whole each turn.
+GAINED = "+"
+
 
 @functools.lru_cache(maxsize=4096)
 def saved_fields(kind: type) -> tuple[tuple[str, ...], Callable[[dict[str, Any]], tuple[Any, ...]]]:
@@ -56,8 +59,14 @@ class Holder:
             return
         saved = list(self.saved)
         for place, name in enumerate(self.names):
-            if not _same(now[place], saved[place]):
-                saved[place] = changes[self.prefix + name] = snapshot(now[place])
+            new, old, key = now[place], saved[place], self.prefix + name
+            if type(new) is list and type(old) is list and len(new) > len(old) and _same(new[: len(old)], old):
+                gained = snapshot(new[len(old) :])
+                saved[place] = old + gained
+                changes[key + GAINED] = changes.get(key + GAINED, []) + gained
+            elif not _same(new, old):
+                saved[place] = changes[key] = snapshot(new)
+                changes.pop(key + GAINED, None)
         self.saved = tuple(saved)
 
     def since_built(self) -> dict[str, Any]:
@@ -72,5 +81,12 @@ class Holder:
         self.saved = values
 
     def apply(self, changes: dict[str, Any]) -> None:
-        values = zip(self.names, self.saved, strict=True)
-        self.put_back(tuple(changes.get(self.prefix + name, value) for name, value in values))
+        fields, saved = self.owner.__dict__, list(self.saved)
+        for place, name in enumerate(self.names):
+            key = self.prefix + name
+            if key in changes:
+                fields[name], saved[place] = snapshot(changes[key]), changes[key]
+            if gained := changes.get(key + GAINED):
+                fields[name] += snapshot(gained)
+                saved[place] = saved[place] + gained
+        self.saved = tuple(saved)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rolebus._text import suggestion
+from rolebus._text import shorten, suggestion
 from rolebus.errors import ModelError, RolebusError, UsageError
 from rolebus.roles.acting import as_draft
 from rolebus.roles.context import labelled
 from rolebus.roles.plan import Plan, Task
-from rolebus.runtime.calls import NoUsableReply
+from rolebus.runtime.calls import NoUsableReply, warn
 from rolebus.runtime.gate import describe
 from rolebus.schema import Message
 from rolebus.tools import Execution
@@ -75,6 +75,7 @@ async def plan_and_act(role: Role) -> Message | None:
         for task in [task for task in rc.plan.tasks if task.result is None]:
             said, error = await _do(role, task)
             if task.error is not None:
+                warn(f"{role.name}'s task {task.id} ({task.action}) failed: {shorten(task.error, 300)}")
                 break
             last = said or last
             if _over(role):

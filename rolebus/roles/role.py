@@ -21,7 +21,7 @@ from rolebus.roles.context import RoleContext
 from rolebus.roles.deciding import choose_action, draft_plan
 from rolebus.roles.plan import Plan
 from rolebus.runtime.turn import Turn, current
-from rolebus.schema import ALL, USER_REQUIREMENT, Message, addresses, as_message
+from rolebus.schema import ALL, USER_REQUIREMENT, Message, address, addresses, as_message
 
 __all__ = ["Role", "RoleReactMode"]
 
@@ -54,6 +54,13 @@ def _names(given: Any) -> frozenset[str]:
     return frozenset(addresses(given))
 
 
+def _causes(given: Any) -> frozenset[str]:
+    for each in given if isinstance(given, list | tuple | set | frozenset) else [given]:
+        if isinstance(each, Role) or (isinstance(each, type) and issubclass(each, Role)):
+            raise UsageError(f"A role watches and sees actions, not roles. Name an action of {address(each)}.")
+    return _names(given)
+
+
 def _count(name: str, minimum: int, given: Any) -> Any:
     if given is not None and (not isinstance(given, int) or given < minimum):
         raise UsageError(f"{name} must be a whole number of at least {minimum}; got {given!r}.")
@@ -63,8 +70,8 @@ def _count(name: str, minimum: int, given: Any) -> Any:
 # How each field that takes several forms is brought into the one that is stored.
 _NORMAL_FORMS: dict[str, Any] = {
     "actions": _actions,
-    "watch": _names,
-    "sees": lambda given: "all" if given in ("all", ALL) else _names(given),
+    "watch": _causes,
+    "sees": lambda given: "all" if given in ("all", ALL) else _causes(given),
     "wait_for": lambda given: given if given in (None, "all") else _names(given) or None,
     "react_mode": _mode,
     "max_react_loop": functools.partial(_count, "max_react_loop", 1),
@@ -147,9 +154,11 @@ class Role(Part):
 
     _init_actions = set_actions
 
-    def _watch(self, actions: Any, wait_for: Any = None, each: bool = False) -> None:
+    def _watch(self, actions: Any, wait_for: Any = None, each: bool | None = None) -> None:
         """Wake for broadcasts that these actions cause. `wait_for` is "all", or roles that must each have spoken."""
-        self.watch, self.wait_for, self.each = actions, wait_for, each
+        self.watch = actions
+        self.wait_for = self.wait_for if wait_for is None else wait_for
+        self.each = self.each if each is None else each
 
     def _set_react_mode(self, react_mode: str, max_react_loop: int = 1, *, max_actions: int | None = None) -> None:
         self.react_mode, self.max_react_loop, self.max_actions = react_mode, max_react_loop, max_actions

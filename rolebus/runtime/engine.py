@@ -16,6 +16,7 @@ from typing import Any
 from rolebus._text import listing
 from rolebus.errors import LedgerError, RunFailed
 from rolebus.events import (
+    CallsDiscarded,
     Ending,
     MessagePublished,
     QuestionAnswered,
@@ -67,9 +68,12 @@ class Terms:
 
     max_rounds: int | None
     limits: Limits
+    # For a stretch of a few rounds: the round to pause after. Unlike `max_rounds`, it is not recorded.
+    pause_after: int | None = None
     idea: str = ""
     posts: Sequence[Message] = ()
     answers: dict[str, str] | None = None
+    ask_again: bool = False
     until: Callable[[Message], object] | None = None
     hooks: Hooks | None = None
     llm: Any = None
@@ -211,19 +215,22 @@ class Run:
         for id, answer in (terms.answers or {}).items():
             gate.emit(answered := QuestionAnswered(time(), self.bus.round, id, answer))
             gate.record.absorb(answered)
+        if terms.ask_again and gate.outer is None:
+            gate.share(CallsDiscarded(time(), self.bus.round, list(gate.record.replies)), commit=True)
         gate.commit()
         if gate.outer is None:
             gate.record.reopen()
 
     async def _rounds(self, terms: Terms) -> Verdict:
         gate, bus, turns = self.gate, self.bus, self._turns
+        last_round = terms.max_rounds if terms.pause_after is None else terms.pause_after
         breathed = monotonic()
         while (bus.open or bus.ending is None) and bus.anyone_ready():
             if gate.halted is not None:
                 raise asyncio.CancelledError
             if not bus.open:
-                if terms.max_rounds is not None and bus.round >= terms.max_rounds:
-                    return StopReason.MAX_ROUNDS, f"The run played its {terms.max_rounds} rounds."
+                if last_round is not None and bus.round >= last_round:
+                    return StopReason.MAX_ROUNDS, f"The run played its {last_round} rounds."
                 bus.open_round()
                 gate.round = bus.round
                 gate.emit(RoundStarted(time(), bus.round))

@@ -148,6 +148,7 @@ class Gate:
     ) -> T:
         """Runs an action as a step. Its result is not recorded: an unfinished turn runs it again."""
         step = self._begin(scope, "action", name, None)
+        scope.turn.actions += 1
         token = current.set(Scope(scope.turn, step, action, scope))
         error = None
         began = perf_counter()
@@ -183,6 +184,7 @@ class Gate:
         with scope.turn.in_flight():
             key, finished, value = await self.record.look_up(scope, kind, name, request)
             if finished:
+                scope.turn.served = scope.turn.served or kind == "model"
                 return snapshot(value)
             doubts = self.record.doubts.get(key)
             wanted = repeat is None or not doubts or await repeat(doubts)

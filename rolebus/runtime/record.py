@@ -40,6 +40,7 @@ class Record:
 
     def __init__(self) -> None:
         self.asked: dict[str, QuestionAsked] = {}
+        self.replies: list[str] = []
         self.answered: dict[str, str] = {}
         # For calls with side effects: how often each has started without anyone learning how it ended.
         self.doubts: dict[str, int] = {}
@@ -52,6 +53,7 @@ class Record:
         if type(event) is StepFinished and event.key is not None:
             if event.error is None:
                 self._values[event.key] = event.value
+                self.replies += [event.key] if event.kind == "model" else []
             if not (event.error or "").startswith(_CUT_OFF):
                 self.doubts.pop(event.key, None)
         elif type(event) is StepStarted and event.key is not None:
@@ -86,6 +88,7 @@ class Record:
     def clear(self) -> None:
         if self._occurrences or self._values or self.asked or self.doubts:
             self.asked, self.doubts, self._values, self._unclaimed, self._occurrences = {}, {}, {}, {}, {}
+            self.replies = []
 
     async def look_up(self, scope: Scope, kind: str, name: str, request: Any) -> tuple[str, bool, Any]:
         """The call's key, whether it has finished before, and if so its value."""

@@ -21,12 +21,13 @@ from rolebus.events import (
     StepStarted,
     TermsSet,
     TurnFinished,
+    TurnStarted,
 )
 from rolebus.runtime.engine import Run
 from rolebus.schema import Message
 
 
-def reset_roles(run: Run, history: list[Event]) -> None:
+def _reset_roles(run: Run, history: list[Event]) -> None:
     """Puts the roles as they were when the run began. One that the run never reaches keeps its memory."""
     carried = {event.role: event.changes for event in history if type(event) is RoleEntered}
     # Fields first, since they decide who gets what.
@@ -51,11 +52,15 @@ def time_spent(history: list[Event]) -> float:
     return spent
 
 
-def restore(run: Run, history: list[Event]) -> None:
+def restore(run: Run, history: list[Event], upto: int | None = None) -> None:
+    """With `upto`, only that many events are applied, and the roles are left ready for the rest to be replayed."""
     gate, bus = run.gate, run.bus
     published: dict[str, list[Message]] = {}
-    reset_roles(run, history)
-    for event in history:
+    # In whose turn each step of the round is, and the actions of each turn under way, which count once it finishes.
+    owners: dict[int, str] = {}
+    actions: dict[str, int] = {}
+    _reset_roles(run, history)
+    for event in history[:upto]:
         gate.record.absorb(event)
         match event:
             case RunStarted():
@@ -72,7 +77,10 @@ def restore(run: Run, history: list[Event]) -> None:
             case RoundStarted():
                 bus.anyone_ready()
                 bus.open_round()
+            case TurnStarted():
+                actions[event.role] = 0
             case TurnFinished():
+                gate.meter.steps += actions[event.role]
                 box, said = bus.boxes[event.role], published.pop(event.role, [])
                 used, arrived, _ = box.peek()
                 box.player.remember(arrived)
@@ -80,16 +88,22 @@ def restore(run: Run, history: list[Event]) -> None:
                 bus.finish_turn(box, used, said, event.ending)
             case RoundFinished():
                 bus.close_round()
+                owners.clear()
                 gate.record.clear()
             case TermsSet():
                 run.terms = event
             case FilesChanged():
                 run.files.absorb(event)
             case StepStarted():
-                gate.meter.steps += 1
+                owner = owners[event.step] = owners.get(event.parent or 0, event.role)
+                if event.kind == "action" and event.key is None:
+                    actions[owner] = actions.get(owner, 0) + 1
+                else:
+                    gate.meter.steps += 1
                 gate.last_step = event.step
             case StepFinished():
                 gate.count(event)
     gate.round = bus.round
-    gate.clock.spent = time_spent(history)
-    bus.enter = run.enter
+    if upto is None:
+        gate.clock.spent = time_spent(history)
+        bus.enter = run.enter

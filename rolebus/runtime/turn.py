@@ -29,6 +29,7 @@ class Stop(BaseException):
 class Turn:
     __slots__ = (
         "_drained",
+        "actions",
         "closed",
         "ending",
         "flying",
@@ -40,6 +41,7 @@ class Turn:
         "round",
         "router",
         "sequence",
+        "served",
         "stop",
         "undo",
     )
@@ -57,6 +59,9 @@ class Turn:
         # Set when a Stop is raised, so that catching it changes nothing.
         self.stop: Stop | None = None
         self.closed = False
+        # How many actions it has started, and whether it has been given a recorded reply.
+        self.actions = 0
+        self.served = False
         self.flying: dict[object, asyncio.Task[Any] | None] | None = None
         self.undo: list[Callable[[], None]] | None = None
         self._drained: asyncio.Event | None = None

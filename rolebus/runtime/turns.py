@@ -45,6 +45,8 @@ class Turns:
             troubled = error is not None or gate.halted or turn.flying or turn.stop
             if troubled and not await self._settle(turn, box.rank, error):
                 return
+            if gate.outer is not None:
+                gate.outer.turn.actions += turn.actions
             self._record(turn)
             self._bus.finish_turn(box, used, turn.outbox, turn.ending)
         if box:
@@ -93,11 +95,16 @@ class Turns:
                 for undo in reversed(turn.undo or ()):
                     undo()
                 turn.player.roll_back(turn)
+                # They will be started again, and must not count twice.
+                for gate in self._gate.chain:
+                    gate.meter.steps -= turn.actions
         return finished
 
     def _blame(self, turn: Turn, rank: int, error: BaseException) -> None:
         action = turn.player.doing()
         text = f"{turn.role} failed{f' in {action}' if action else ''} in round {turn.round}: {describe(error)}"
+        if turn.served and not self._gate.record.replaying:
+            text += "\nThe turn used recorded model replies. For new ones, resume with ask_again=True or --ask-again."
         self.errors.append((rank, text, error))
         cause: BaseException | None = error
         while self._gate.outer is None and cause is not None:

@@ -37,13 +37,10 @@ class ArgueFor(Action):
     async def run(self, motion: str, speeches: list[Message]) -> str:
         prompt = render(self.prompt, motion=motion, speeches=speeches, in_favour=self.in_favour)
         # Left to itself, a small model agrees with whoever spoke last.
-        stance = "The motion is right" if self.in_favour else "The motion is wrong"
-        hints = Hints(
-            start=f"{stance}{', and my opponent overlooks' if speeches else ', because'}",
-            temperature=0.6,
-            max_tokens=160,
-            trim=_whole_sentences,
-        )
+        stance, point = ("agree", "reason for it") if self.in_favour else ("do not agree", "objection")
+        still, which = ("still ", "Another") if len(speeches) > 1 else ("", "The main")
+        start = f'I {still}{stance} with "{motion[:200].rstrip(".")}". {which} {point} is that'
+        hints = Hints(start, temperature=0.7, seed=len(speeches), max_tokens=120, trim=_whole_sentences)
         return (await ask(self.llm, single(prompt), self._system(), str, hints)).strip()
 
 

@@ -29,6 +29,13 @@ def relative(path: str) -> str:
     return str(plain)
 
 
+def _readable(path: Path) -> bool:
+    try:
+        return path.stat().st_size <= MAX_FILE_BYTES and decode(path.read_bytes()) is not None
+    except (ValueError, OSError):
+        return False
+
+
 def workspace_path() -> Path:
     """The folder of the run that the caller is in, made if need be. A fork of the run gets a copy of it."""
     root = Workspace().root
@@ -83,6 +90,8 @@ class Workspace:
         target = self._inside(self.root / name)
         original, mark = self._inside(self._kept / "original" / name), self._inside(self._kept / "new" / name)
         draft = self._inside(self._kept / "draft")
+        if target.exists() and not _readable(target):
+            raise UsageError(f"{target} is too large or not text, so the team has not read it and will not replace it.")
         for folder in (self._kept, target.parent):
             folder.mkdir(parents=True, exist_ok=True)
         if not original.exists() and not mark.exists():

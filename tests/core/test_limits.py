@@ -75,6 +75,23 @@ async def test_steps_count_actions_and_calls():
     assert [(step.kind, step.success) for step in result.steps] == [("model", True), ("model", True), ("action", False)]
 
 
+async def test_the_actions_of_a_turn_that_is_entered_again_count_once():
+    with four_cents(5) as model:
+        team = Team([Role(actions=[Ask] * 5, react_mode="by_order")], llm=model, limits=Limits(max_steps=8))
+        assert (await team.run(idea="x", run_id="r")).stop_reason == "max_steps"
+        await team.run(0, "another run, so that the first is rebuilt from its ledger")
+        team.limits = Limits(max_steps=9)
+        assert (await team.run(run_id="r")).stop_reason == "max_steps"
+        team.limits = Limits(max_steps=10)
+        assert (await team.run(run_id="r")).success
+
+
+async def test_a_teams_limits_hold_when_its_environment_is_run():
+    team = Team([Role(actions=[Four])], llm=four_cents(4), investment=0.05)
+    team.env.publish_message("x")
+    assert (await team.env.run()).stop_reason == "budget"
+
+
 @pytest.mark.parametrize("limit", ["timeout_seconds", "step_timeout_seconds"])
 async def test_time_limits_stop_a_role_that_hangs_even_if_it_swallows_that(limit):
     async def hang(_):

@@ -72,3 +72,10 @@ async def test_a_subclass_keeps_its_fields():
 
     reply = await role("A", "Say", body=lambda _: Urgent("fire", level=3)).run("x")
     assert (type(reply), reply.level, reply.instruct_content) == (Urgent, 3, None)
+
+
+def test_a_payloads_text_does_not_depend_on_the_order_of_a_set():
+    class Tagged(BaseModel):
+        tags: set[str]
+
+    assert Message(Tagged(tags=set("fedcba"))).content == '{"tags":["a","b","c","d","e","f"]}'

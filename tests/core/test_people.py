@@ -25,6 +25,7 @@ async def test_a_person_fills_in_a_typed_answer_field_by_field():
     class Order(BaseModel):
         drinks: list[str]
         table: int
+        paid: bool = True
 
     class Take(Action):
         async def run(self):
@@ -32,10 +33,10 @@ async def test_a_person_fills_in_a_typed_answer_field_by_field():
 
     team = Team([Role(is_human=True, actions=[Take])])
     result = await team.run(idea="x")
-    for answer in ["tea", "four", "tea; milk", "4"]:
+    for answer in ["tea", "four", "", "tea; milk", "4", "no"]:
         assert result.stop_reason == "waiting"
         result = await team.run(answers=answer)
-    assert result.messages[-1].instruct_content == Order(drinks=["tea", "milk"], table=4)
+    assert result.messages[-1].instruct_content == Order(drinks=["tea", "milk"], table=4, paid=False)
 
 
 async def test_a_wait_cannot_be_swallowed():

@@ -130,3 +130,17 @@ async def test_a_changed_prompt_or_model_pays_only_for_what_changed():
     prompts[0] = "fixed"
     with ScriptedModel(["c"]) as team.llm:
         assert (await team.run()).output == "['c', 'b']"
+
+
+async def test_a_reply_that_the_users_own_code_chokes_on_can_be_asked_for_again():
+    class Parse(Action):
+        async def run(self):
+            return int(await self._aask("a number"))
+
+    with ScriptedModel(["four", "4"]) as model:
+        team = Team([Role(actions=[Parse])], llm=model)
+        with pytest.raises(RunFailed):
+            await team.run(idea="x")
+        with pytest.raises(RunFailed, match="ask_again=True"):
+            await team.run()
+        assert (await team.run(ask_again=True)).output == "4"

@@ -247,8 +247,21 @@ async def test_mistakes_in_the_call_are_named():
         await team.run(idea="y", run_id="../r")
     with pytest.raises(UsageError, match='Did you mean "watch"'):
         Role(wach=["S0"])
+    with pytest.raises(UsageError, match='Role has no field "instruction"'):
+        Role(instruction="Write.")
+    with pytest.raises(UsageError, match="actions, not roles"):
+        Role(watch=[Role(name="Writer")])
+    with pytest.raises(UsageError, match='no run "typo"'):
+        await team.run(run_id="typo")
+    with pytest.raises(UsageError, match="nothing to do"):
+        await Team(chain(1)).run()
     with pytest.raises(UsageError, match="no roles"):
         await Team().run(idea="x")
+
+
+async def test_a_misspelt_watch_warns(logged):
+    await Team([role("A", "Draft"), role("B", "Edit", "Drafts")]).run(idea="x")
+    assert logged == ['B watches "Drafts", which is no role\'s action. Did you mean "Draft"?']
 
 
 async def test_a_team_holds_one_run_at_a_time():

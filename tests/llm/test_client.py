@@ -107,7 +107,6 @@ BROKEN = {
     "reply was empty": Raw(completion("<think>hm</think>")),
     "overloaded": Raw({"error": {"message": "overloaded"}}),
     "not a chat completion": Raw("<html>"),
-    "content_filter": Raw(completion("half", "content_filter")),
     "answered 503": Raw("down", 503),
 }
 
@@ -127,6 +126,18 @@ async def test_a_stream_that_breaks_off_is_retried_and_empty_replies_are_charged
     assert await server.llm(stream=True).aask("q") == "whole"
     server.replies = [Raw(completion(None)), Raw(completion("ok"))]
     assert (await run(server.llm(stream=True))).usage.total_tokens == 20
+
+
+async def test_a_filtered_reply_is_not_paid_for_again(server):
+    server.default = Raw(completion("half", "content_filter"))
+    with pytest.raises(ModelError, match="content_filter"):
+        await server.llm().aask("q")
+    assert len(server.requests) == 1
+
+
+async def test_a_fallback_gets_no_prompt_that_it_would_cut(server):
+    with pytest.raises(ModelError, match="too long for the fallback"):
+        await server.llm(fallback=server.llm("small", context_window=10)).aask("word " * 50)
 
 
 async def test_a_cut_reply_is_an_error_that_names_the_cap(server):

@@ -2,7 +2,7 @@ import pytest
 from parts import action
 
 from rolebus import Role, RunFailed, UsageError
-from rolebus.teams import Files, software
+from rolebus.teams import SourceFiles, software
 from rolebus.testing import ScriptedModel
 
 SPEC = {"requirements": ["It works."]}
@@ -63,7 +63,7 @@ async def test_three_files_a_bug_across_files_and_a_wrong_test(tmp_path):
     assert "== 6" in (tmp_path / "test_receipt.py").read_text()
     cart_repair = [request.prompt for request in model.requests if request.role == "Engineer"][-1]
     assert "assert 0 == 6" in cart_repair and fixed_prices in cart_repair
-    assert [type(m.instruct_content).__name__ for m in result.messages[1:4]] == ["Spec", "Design", "Files"]
+    assert [type(m.instruct_content).__name__ for m in result.messages[1:4]] == ["Spec", "Design", "SourceFiles"]
 
 
 async def test_repairs_are_bounded_and_a_right_test_is_never_touched(tmp_path):
@@ -147,7 +147,7 @@ async def test_files_stay_in_the_workspace(tmp_path):
 
 async def test_roles_can_be_swapped_described_and_given_models(tmp_path):
     manager = Role(name="Mo", actions=[action("Brief", lambda idea: "Keep it tiny.")])
-    engineer = Role(name="Eli", actions=[action("Type", lambda _: Files(files={"twice.py": DOUBLE}))])
+    engineer = Role(name="Eli", actions=[action("Type", lambda _: SourceFiles(files={"twice.py": DOUBLE}))])
     with ScriptedModel([design("twice.py")]) as architect, ScriptedModel([check("double(1) == 2")]) as model:
         team = software(
             llm=model,
@@ -168,3 +168,43 @@ async def test_a_test_may_not_demand_an_error_that_nobody_asked_for(tmp_path):
     tests += "\ndef test_one():\n    assert double(1) == 2"
     result, _ = await build(tmp_path, [DOUBLE], [block(tests)])
     assert result.output.tests_passed == 1
+
+
+OLD_TESTS = "".join(f"def test_old_{n}():\n    assert True\n" for n in range(3))
+
+
+async def test_a_projects_old_tests_are_no_evidence_for_new_code(tmp_path):
+    (tmp_path / "pytest.ini").write_text("[pytest]\npython_files = *_test.py\n")
+    (tmp_path / "old_test.py").write_text(OLD_TESTS)
+    same = block("def test_double():\n    assert double(5) == 10")
+    tester = [check("double(5) == 10"), blame("test"), same, blame("test"), same]
+    result, _ = await build(tmp_path, [BROKEN] * 5, tester, rounds=2)
+    assert result.stop_reason == "failed" and "assert 7 == 10" in result.error
+
+
+async def test_tests_that_failed_before_cost_no_repairs(tmp_path):
+    (tmp_path / "test_old.py").write_text("import not_installed\n")
+    result, _ = await build(tmp_path, [DOUBLE], [check("double(1) == 2")])
+    assert result.stop_reason == "failed" and "failed before and still do" in result.error
+
+
+@pytest.mark.parametrize("lines", [8_000, 30_000])
+async def test_a_file_that_the_model_cannot_see_whole_is_not_rewritten(tmp_path, lines):
+    (tmp_path / "twice.py").write_text("x = 12345\n" * lines)
+    with pytest.raises(RunFailed, match=r"twice\.py is too l"):
+        await build(tmp_path, [DOUBLE], [])
+    assert (tmp_path / "twice.py").read_text() == "x = 12345\n" * lines
+
+
+async def test_an_engineer_cannot_change_the_projects_tests(tmp_path):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/expected.py").write_text("VALUE = 1\n")
+    files = SourceFiles(files={"twice.py": DOUBLE, "tests/expected.py": "VALUE = 2"})
+    engineer = Role(actions=[action("Type", lambda _: files)])
+    await build(tmp_path, [], [check("double(1) == 2")], roles={"Engineer": engineer})
+    assert (tmp_path / "tests/expected.py").read_text() == "VALUE = 1\n"
+
+
+async def test_the_code_is_saved_for_a_tester_of_ones_own(tmp_path):
+    await build(tmp_path, [DOUBLE], [], roles={"Tester": Role(actions=[action("Look")])})
+    assert (tmp_path / "twice.py").read_text() == DOUBLE + "\n"

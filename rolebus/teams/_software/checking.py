@@ -16,7 +16,7 @@ from rolebus.teams import prompts
 from rolebus.teams._casting import ask_for
 from rolebus.teams._software import sources
 from rolebus.teams._software.building import project_code, room_for_code
-from rolebus.teams._software.handoffs import Failure
+from rolebus.teams._software.handoffs import BugReport
 from rolebus.teams._software.pytest_run import TestRun, run_tests
 from rolebus.tools import Sandbox
 
@@ -76,14 +76,14 @@ class WriteTests(Action):
 class RunTests(Action):
     sandbox: Sandbox = Field(default_factory=Sandbox, exclude=True)
 
-    async def run(self) -> TestRun:
-        return await run_tests(self.sandbox)
+    async def run(self, own: str = "") -> TestRun:
+        return await run_tests(self.sandbox, own)
 
 
 class Diagnose(Action):
     prompt: str = prompts.DIAGNOSE
 
-    async def run(self, idea: str, run: TestRun, paths: list[str], rewritten: bool) -> tuple[str, Failure]:
+    async def run(self, idea: str, run: TestRun, paths: list[str], rewritten: bool) -> tuple[str, BugReport]:
         """Whether the "code" or the "test" is wrong, and what the engineer would need to know."""
         project = await project_code()
         suspects = list(dict.fromkeys([*paths, *(path for path in project if path in str(run))]))
@@ -99,7 +99,7 @@ class Diagnose(Action):
             code=sources.shown(project, suspects, room_for_code(self)),
         )
         found = (await ask_for(self, prompt, finding)).model_dump()
-        return found["wrong"], Failure(report=str(run), reason=found["reason"], files=found["files"] or paths)
+        return found["wrong"], BugReport(report=str(run), reason=found["reason"], files=found["files"] or paths)
 
 
 class FixTest(Action):

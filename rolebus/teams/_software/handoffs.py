@@ -11,7 +11,9 @@ from rolebus.tools.workspace import relative
 
 
 def is_test(path: str) -> bool:
-    name = PurePosixPath(path).name
+    *folders, name = PurePosixPath(path).parts
+    if {"tests", "test"} & set(folders):
+        return True
     return name.startswith("test_") or name.endswith("_test.py") or name in ("conftest.py", "tests.py", "test.py")
 
 
@@ -28,7 +30,7 @@ class Spec(BaseModel):
         return "\n".join(["Requirements:", *(f"- {line}" for line in dict.fromkeys(self.requirements))])
 
 
-class Module(BaseModel):
+class PlannedFile(BaseModel):
     """A Python file to write, and the signatures that it makes public."""
 
     path: str
@@ -56,13 +58,13 @@ class Module(BaseModel):
 class Design(BaseModel):
     """From the architect: the files to write, each after those that it imports."""
 
-    files: list[Module] = Field(min_length=1, max_length=30)
+    files: list[PlannedFile] = Field(min_length=1, max_length=30)
 
     def __str__(self) -> str:
         return "\n".join(["Design:", *(f"- {module.path}: {', '.join(module.defines)}" for module in self.files)])
 
 
-class Files(BaseModel):
+class SourceFiles(BaseModel):
     """From the engineer: the whole text of each new or changed file, by path."""
 
     files: dict[str, str]
@@ -76,7 +78,7 @@ class Files(BaseModel):
         return listed(self.files)
 
 
-class Failure(BaseModel):
+class BugReport(BaseModel):
     """From the tester: what failed, why, the files that it suspects, and all that were not there before the run."""
 
     report: str

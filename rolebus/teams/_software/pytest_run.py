@@ -18,7 +18,7 @@ _MARK = "rolebus-test-report:"
 # that the report can name it.
 _RUNNER = """
 import contextlib, io, json, os, signal, sys
-mark, seconds = json.load(sys.stdin)
+mark, seconds, own = json.load(sys.stdin)
 try:
     import pytest
 except ImportError:
@@ -30,6 +30,9 @@ def too_slow(*_):
     pytest.fail("It ran for %g seconds without ending." % seconds, pytrace=False)
 
 class Collector:
+    def pytest_configure(self, config):
+        config.addinivalue_line("python_files", os.path.basename(own) or "test_*.py")
+
     def pytest_runtest_logstart(self):
         if hasattr(signal, "setitimer"):
             signal.signal(signal.SIGALRM, too_slow)
@@ -57,24 +60,26 @@ passed = report["passed"]
 sys.path[:0] = [os.getcwd(), os.path.abspath("src")]
 configured = any(map(os.path.exists, ["pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg"]))
 options = ["--tb=short", "--maxfail=20", "--color=no", "-p", "no:cacheprovider", "--rootdir=.", "--confcutdir=."]
-options += ["-p", "no:rolebus"]
+options += ["-p", "no:rolebus", "--continue-on-collection-errors"]
 with contextlib.redirect_stdout(io.StringIO()) as said:
     status = int(pytest.main(options + ([] if configured else ["-c", os.devnull]) + ["."], plugins=[Collector()]))
 if status and not report["failed"]:
     report["failed"]["pytest"] = "No test ran." if status == 5 else said.getvalue()[-1500:]
-print("\\n" + mark + json.dumps({"passed": len(passed), "failed": report["failed"]}))
+own_passed = sum(test.startswith(own + "::") for test in passed)
+print("\\n" + mark + json.dumps({"passed": len(passed), "own_passed": own_passed, "failed": report["failed"]}))
 """
 
 
 class TestRun(BaseModel):
-    """`failed` holds each failure's traceback, by test id."""
+    """`failed` holds each failure's traceback, by test id. `own_passed` counts the team's own test file alone."""
 
     passed: int = 0
+    own_passed: int = 0
     failed: dict[str, str] = {}
 
     @property
     def ok(self) -> bool:
-        return self.passed > 0 and not self.failed
+        return self.own_passed > 0 and not self.failed
 
     def __str__(self) -> str:
         failures = [f"{test} failed:\n{shorten(text, 800)}" for test, text in list(self.failed.items())[:3]]
@@ -88,8 +93,8 @@ def _steady(text: str) -> str:
     return "\n".join(line for line in text.split("\n") if not noise.match(line))
 
 
-async def run_tests(sandbox: Sandbox) -> TestRun:
-    stdin = json.dumps([_MARK, sandbox.timeout_seconds / 4])
+async def run_tests(sandbox: Sandbox, own: str) -> TestRun:
+    stdin = json.dumps([_MARK, sandbox.timeout_seconds / 4, own])
     execution = await sandbox.run_python(_RUNNER, workspace=Workspace().root, stdin=stdin)
     _, found, report = execution.stdout.rpartition(_MARK)
     if report.strip() == "null":
@@ -101,4 +106,6 @@ async def run_tests(sandbox: Sandbox) -> TestRun:
     if run is None:
         return TestRun(failed={"pytest": f"The process ended before the tests did.\n{shorten(str(execution), 1500)}"})
     failed = {test: _steady(text) for test, text in run.failed.items()}
-    return TestRun(passed=run.passed, failed=failed if failed or run.passed else {"pytest": "Every test was skipped."})
+    if own and not run.own_passed and not any(test.startswith((own, "pytest")) for test in failed):
+        failed[own] = "None of its tests ran."
+    return run.model_copy(update={"failed": failed})

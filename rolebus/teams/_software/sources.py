@@ -31,7 +31,12 @@ def public_names(code: str) -> list[str]:
 
 
 def all_names(code: str) -> set[str]:
-    return {node.name for node in ast.walk(tree_of(code)) if isinstance(node, Definition)}
+    """The functions, classes and methods, and the variables at the top level."""
+    body = tree_of(code).body
+    members = (item for node in body if isinstance(node, ast.ClassDef) for item in node.body)
+    assigned = (part for node in body if isinstance(node, ast.Assign | ast.AnnAssign) for part in ast.walk(node))
+    variables = {part.id for part in assigned if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+    return variables | {node.name for node in (*body, *members) if isinstance(node, Definition)}
 
 
 def signature_name(signature: str) -> str:

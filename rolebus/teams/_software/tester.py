@@ -6,11 +6,11 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel
 
-from rolebus.runtime.calls import NoUsableReply
+from rolebus.runtime.calls import NoUsableReply, warn
 from rolebus.schema import SELF, Message
 from rolebus.teams._casting import request_of, this_request
 from rolebus.teams._software import sources
-from rolebus.teams._software.handoffs import Delivery, Failure, Files, listed
+from rolebus.teams._software.handoffs import BugReport, Delivery, SourceFiles, is_test, listed
 from rolebus.teams._software.member import Member
 from rolebus.teams._software.pytest_run import TestRun
 from rolebus.tools.workspace import Workspace
@@ -30,6 +30,8 @@ class Progress(BaseModel):
     corrected: list[str] = []
     withdrawn: list[str] = []
     repairs: int = 0
+    # The project's tests that failed before the team changed anything.
+    failing_before: list[str] = []
     last: TestRun = TestRun()
     # The sides, "code" and "test", that have been repaired without changing which tests fail.
     tried: list[str] = []
@@ -45,8 +47,8 @@ class Tester(Member):
         if self.progress.request != idea or not any(m.sent_from == self.name for m in this_request(self)):
             self.progress = Progress(request=idea, engineer=news.sent_from)
         notes = self.progress
-        run = await self._try({} if news.sent_from == self.name else self._handed(Files).files)
-        if run.ok or notes.repairs >= self.max_repairs:
+        run = await self._try({} if news.sent_from == self.name else self._handed(SourceFiles).files)
+        if run.ok or notes.repairs >= self.max_repairs or self._only_old_failures(run):
             return self._conclude(run)
         notes.repairs += 1
         notes.tried = notes.tried if run.failed.keys() == notes.last.failed.keys() else []
@@ -62,18 +64,25 @@ class Tester(Member):
         """Saves the engineer's files and runs the tests. A repair that breaks more than it mends is undone."""
         write_tests, run_tests, _, _ = self.actions
         notes = self.progress
-        files = {path: code for path, code in files.items() if path != notes.test_path}
-        before = await Workspace().sources((".py",)) if files and notes.tests else {}
+        for path in filter(is_test, files):
+            warn(f"{path} was not saved: tests are the tester's, and the project's own stay as they are.")
+        files = {path: code for path, code in files.items() if not is_test(path)}
+        before = await Workspace().sources((".py",)) if files else {}
+        if not notes.tests and any(map(is_test, before)):
+            notes.failing_before = [test for test in (await run_tests.run()).failed if test != "pytest"]
         await self._save(files)
         if not notes.tests:
             notes.test_path = await self._free_test_path()
             await self._save_tests(await write_tests.run(notes.request, self._spec(), list(notes.code)), "WriteTests")
         self.set_todo(run_tests)
-        run: TestRun = await run_tests.run()
+        run: TestRun = await run_tests.run(notes.test_path)
         if before and not run.ok and run.passed < notes.last.passed and files.keys() <= before.keys():
             await self._save({path: before[path] for path in files})
             return notes.last
         return run
+
+    def _only_old_failures(self, run: TestRun) -> bool:
+        return run.own_passed > 0 and run.failed.keys() <= set(self.progress.failing_before)
 
     async def _save(self, files: dict[str, str]) -> None:
         if files:
@@ -95,13 +104,13 @@ class Tester(Member):
         names = (f"test_{stem}{f'_{number}' if number > 1 else ''}.py" for number in range(1, len(taken) + 2))
         return folder + next(name for name in names if name not in taken)
 
-    async def _diagnose(self, run: TestRun) -> tuple[str, Failure]:
+    async def _diagnose(self, run: TestRun) -> tuple[str, BugReport]:
         notes = self.progress
-        fallback = "code", Failure(report=str(run), reason="", files=list(notes.code))
+        fallback = "code", BugReport(report=str(run), reason="", files=list(notes.code))
         if notes.tried == ["test"]:
             return fallback
         try:
-            found: tuple[str, Failure] = await self.actions[2].run(
+            found: tuple[str, BugReport] = await self.actions[2].run(
                 notes.request, run, list(notes.code), "code" in notes.tried
             )
         except NoUsableReply:
@@ -111,13 +120,13 @@ class Tester(Member):
     async def _mend_tests(self, run: TestRun, reason: str) -> bool:
         """Corrects the failing tests of its own, and says whether anything changed.
 
-        They are withdrawn only if a correction and a new try at the code have both failed, and most tests pass.
+        They are withdrawn only if a correction and a new try at the code have both failed, and most others pass.
         """
         notes = self.progress
         failed = [(*test.partition("::")[::2], error) for test, error in run.failed.items()]
         errors = {name.partition("[")[0]: error for path, name, error in failed if path in (notes.test_path, "pytest")}
         tests = notes.tests
-        give_up = {"code", "test"} <= set(notes.tried) and run.passed > len(run.failed)
+        give_up = {"code", "test"} <= set(notes.tried) and run.own_passed > len(errors)
         for name, error in list(errors.items())[: None if give_up else _TESTS_CORRECTED_AT_ONCE]:
             mended = sources.withdrawn(tests, name) if give_up else await self._corrected(tests, name, error, reason)
             changed, label = notes.withdrawn if give_up else notes.corrected, name or notes.test_path
@@ -146,7 +155,10 @@ class Tester(Member):
         originals = list(notes.originals.values())
         if not run.ok:
             kept = f" The replaced files are kept as {', '.join(originals)}." if originals else ""
-            self.fail(f"The tests still fail after {notes.repairs} repairs.{kept}\n{run}")
+            why = f"The tests still fail after {notes.repairs} repairs."
+            if self._only_old_failures(run):
+                why = "The new code's tests pass, but the project has tests that failed before and still do."
+            self.fail(f"{why}{kept}\n{run}")
             return Message(str(run), role=self.name)
         done = Delivery(
             files=[*notes.code, notes.test_path],

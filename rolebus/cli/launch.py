@@ -1,0 +1,103 @@
+"""Builds a command's team, and builds it again from what its run recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from rolebus._text import printable
+from rolebus.cli.targets import Built, Target
+from rolebus.errors import UsageError
+from rolebus.events import Event, TermsSet
+from rolebus.ledger import open_ledger
+from rolebus.ledger.memory import MemoryLedger
+from rolebus.runtime.limits import Limits
+
+_DEFAULT_LEDGER = Path(".rolebus", "ledger.db")
+_LIMITS = ("max_cost", "max_tokens", "max_steps", "timeout_seconds")
+
+
+def ledger_path(flag: str | None) -> Path:
+    return Path(flag or os.environ.get("ROLEBUS_LEDGER") or _DEFAULT_LEDGER).expanduser()
+
+
+@dataclass(slots=True)
+class Settings:
+    """The flags that apply to any team."""
+
+    model: str | None = None
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    max_steps: int | None = None
+    timeout_seconds: float | None = None
+    sandbox: str | None = None
+    python: str | None = None
+
+    def given(self) -> dict[str, object]:
+        return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
+
+
+def launch(target: Target, settings: Settings, ledger: str | Path | None, limits: Limits | None = None) -> Built:
+    """`limits` hold where the team's own code sets none."""
+    # As variables, they also reach the sandboxes that a user's own actions make.
+    for name, value in (("ROLEBUS_SANDBOX", settings.sandbox), ("ROLEBUS_PYTHON", settings.python)):
+        if value is not None:
+            os.environ[name] = value
+    built = target.build()
+    team, host = built.team, built.team.env._host
+    team.llm = settings.model or team.llm
+    base = limits if limits is not None and team.limits == Limits() else team.limits
+    team.limits = dataclasses.replace(base, **{n: getattr(settings, n) for n in _LIMITS if n in settings.given()})
+    if ledger or isinstance(host.ledger, MemoryLedger):
+        path = ledger or ledger_path(None)
+        host.ledger = open_ledger(path)
+        if path == _DEFAULT_LEDGER and not _DEFAULT_LEDGER.parent.exists():
+            with contextlib.suppress(OSError):
+                _DEFAULT_LEDGER.parent.mkdir()
+                _DEFAULT_LEDGER.with_name(".gitignore").write_text("*\n")
+    # A ledger never turns isolation off: that has to be asked for each time.
+    recorded = dataclasses.replace(settings, sandbox=None).given()
+    team._launch = {"target": dataclasses.asdict(target), "settings": recorded, "cwd": str(Path.cwd())}
+    return built
+
+
+def relaunch(
+    history: list[Event], ledger: Path | None, settings: Settings, other: str | None, rounds: int | None = None
+) -> Built:
+    """The team of a recorded run, with `settings` over the recorded ones. It changes to the run's folder."""
+    terms = next((event for event in reversed(history) if type(event) is TermsSet), None)
+    recorded = (terms.launch if terms else None) or {}
+    if other is None and not {"target", "script"} & recorded.keys():
+        raise UsageError("This run does not say where its team is, as from a notebook. Give --target file.py[:name].")
+    try:
+        target = (
+            Target(**recorded["target"]) if "target" in recorded else Target(recorded.get("script", ""), script=True)
+        )
+        merged = Settings(**recorded.get("settings", {}) | settings.given() | {"sandbox": settings.sandbox})
+        limits = Limits(**terms.limits) if terms else None
+    except TypeError as error:
+        raise UsageError(f"The run was started in a way that this rolebus does not know: {error}") from None
+    if other is not None:
+        target = dataclasses.replace(
+            target, name=str(Path(other).absolute()) if ".py" in other.lower() else other, script=False
+        )
+    if rounds is not None:
+        if target.ready_made:
+            raise UsageError("A ready-made team keeps the --rounds that it started with.")
+        target.rounds = rounds
+    ledger = ledger and ledger.absolute()
+    if Path(folder := recorded.get("cwd", ".")).is_dir():
+        os.chdir(folder)
+    for path in target.files():
+        print(
+            printable(f"{'Running' if target.script else 'Importing'} {path} to get the team."),
+            file=sys.stderr,
+            flush=True,
+        )
+    if merged.python and not settings.python:
+        print(printable(f"Code will run on {merged.python}."), file=sys.stderr)
+    return launch(target, merged, ledger or ":memory:", limits)

@@ -1,0 +1,68 @@
+"""The commands that need a ledger but no team: `runs`, `show`, `cancel` and `delete`."""
+
+from __future__ import annotations
+
+import json as json_format
+import sys
+from typing import Annotated
+
+import typer
+
+from rolebus._text import printable
+from rolebus.cli import options, report
+from rolebus.cli.launch import ledger_path
+from rolebus.errors import UsageError
+from rolebus.runs import Runs
+
+
+def runs(
+    ledger: options.Ledger = None,
+    limit: Annotated[int, typer.Option(min=0, metavar="N", help="How many to list; 0 lists all.")] = 20,
+    json: options.Json = False,
+) -> None:
+    """List the runs, the newest first."""
+    path = ledger_path(ledger)
+    if ledger and not path.exists():
+        raise UsageError(f"There is no ledger {path}.")
+    recorded = Runs(path)
+    ids = recorded.ids()
+    summaries = [recorded.summary(run_id) for run_id in ids[: limit or None]]
+    if json:
+        rows = [summary.model_dump(mode="json", exclude={"messages", "steps"}) for summary in summaries]
+        print(json_format.dumps(rows, indent=2))
+    elif summaries:
+        print(printable(report.listed(summaries)), flush=True)
+    if not ids or len(summaries) < len(ids):
+        print(f"{len(summaries)} of {len(ids)} runs in {path}.", file=sys.stderr)
+
+
+def show(
+    run: options.RunId,
+    ledger: options.Ledger = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
+    json: options.Json = False,
+    jsonl: Annotated[bool, typer.Option("--jsonl", help="Print the run's events, to replay in a test.")] = False,
+) -> None:
+    """Show a run: why it stopped, its transcript, its steps, its cost by role, and who never woke."""
+    if markdown + json + jsonl > 1:
+        raise UsageError("Choose one of --markdown, --json and --jsonl.")
+    recorded = Runs(ledger_path(ledger))
+    if jsonl:
+        print(recorded.export(run), end="")
+    elif json:
+        print(recorded.summary(run).model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        print(printable((report.as_markdown if markdown else report.as_plain)(recorded.summary(run))))
+
+
+def cancel(run: options.RunId, ledger: options.Ledger = None) -> None:
+    """Stop a run, also one in another process. It can still be resumed."""
+    recorded = Runs(ledger_path(ledger))
+    recorded.cancel(run)
+    print(f"The run is {recorded.summary(run).status}.")
+
+
+def delete(run: options.RunId, ledger: options.Ledger = None) -> None:
+    """Remove a run from the ledger. Its workspace stays."""
+    Runs(ledger_path(ledger)).delete(run)
+    print(f"Deleted {run}.")

@@ -1,0 +1,111 @@
+"""The commands that take up a recorded run with its team: `resume`, `answer`, `replay` and `fork`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json as json_format
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rolebus._text import printable
+from rolebus.cli import options
+from rolebus.cli.driving import drive
+from rolebus.cli.launch import Settings, ledger_path, relaunch
+from rolebus.cli.targets import pairs
+from rolebus.runs import Runs
+
+
+def resume(
+    run: options.RunId,
+    follow_up: Annotated[str | None, typer.Option(metavar="TEXT", help="Add a message to the run.")] = None,
+    ask_again: Annotated[bool, typer.Option("--ask-again", help="Get new replies for the unfinished turns.")] = False,
+    model: options.Model = None,
+    ledger: options.Ledger = None,
+    target: options.OtherTarget = None,
+    step: options.Step = False,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+    rounds: options.Rounds = None,
+    max_cost: options.MaxCost = None,
+    max_tokens: options.MaxTokens = None,
+    max_steps: options.MaxSteps = None,
+    timeout: options.Timeout = None,
+    sandbox: options.SandboxLevel = None,
+    python: options.Python = None,
+) -> None:
+    """Go on with a run, under its earlier flags unless new ones are given. Finished calls are not made again."""
+    path = ledger_path(ledger)
+    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python)
+    built = relaunch(Runs(path).events(run), path, settings, target, rounds)
+    drive(built, json=json, quiet=quiet, step=step, run_id=run, follow_up=follow_up, ask_again=ask_again)
+
+
+def answer(
+    run: options.RunId,
+    text: Annotated[str, typer.Argument(metavar="ANSWER")],
+    question: Annotated[str | None, typer.Option(metavar="ID", help="Which question, if several are open.")] = None,
+    model: options.Model = None,
+    ledger: options.Ledger = None,
+    target: options.OtherTarget = None,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+    sandbox: options.SandboxLevel = None,
+) -> None:
+    """Answer a waiting run's question, and go on with the run."""
+    path = ledger_path(ledger)
+    built = relaunch(Runs(path).events(run), path, Settings(model, sandbox=sandbox), target)
+    drive(built, json=json, quiet=quiet, run_id=run, answers={question: text} if question else text)
+
+
+def replay(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or an exported .jsonl file.")],
+    ledger: options.Ledger = None,
+    target: options.OtherTarget = None,
+    json: options.Json = False,
+) -> None:
+    """Run today's code against the recorded replies, with no model. Exit status 1 means that it differs."""
+    if run.lower().endswith(".jsonl"):
+        from rolebus.ledger.export import read_export
+
+        source: str | Path = Path(run).absolute()
+        built = relaunch(list(read_export(Path(run), typed=False)), None, Settings(), target)
+    else:
+        source, path = run, ledger_path(ledger)
+        built = relaunch(Runs(path).events(run), path, Settings(), target)
+    with contextlib.redirect_stdout(sys.stderr):
+        replayed = built.team.replay_sync(source)
+    found, result = replayed.difference, replayed.result
+    if json:
+        print(json_format.dumps({"difference": found and dataclasses.asdict(found)}, indent=2))
+    else:
+        print(printable(str(found or f"No difference in {result.rounds} rounds and {len(result.messages)} messages.")))
+    raise typer.Exit(1 if found else 0)
+
+
+def fork(
+    run: options.RunId,
+    round: Annotated[int, typer.Option(metavar="N", help="The last round to keep; 0 keeps only the idea.")],
+    edit: Annotated[
+        list[str] | None, typer.Option(metavar="ID=TEXT", help="New text for a message of that round.")
+    ] = None,
+    model: options.Model = None,
+    run_id: options.NewRunId = None,
+    workspace: options.Workspace = None,
+    ledger: options.Ledger = None,
+    target: options.OtherTarget = None,
+    step: options.Step = False,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+    max_cost: options.MaxCost = None,
+    max_tokens: options.MaxTokens = None,
+    sandbox: options.SandboxLevel = None,
+) -> None:
+    """Branch a run after a round, and run the branch. It has its own workspace, and pays only for what follows."""
+    path, folder = ledger_path(ledger), workspace and workspace.absolute()
+    built = relaunch(Runs(path).events(run), path, Settings(model, max_cost, max_tokens, sandbox=sandbox), target)
+    new = built.team.fork(run, round, edits=pairs("--edit", edit or []), new_run_id=run_id, workspace=folder)
+    drive(built, json=json, quiet=quiet, step=step, run_id=new)
