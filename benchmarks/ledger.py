@@ -17,7 +17,7 @@ from turns import rolebus_pair
 from rolebus import Action, Message, Role, Team
 from rolebus.testing import ScriptedModel
 
-SAMPLES = 3
+SAMPLES = 5
 TEXT = random.Random(0).randbytes(100).hex()
 
 
@@ -62,6 +62,7 @@ def whole_history(turns):
 def main():
     jobs = {
         "A bare synced commit, 10,000 times": (bare(10_000), 10_000),
+        "A bare synced commit, 1,000 times": (bare(1_000), 1_000),
         "200-byte messages, 1,000 turns": (pair(1_000), 1_000),
         "200-byte messages, 10,000 turns": (pair(10_000), 10_000),
         "1 KB replies, whole history in each prompt, 500 turns": (whole_history(500), 500),
