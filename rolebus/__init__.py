@@ -1,6 +1,7 @@
 """Teams of LLM roles whose runs you can trust."""
 
 from rolebus.actions import Action, UserRequirement
+from rolebus.agent import Agent
 from rolebus.environment import Environment
 from rolebus.errors import LedgerError, ModelError, RolebusError, RunFailed, UsageError
 from rolebus.llm import LLM, Price
@@ -12,10 +13,12 @@ from rolebus.runtime.people import ask_user
 from rolebus.runtime.result import Result
 from rolebus.schema import Message, StopReason
 from rolebus.team import Team
+from rolebus.tools import tool
 
 __all__ = [
     "LLM",
     "Action",
+    "Agent",
     "Environment",
     "LedgerError",
     "Limits",
@@ -35,4 +38,5 @@ __all__ = [
     "ask_user",
     "effect",
     "idempotency_key",
+    "tool",
 ]

@@ -11,7 +11,12 @@ from typing import Any
 from rolebus.schema import Message, Question, StopReason, Usage
 
 __all__ = [
+    "ArtifactSaved",
     "Event",
+    "GuidanceAdded",
+    "HistoryCompacted",
+    "IterationFinished",
+    "IterationStarted",
     "MessagePublished",
     "Notice",
     "QuestionAnswered",
@@ -24,6 +29,9 @@ __all__ = [
     "StepFinished",
     "StepStarted",
     "TextDelta",
+    "Thought",
+    "ToolCalled",
+    "ToolReturned",
     "TurnFinished",
     "TurnStarted",
 ]
@@ -46,6 +54,7 @@ class RunStarted(Event):
     workspace: str
     roles: dict[str, dict[str, Any]] | None = None
     forked_from: list[Any] | None = None
+    session: str | None = None
 
 
 @dataclass(slots=True)
@@ -84,6 +93,8 @@ class RunStopped(Event):
     error: str | None
     pending: list[str]
     duration_seconds: float
+    # What a tool loop concluded when it had to stop.
+    output: str | None = None
 
 
 @dataclass(slots=True)
@@ -145,7 +156,7 @@ class MessagePublished(Event):
 
 @dataclass(slots=True)
 class StepStarted(Event):
-    """An action (`kind` "action") or a call ("model", "sandbox", "effect") begins, inside the step `parent`."""
+    """An action (`kind` "action") or a call ("model", "tool", "sandbox", "effect") begins, inside the step `parent`."""
 
     role: str
     step: int
@@ -210,3 +221,72 @@ class Notice(Event):
     """A warning that does not stop the run."""
 
     text: str
+
+
+@dataclass(slots=True)
+class Marked(Event):
+    """A tool loop has announced the event after this one, and does not do so again when its turn is entered anew."""
+
+    key: str
+    value: Any
+
+
+@dataclass(slots=True)
+class GuidanceAdded(Event):
+    """For the next iteration of this role's tool loop, or with no `role`, of any."""
+
+    role: str
+    text: str
+
+
+@dataclass(slots=True)
+class IterationStarted(Event):
+    role: str
+    number: int
+    guidance: list[str]
+
+
+@dataclass(slots=True)
+class IterationFinished(Event):
+    role: str
+    number: int
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class Thought(Event):
+    role: str
+    text: str
+
+
+@dataclass(slots=True)
+class ToolCalled(Event):
+    role: str
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(slots=True)
+class ToolReturned(Event):
+    """`text` is what the model is shown."""
+
+    role: str
+    id: str
+    name: str
+    text: str
+    is_error: bool
+
+
+@dataclass(slots=True)
+class HistoryCompacted(Event):
+    role: str
+    exchanges: int
+    summary: str
+
+
+@dataclass(slots=True)
+class ArtifactSaved(Event):
+    role: str
+    name: str
+    content: str

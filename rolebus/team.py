@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import functools
 import inspect
@@ -12,22 +13,25 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NoReturn, TypedDict, Unpack
 
+from rolebus._text import listing
 from rolebus.actions.action import Action
 from rolebus.environment.environment import Environment, round_count
 from rolebus.environment.forking import fork
 from rolebus.environment.host import Order, checked_run_id, no_such_run
 from rolebus.environment.replaying import Replay, replay
-from rolebus.errors import UsageError
+from rolebus.errors import RunFailed, UsageError
 from rolebus.ledger import open_ledger
 from rolebus.llm.model import LLM, as_llm
 from rolebus.roles.role import Role
 from rolebus.runtime.engine import DEFAULT_ROUNDS, Terms, new_workspace
 from rolebus.runtime.hooks import Hooks, handlers
+from rolebus.runtime.iterations import here
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.result import Result
 from rolebus.runtime.stream import EventStream, Feed
 from rolebus.runtime.threads import block_on
 from rolebus.schema import Message, address, as_message
+from rolebus.tools.tool import Tool, delegating
 
 __all__ = ["Team"]
 
@@ -88,6 +92,7 @@ class Team:
         ledger: str | os.PathLike[str] | None = None,
         workspace: str | os.PathLike[str] | None = None,
         investment: float | None = None,
+        session: str | None = None,
     ) -> None:
         if not isinstance(limits, Limits | None) or not isinstance(env, Environment | None):
             raise UsageError("limits takes a Limits(...), and env an Environment(...).")
@@ -99,7 +104,9 @@ class Team:
         self.hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
         self.workspace = workspace
         self._idea: Message | None = None
+        self.session = session
         self._ends_itself = False
+        self._iterations_at_a_time: int | None = None
         self._launch: dict[str, Any] | None = None
         self.env._terms = self._terms
         handlers(self.hooks)
@@ -171,6 +178,28 @@ class Team:
         """Plays one more round: of a new run, of the run with this `run_id`, or of the team's latest."""
         return await self._run(None, _ROUNDS, idea, send_to, further=1, **options)
 
+    def steer(self, text: str, role: str = "") -> None:
+        """Adds guidance to the next prompt of this role's tool loop, or with no `role`, of whichever loop is next."""
+        host = self.env._host
+        name = self.env.get_role(address(role)).name if role else ""
+        if host.running and host.run is not None and host.run.stopped is None:
+            host.run.steer(name, text)
+        else:
+            host.guidance.append((name, text))
+
+    def _as_tool(self) -> Tool:
+        async def ask(task: str) -> Any:
+            # A team holds one run at a time.
+            async with here().turn.gate.root.resources.setdefault(self, asyncio.Lock()):
+                for role in self.env.roles.values():
+                    role.rc.memory.clear()
+                result = await self.run(idea=task)
+            if not result.success:
+                raise RunFailed(f"The team stopped as {result.stop_reason}: {result.error}", result)
+            return result.output
+
+        return delegating(ask, "team", f"Gives a task to the team of {listing(self.env.roles)}. {self.env.desc}")
+
     def cancel(self) -> None:
         """Has the run under way return as `cancelled`. It can be called from any thread."""
         host = self.env._host
@@ -226,6 +255,8 @@ class Team:
             setting=self.env.desc,
             workspace=Path(self.workspace).expanduser().absolute() if self.workspace else None,
             launch=self._launch or _script(),
+            iterations=self._iterations_at_a_time,
+            session=self.session,
         )
 
     async def _run(

@@ -11,14 +11,15 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from rolebus._text import shorten
+from rolebus.llm.calls import call_of
 from rolebus.llm.model import ASSUMED_WINDOW, LLM
 from rolebus.llm.prices import Price
 from rolebus.llm.request import Reply, Request
-from rolebus.llm.window import tokens
+from rolebus.llm.window import size_of, tokens
 from rolebus.runtime.calls import Call
 from rolebus.schema import as_text
 
-__all__ = ["ScriptedModel", "ScriptedRequest"]
+__all__ = ["ScriptedModel", "ScriptedRequest", "ToolCall"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +29,23 @@ class ScriptedRequest:
     role: str
     messages: list[dict[str, Any]]
     schema: dict[str, Any] | None
+    tools: list[str]
 
     @property
     def prompt(self) -> str:
         """The text of the last turn."""
         return str(self.messages[-1]["content"])
+
+
+class ToolCall:
+    """A scripted call: ToolCall("add", x=1). A list of them, with any text, is one reply."""
+
+    def __init__(self, name: str, /, **arguments: Any) -> None:
+        self.name = name
+        self.arguments = arguments
+
+    def __repr__(self) -> str:
+        return f"ToolCall({self.name!r}, {self.arguments})"
 
 
 class ScriptedModel(LLM):
@@ -61,7 +74,12 @@ class ScriptedModel(LLM):
         self._unexpected: list[str] = []
 
     async def _send(self, request: Request, call: Call) -> Reply:
-        asked = ScriptedRequest(call.scope.turn.role if call.scope else "", request.messages, request.schema)
+        asked = ScriptedRequest(
+            call.scope.turn.role if call.scope else "",
+            request.messages,
+            request.schema,
+            [tool["name"] for tool in request.tools or ()],
+        )
         self.requests.append(asked)
         script = self._scripts.get(asked.role, self._scripts.get(None))
         if not script:
@@ -75,11 +93,14 @@ class ScriptedModel(LLM):
             reply = await reply if inspect.isawaitable(reply) else reply
         if isinstance(reply, BaseException):
             raise reply
+        parts = reply if isinstance(reply, list) else [reply]
+        calls = [call_of("", part.name, part.arguments) for part in parts if isinstance(part, ToolCall)]
+        reply = "".join(part for part in parts if isinstance(part, str)) if calls else reply
         text = reply.model_dump_json(by_alias=True) if isinstance(reply, BaseModel) else as_text(reply)
-        read, written = self._tokens or (sum(tokens(str(turn["content"])) for turn in request.messages), tokens(text))
+        read, written = self._tokens or (sum(map(size_of, request.messages)), tokens(text))
         call.show(text)
         call.charge(self._usage(read, written, 0))
-        return Reply(text)
+        return Reply(text, calls=calls)
 
     def assert_done(self) -> None:
         """Fails if a request was unexpected, even one whose error was caught, or if a reply is unused."""

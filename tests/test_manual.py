@@ -25,7 +25,7 @@ def succeeds(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("code", blocks("python"))
+@pytest.mark.parametrize("code", list(blocks("python")))
 def test_python_blocks_run(served, code):
     served.default = pliant.reply
     Path("block.py").write_text(code)

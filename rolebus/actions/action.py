@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from rolebus._text import suggestion
+from rolebus.actions.inputs import needs
 from rolebus.errors import UsageError
 from rolebus.llm.asking import ask, ask_as_given
 from rolebus.llm.model import INHERITED, as_llm
@@ -17,6 +18,9 @@ from rolebus.llm.window import conversation
 from rolebus.runtime.effects import once
 from rolebus.runtime.turn import current
 from rolebus.schema import Message, as_message
+
+if TYPE_CHECKING:
+    from rolebus.tools.tool import Tool
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -147,6 +151,17 @@ class Action(Part):
         """One line for a model that chooses among actions."""
         own_doc = "" if type(self) is Action else inspect.cleandoc(type(self).__doc__ or "")
         return " ".join((self.desc or self.instruction or own_doc.partition("\n\n")[0]).split())
+
+    def _as_tool(self) -> Tool:
+        from rolebus.tools.tool import delegating
+
+        async def on_text(task: str) -> Any:
+            return await self.run([Message(task)])
+
+        wants_history = any(need.kind == "history" for need in needs(type(self).run))
+        return delegating(
+            on_text if wants_history else self.run, self.name, f"{self._purpose()}\n{self.run.__doc__ or ''}"
+        )
 
     def __str__(self) -> str:
         return self.name

@@ -27,9 +27,11 @@ from rolebus.team import Team
 from rolebus.tools import Sandbox
 
 _EXIT_STATUS = {StopReason.COMPLETED: 0, StopReason.WAITING: 3}
+_ANSWERED = (StopReason.COMPLETED, StopReason.MAX_ITERATIONS, StopReason.STALLED)
 _LIFTED_BY = {
     StopReason.BUDGET: "--max-cost or --max-tokens",
     StopReason.MAX_STEPS: "--max-steps",
+    StopReason.MAX_ITERATIONS: "--max-iterations",
     StopReason.TIMEOUT: "--timeout",
     StopReason.MAX_ROUNDS: "--rounds, or --step",
 }
@@ -78,12 +80,12 @@ def drive(built: Built, *, json: bool, quiet: bool, step: bool = False, **given:
     if cause is not None and not isinstance(cause, RolebusError):
         print(printable(_users_traceback(cause)), end="", file=sys.stderr)
     report(result, json=json, quiet=quiet)
-    if advice := _next_command(result, getattr(team.env._host.ledger, "path", None)):
+    if advice := _next_command(result, getattr(team.env._host.ledger, "path", None), step):
         print(printable(advice), file=sys.stderr)
     raise typer.Exit(2 if isinstance(cause, UsageError) else _EXIT_STATUS.get(result.stop_reason, 1))
 
 
-def _next_command(result: Result, ledger: Path | None) -> str:
+def _next_command(result: Result, ledger: Path | None, stepped: bool) -> str:
     if ledger is None or result.stop_reason in (StopReason.COMPLETED, StopReason.FAILED):
         return ""
     run = shlex.join([result.run_id, *([] if ledger == ledger_path(None).absolute() else ["--ledger", str(ledger)])])
@@ -91,14 +93,14 @@ def _next_command(result: Result, ledger: Path | None) -> str:
         return f'Answer with: rolebus answer {run} "..."' + " --question ID" * (len(result.questions) > 1)
     if result.stop_reason is StopReason.STALLED:
         return f'Add to it with: rolebus resume {run} --follow-up "..."'
-    flag = _LIFTED_BY.get(result.stop_reason)
+    flag = None if stepped and result.stop_reason is StopReason.MAX_ROUNDS else _LIFTED_BY.get(result.stop_reason)
     return f"Go on with: rolebus resume {run}" + (f" and a higher {flag}" if flag else "")
 
 
 def report(result: Result, *, json: bool, quiet: bool) -> None:
     if json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
-    elif result.success and result.output is not None:
+    elif result.output is not None and result.stop_reason in _ANSWERED:
         text = as_text(result.output)
         print(printable(text) if sys.stdout.isatty() else text, flush=True)
     lines = [result.error] if result.error and not result.questions else []

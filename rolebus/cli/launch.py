@@ -12,13 +12,13 @@ from pathlib import Path
 from rolebus._text import printable
 from rolebus.cli.targets import Built, Target
 from rolebus.errors import UsageError
-from rolebus.events import Event, TermsSet
+from rolebus.events import Event, RunStarted, TermsSet
 from rolebus.ledger import open_ledger
 from rolebus.ledger.memory import MemoryLedger
 from rolebus.runtime.limits import Limits
 
 _DEFAULT_LEDGER = Path(".rolebus", "ledger.db")
-_LIMITS = ("max_cost", "max_tokens", "max_steps", "timeout_seconds")
+_LIMITS = ("max_cost", "max_tokens", "max_steps", "timeout_seconds", "max_iterations")
 
 
 def ledger_path(flag: str | None) -> Path:
@@ -36,6 +36,7 @@ class Settings:
     timeout_seconds: float | None = None
     sandbox: str | None = None
     python: str | None = None
+    max_iterations: int | None = None
 
     def given(self) -> dict[str, object]:
         return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
@@ -100,4 +101,11 @@ def relaunch(
         )
     if merged.python and not settings.python:
         print(printable(f"Code will run on {merged.python}."), file=sys.stderr)
-    return launch(target, merged, ledger or ":memory:", limits)
+    built, started = launch(target, merged, ledger or ":memory:", limits), history[0]
+    own = isinstance(started, RunStarted) and (started.forked_from or started.run_id == built.meant_for)
+    if not own and built.meant_for in built.team.env._host.ledger.run_ids():
+        raise UsageError(
+            f'The script builds the team of the run "{built.meant_for}" first, which may not be this run\'s. '
+            "Resume it from Python, or give --target file.py:name."
+        )
+    return built

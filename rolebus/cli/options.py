@@ -13,7 +13,10 @@ def _option(flag: str, help: str, metavar: str | None, panel: str | None = None)
 
 
 TargetName = Annotated[
-    str, typer.Argument(metavar="TARGET", help="software, coder, brainstorm, debate, or file.py[:name].")
+    str,
+    typer.Argument(
+        metavar="TARGET", help="software, coder, brainstorm, debate, agent, codeact, memact, or file.py[:name]."
+    ),
 ]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `rolebus runs` lists it.")]
 Ledger = Annotated[str | None, _option("--ledger", "Default: ROLEBUS_LEDGER, else .rolebus/ledger.db.", "FILE")]
@@ -44,6 +47,9 @@ Humans = Annotated[list[str] | None, _option("--human", "Play this role yourself
 MaxCost = Annotated[float | None, _option("--max-cost", "Stop after spending this much.", "DOLLARS", "Limits")]
 MaxTokens = Annotated[int | None, _option("--max-tokens", "Stop after this many tokens in all.", "N", "Limits")]
 MaxSteps = Annotated[int | None, _option("--max-steps", "Stop after this many actions and calls.", "N", "Limits")]
+MaxIterations = Annotated[
+    int | None, _option("--max-iterations", "The most replies in a tool loop (20).", "N", "Limits")
+]
 Timeout = Annotated[float | None, _option("--timeout", "Stop after this long.", "SECONDS", "Limits")]
 
 SandboxLevel = Annotated[

@@ -26,7 +26,12 @@ def runs(
         raise UsageError(f"There is no ledger {path}.")
     recorded = Runs(path)
     ids = recorded.ids()
-    summaries = [recorded.summary(run_id) for run_id in ids[: limit or None]]
+    summaries, damage = [], None
+    for run_id in ids[: limit or None]:
+        try:
+            summaries.append(recorded.summary(run_id))
+        except UsageError as error:
+            damage = error
     if json:
         rows = [summary.model_dump(mode="json", exclude={"messages", "steps"}) for summary in summaries]
         print(json_format.dumps(rows, indent=2))
@@ -34,6 +39,8 @@ def runs(
         print(printable(report.listed(summaries)), flush=True)
     if not ids or len(summaries) < len(ids):
         print(f"{len(summaries)} of {len(ids)} runs in {path}.", file=sys.stderr)
+    if damage is not None:
+        raise damage
 
 
 def show(

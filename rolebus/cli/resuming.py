@@ -33,13 +33,14 @@ def resume(
     max_cost: options.MaxCost = None,
     max_tokens: options.MaxTokens = None,
     max_steps: options.MaxSteps = None,
+    max_iterations: options.MaxIterations = None,
     timeout: options.Timeout = None,
     sandbox: options.SandboxLevel = None,
     python: options.Python = None,
 ) -> None:
     """Go on with a run, under its earlier flags unless new ones are given. Finished calls are not made again."""
     path = ledger_path(ledger)
-    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python)
+    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations)
     built = relaunch(Runs(path).events(run), path, settings, target, rounds)
     drive(built, json=json, quiet=quiet, step=step, run_id=run, follow_up=follow_up, ask_again=ask_again)
 

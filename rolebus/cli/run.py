@@ -54,13 +54,16 @@ def run(
     max_cost: options.MaxCost = None,
     max_tokens: options.MaxTokens = None,
     max_steps: options.MaxSteps = None,
+    max_iterations: options.MaxIterations = None,
     timeout: options.Timeout = None,
     sandbox: options.SandboxLevel = None,
     python: options.Python = None,
 ) -> None:
     """Run a team on an idea. Exit status: 0 completed, 2 usage error, 3 waiting for a person, 1 anything else."""
     chosen = Target(target, rounds, persona or [], role_model or [], role or [], human or [])
-    built = launch(chosen, Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python), ledger)
+    built = launch(
+        chosen, Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations), ledger
+    )
     team, text = built.team, _idea(idea, idea_file)
     if not text and team._idea is None and not team.env._host.waiting():
         raise UsageError(f'The team needs an idea: rolebus run {target} "what to do", or --idea-file FILE.')

@@ -9,6 +9,8 @@ import inspect
 import re
 import sys
 import traceback
+import typing
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -16,14 +18,36 @@ from typing import Any, NoReturn
 
 from rolebus import teams
 from rolebus._text import decode, listing, suggestion
+from rolebus.agent import Agent, CodeAct, MemAct
 from rolebus.environment.host import Order
 from rolebus.errors import UsageError
 from rolebus.roles import Role
 from rolebus.runtime.engine import Terms
+from rolebus.runtime.people import ask_user
 from rolebus.team import Team, interceptor
 from rolebus.teams._casting import cast
+from rolebus.tools import execute_python, list_files, read_file, run_shell, search_files, tool, write_file
 
 READY_MADE: dict[str, Any] = {name: getattr(teams, name) for name in ("software", "coder", "brainstorm", "debate")}
+
+
+def _alone(build: Callable[[], Agent]) -> Callable[..., Team]:
+    def team(rounds: int | None = None, **options: Any) -> Team:
+        if rounds is not None or options["roles"]:
+            raise UsageError("An agent takes neither --rounds nor --role. --max-iterations limits it.")
+        made, casting = build().as_team(), typing.cast(Any, options)
+        cast(list(made.env.roles.values()), casting)
+        return made
+
+    return team
+
+
+def _in_this_folder() -> Agent:
+    guarded = [tool(each, needs_approval=True) for each in (write_file, run_shell, execute_python)]
+    return Agent(tools=[list_files, read_file, search_files, *guarded, ask_user], workspace=Path.cwd())
+
+
+READY_MADE |= {"agent": _alone(_in_this_folder), "codeact": _alone(CodeAct), "memact": _alone(MemAct)}
 
 _FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>\w+))?", re.IGNORECASE)
 
@@ -69,6 +93,7 @@ class Target:
             raise UsageError("--role swaps a role of a ready-made team. In your own team, edit the file.")
         try:
             found = _load(self.name, (Team, Role), self.script)
+            found = found.as_team() if isinstance(found, Agent) else found
             built = Built(found, {}) if isinstance(found, Team) else Built(Team([found]), {"send_to": found.name})
         except _Taken as taken:
             built = taken.built
@@ -84,6 +109,8 @@ class Built:
 
     team: Team
     arguments: dict[str, Any]
+    # The run that a script was about to start with it.
+    meant_for: str | None = None
 
 
 class _Taken(BaseException):
@@ -99,7 +126,7 @@ def _take(team: Team, terms: Terms, order: Order) -> NoReturn:
         arguments["send_to"] = order.idea.send_to
     if not order.default_rounds:
         arguments["n_round"] = terms.max_rounds
-    raise _Taken(Built(team, arguments))
+    raise _Taken(Built(team, arguments, order.run_id))
 
 
 def pairs(flag: str, given: list[str]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from rich.text import Text
 from rolebus import events
 from rolebus._text import printable, shorten
 from rolebus.logs import logger
-from rolebus.schema import ALL, Usage
+from rolebus.schema import ALL, Usage, as_text
 
 _MESSAGE_CHARS = 6000
 _ROLES_SHOWN = 4
@@ -47,6 +47,14 @@ class PlainView:
             to = "" if ALL in message.send_to else f" to {', '.join(sorted(message.send_to))}"
             self.write(f"{event.role}{to}:", "bold cyan")
             self.write(shorten(message.content.rstrip(), _MESSAGE_CHARS) + "\n")
+
+    def on_tool_called(self, event: events.ToolCalled) -> None:
+        if not self._quiet:
+            self.write(f"{event.role} calls {event.name} {shorten(as_text(event.arguments), 300)}", "cyan")
+
+    def on_tool_returned(self, event: events.ToolReturned) -> None:
+        if not self._quiet:
+            self.write(shorten(event.text.rstrip(), 600), "red" if event.is_error else "dim")
 
     def close(self) -> None:
         """Plain lines leave nothing to tidy."""

@@ -7,12 +7,13 @@ import dataclasses
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rolebus._text import shorten, suggestion
 from rolebus.environment.routing import Routes
 from rolebus.errors import UsageError
-from rolebus.events import Event, RunStarted
+from rolebus.events import Event, RunStarted, RunStopped
 from rolebus.ledger.base import Journal, Ledger
 from rolebus.ledger.memory import MemoryJournal, MemoryLedger
 from rolebus.logs import logger
@@ -26,6 +27,7 @@ from rolebus.runtime.turn import current
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
 
 _RUN_ID = re.compile(r"\w[\w.:@+= -]{0,199}")
+_ENDED = (StopReason.COMPLETED, StopReason.FAILED, StopReason.STALLED)
 _AT_A_LIMIT = (StopReason.BUDGET, StopReason.MAX_STEPS, StopReason.MAX_ITERATIONS, StopReason.TIMEOUT)
 
 
@@ -37,6 +39,8 @@ def checked_run_id(run_id: str | None) -> str:
 
 def no_such_run(ledger: Ledger, run_id: str) -> UsageError:
     where = getattr(ledger, "path", "this team's memory")
+    if isinstance(where, Path) and not where.exists():
+        return UsageError(f'There is no run "{run_id}", since there is no ledger {where}.')
     return UsageError(f'There is no run "{run_id}" in {where}.{suggestion(run_id, ledger.run_ids()[:1000], 0.7)}')
 
 
@@ -63,6 +67,7 @@ class Host:
         self.task: asyncio.Task[Any] | None = None
         # Published while no run was under way: by anyone, and to single roles.
         self.posts: list[Message] = []
+        self.guidance: list[tuple[str, str]] = []
         self._expecting: dict[str, Seat] = {}
 
     @property
@@ -151,6 +156,8 @@ class Host:
         run = Run(run_id, self.routes, journal)
         for warning in self.routes.misspelt_watches():
             logger.warning("{}", warning)
+        if not history and terms.session is not None and current.get() is None:
+            self._take_up(terms)
         if history:
             self.run = None
             restore(run, history)
@@ -160,6 +167,18 @@ class Host:
             for seat in self._expecting.values():
                 seat.waiting = [m for m in seat.waiting if (m.content, m.send_to) not in opening]
         return run
+
+    def _take_up(self, terms: Terms) -> None:
+        """Leaves the roles as the session's latest completed run left them."""
+        for run_id in self.ledger.run_ids():
+            journal = self.ledger.open(run_id)
+            started = next(journal.read(typed=False))
+            if isinstance(started, RunStarted) and started.session == terms.session:
+                history = list(journal.read())
+                if isinstance(history[-1], RunStopped) and history[-1].stop_reason is StopReason.COMPLETED:
+                    self._fits(started, terms, Order())
+                    restore(Run(run_id, self.routes, journal), history)
+                    return
 
     def _settled(self, run: Run, terms: Terms, order: Order) -> Terms:
         """The terms, completed from the run so far."""
@@ -173,8 +192,8 @@ class Host:
             moving_on = reason is not None or (run.started is not None and run.started.forked_from)
             if order.default_rounds and not (used_up and moving_on):
                 terms.max_rounds = run.terms.max_rounds
-        if run.started is not None and run.started.forked_from:
-            # The team's own workspace is the original's.
+        if run.started is not None and (run.started.forked_from or run.gate.workspace.is_dir()):
+            # A run keeps its folder, unless that has moved. For a fork, the team's folder is the original's.
             terms.workspace = None
         if terms.workspace is not None:
             try:
@@ -183,14 +202,16 @@ class Host:
                 raise UsageError(f"Cannot use {terms.workspace} as the workspace: {error.strerror}.") from None
         if order.further is not None:
             terms.pause_after = order.further + run.bus.round - run.bus.open
-        # Likewise, a script that was killed on its follow-up gives that again.
-        repeated = run.bus.last_post.content if run.bus.last_post and run.bus.posts > 1 and reason is None else None
+        # Likewise, a script whose follow-up did not come to an end gives that again.
+        repeated = (
+            run.bus.last_post.content if run.bus.last_post and run.bus.posts > 1 and reason not in _ENDED else None
+        )
         posts = [*([order.idea] if order.idea and run.started is None else []), *self.waiting()]
         posts += [message for message in terms.posts if message.content != repeated]
         for message in posts:
             self.routes.check(message, "")
         answers = None if order.answers is None else matched_answers(run.gate.record, order.answers)
-        self.posts = []
+        terms.guidance, self.guidance, self.posts = self.guidance, [], []
         while self._expecting:
             self._expecting.popitem()[1].waiting = []
         return dataclasses.replace(terms, idea=posts[0].content if posts else "", posts=posts, answers=answers)

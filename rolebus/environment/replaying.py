@@ -17,6 +17,7 @@ from rolebus.environment.routing import Routes
 from rolebus.errors import RunFailed
 from rolebus.events import (
     Event,
+    FilesChanged,
     MessagePublished,
     QuestionAsked,
     RoundFinished,
@@ -27,6 +28,7 @@ from rolebus.events import (
 from rolebus.ledger.memory import MemoryJournal
 from rolebus.runtime.engine import Run, Terms
 from rolebus.runtime.files import write_files
+from rolebus.runtime.hooks import Hooks
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.restore import restore
 from rolebus.runtime.result import Result
@@ -66,7 +68,8 @@ def _diff(recorded: str, now: str) -> str:
 def _request_text(request: Any) -> str:
     if not isinstance(request, dict):
         return "" if request is None else str(request)
-    turns = [f"[{turn['role']}]\n{turn['content']}" for turn in request.get("messages", ())]
+    said = ((turn["role"], turn["content"] or "", turn.get("tool_calls") or "") for turn in request.get("messages", ()))
+    turns = [f"[{role}]\n{content}{calls}" for role, content, calls in said]
     rest = ((key, value) for key, value in request.items() if key != "messages")
     return "\n".join([*turns, *(f"[{key}]\n{v if isinstance(v, str) else json.dumps(v, indent=1)}" for key, v in rest)])
 
@@ -96,6 +99,18 @@ def _outcomes(history: list[Event]) -> dict[Place, list[str]]:
             end = [f"[ends the run] {ending.error or json.dumps(_comparable(ending.output))}"] if ending else []
             turns.setdefault((event.round, event.role), []).append("\n".join(said.pop(event.role, []) + end))
     return turns
+
+
+class _Files:
+    """Gives each round the files that it had, since the calls that wrote them are not made."""
+
+    def __init__(self, history: list[Event], workspace: Path) -> None:
+        self._changes = {event.round: event for event in history if type(event) is FilesChanged}
+        self._workspace = workspace
+
+    def on_round_finished(self, event: RoundFinished) -> None:
+        if changed := self._changes.get(event.round):
+            write_files([changed], self._workspace)
 
 
 async def _play(run: Run, history: list[Event], terms: Terms) -> None:
@@ -129,6 +144,9 @@ def _differences(read: Read, history: list[Event], run: Run, now: list[Event], t
     errors = {(run.bus.round, rank): text for rank, text, _ in run.errors}
     skipped = {(call.round, call.owner): call for call in reversed(tape.unused()) if call.needed}
     rank = run.bus.router.rank
+    failed = (
+        Difference(text.partition(" failed")[0], run.bus.round, "still raises", text) for _, text, _ in run.errors
+    )
     for place in sorted(then_turns.keys() | now_turns.keys(), key=lambda place: (place[0], rank(place[1]))):
         round, role = place
         recorded, played = then_turns.get(place, []), now_turns.get(place, [])
@@ -149,6 +167,7 @@ def _differences(read: Read, history: list[Event], run: Run, now: list[Event], t
             call = skipped[place]
             before = _recorded_request(read, tape, Miss((call.round, call.role, call.kind), role, None))
             yield Difference(call.role, round, f"no longer makes a {call.kind} call", _diff(_request_text(before), ""))
+    yield from failed
 
 
 async def replay(read: Read, routes: Routes, llm: Any, setting: str) -> Replay:
@@ -172,6 +191,7 @@ async def replay(read: Read, routes: Routes, llm: Any, setting: str) -> Replay:
             write_files([*history[:inherited], *(event for event in own if not event.round)], workspace)
             limits = Limits(max_iterations=None)
             terms = Terms(max_rounds=0, limits=limits, idea=started.idea, llm=llm, setting=setting, workspace=workspace)
+            terms.hooks = Hooks([_Files(own, workspace)], None)
             await _play(run, own, terms)
         return Replay(next(_differences(read, own, run, journal.events, tape), None), run.result())
     finally:

@@ -17,7 +17,7 @@ from rolebus.llm.model import LLM
 from rolebus.llm.output import outline, parse
 from rolebus.llm.person import ask_person
 from rolebus.llm.request import Chat, Hints, Reply, Request, TooLong
-from rolebus.llm.window import Prompt, fitted, tokens
+from rolebus.llm.window import Prompt, fitted, size_of, tokens
 from rolebus.runtime.calls import Call, NoUsableReply, last_key, through_gate
 from rolebus.runtime.turn import current
 
@@ -25,6 +25,7 @@ M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
 _SHRINKS = 4
+_REPLY_FIELDS = [field.name for field in dataclasses.fields(Reply)]
 _DEFAULT_HINTS = Hints()
 
 
@@ -88,6 +89,23 @@ async def ask(
     raise NoUsableReply(f'The model "{name}" gave no usable reply in {len(keys)} tries: {problem}.', keys)
 
 
+async def ask_with_tools(
+    own: LLM, prompt: Prompt, system: list[str], tools: list[dict[str, Any]], must_call: bool, code_tool: str | None
+) -> Reply:
+    """A reply that has calls, or text, or both."""
+    scope = current.get()
+    if not tools or (scope is not None and scope.turn.player.role.is_human):
+        return Reply(await ask(own, prompt, system, str))
+    llm, options = in_effect(own)
+    name, room = name_and_room(own)
+    request = Request([], None, _DEFAULT_HINTS, options, tools, must_call, code_tool)
+    reply = await _fit_and_call(llm, name, room, prompt, "\n\n".join(filter(None, system)), request)
+    if not reply.calls and (reply.cut or not reply.text.strip()):
+        fault = "was cut off at the limit on its tokens; raise LLM(max_tokens=...)" if reply.cut else "was empty"
+        raise NoUsableReply(f'The reply of the model "{name}" {fault}.', [last_key()])
+    return reply
+
+
 def _corrected(prompt: Prompt, reply: str, problem: str, schema: dict[str, Any] | None) -> Prompt:
     again = render(prompts.AGAIN, problem=problem, schema=schema and outline(schema))
 
@@ -101,13 +119,14 @@ def _corrected(prompt: Prompt, reply: str, problem: str, schema: dict[str, Any] 
 
 async def _fit_and_call(llm: LLM, name: str, room: int, prompt: Prompt, system: str, request: Request) -> Reply:
     fixed = tokens(system) + (tokens(outline(request.schema)) if request.schema else 0)
+    fixed += tokens(str(request.tools)) if request.tools else 0
     chat = prompt(room - fixed)
     for shrinks in range(_SHRINKS + 1):
         messages = [{"role": "system", "content": system}, *chat] if system else chat
         try:
             reply = await _call(llm, name, dataclasses.replace(request, messages=messages))
         except TooLong as error:
-            room = fixed + sum(tokens(str(turn["content"])) for turn in chat) // 2
+            room = fixed + sum(map(size_of, chat)) // 2
             smaller = prompt(room - fixed)
             if smaller == chat or shrinks == _SHRINKS:
                 raise ModelError(
@@ -123,9 +142,11 @@ async def _fit_and_call(llm: LLM, name: str, room: int, prompt: Prompt, system: 
 async def _call(llm: LLM, name: str, request: Request) -> Reply:
     async def perform(call: Call) -> dict[str, Any]:
         reply = await llm._complete(request, call)
-        return dataclasses.asdict(reply) if reply.cut else {"text": reply.text}
+        return {name: value for name in _REPLY_FIELDS if (value := getattr(reply, name))}
 
     recorded: dict[str, Any] = {"messages": request.messages}
     if request.schema is not None:
         recorded["schema"] = request.schema
+    if request.tools:
+        recorded |= {"tools": request.tools, "must_call": request.must_call}
     return Reply(**await through_gate("model", name, recorded, perform, llm._pool.place()))

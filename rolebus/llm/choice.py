@@ -21,7 +21,7 @@ def _candidates(own: LLM) -> Iterator[LLM]:
     if (scope := current.get()) is not None:
         for at in scope.outwards():
             for holder in (*at.actions(), at.turn.player.role, at.turn.gate):
-                yield as_llm(holder.llm)
+                yield as_llm(getattr(holder, "llm", None))
 
 
 def in_effect(own: LLM) -> tuple[LLM, dict[str, Any]]:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import openai
+from pydantic_core import PydanticSerializationError, to_json
 
 from rolebus._text import shorten
 from rolebus.errors import ModelError, UsageError
-from rolebus.llm import wire
-from rolebus.llm.request import Reply, Request, TooLong
-from rolebus.llm.window import tokens
+from rolebus.llm import refusals, wire
+from rolebus.llm.request import NoNativeTools, Reply, Request, TooLong
+from rolebus.llm.window import size_of, tokens
 from rolebus.logs import logger
 from rolebus.runtime.calls import Call, warn
 
@@ -86,16 +87,20 @@ class Connection:
             wait = None
             # Errors are raised outside the handlers: the SDK's own would chain the request, with its key.
             try:
-                reply = await self._attempt(sent, call)
+                reply = await self._attempt(sent, request, call)
             except openai.APIStatusError as error:
                 text, status = error.response.text, error.status_code
                 failure = self._error(f"answered {status}: {text}", _ADVICE.get(status, ""))
                 passing = status in (408, 409, 429) or status >= 500
                 passing = passing and "insufficient_quota" not in text
-                if status in (400, 413, 422, 500) and wire.OVERFLOW.search(text):
+                if status in (400, 413, 422, 500) and refusals.OVERFLOW.search(text):
                     failure, passing = self._error(f"refused the prompt as too long: {text}", kind=TooLong), False
-                elif status in (400, 422, 500, 501) and (names := self._named(text, sent) - refused):
-                    refused |= names
+                elif status in (400, 422, 500, 501) and (form := refusals.named(text, sent, refused)):
+                    if form == "tools":
+                        raise NoNativeTools(str(failure)) from None
+                    if form in (*refusals.DROPPABLE, "images"):
+                        warn(f'The server of "{llm.model}" refuses {form}, so requests go without.')
+                    refused.add(form)
                     continue
                 wait = _retry_after(error.response.headers)
             except openai.APITimeoutError:
@@ -119,29 +124,33 @@ class Connection:
             await call.check()
             call.show("", restart=True)
 
-    @staticmethod
-    def _named(text: str, sent: dict[str, Any]) -> set[str]:
-        return {name for name, words in wire.REFUSALS.items() if name in sent and words.search(text)}
-
-    async def _attempt(self, sent: dict[str, Any], call: Call) -> Reply:
+    async def _attempt(self, sent: dict[str, Any], request: Request, call: Call) -> Reply:
         assembly = wire.Assembly(call.show)
         try:
             # `post` skips the SDK's typed transformation of every message, which is most of the cost of `create`.
+            content = to_json(sent)
             if sent.get("stream"):
-                await self._stream(sent, assembly)
+                await self._stream(content, assembly)
             else:
-                assembly.add(await self._client.post("/chat/completions", body=sent, cast_to=object))
-        except UnicodeEncodeError as error:
-            raise UsageError(f"The request holds text that is not valid Unicode: {error.reason}.") from None
+                assembly.add(await self._client.post("/chat/completions", content=content, cast_to=object))
+        except PydanticSerializationError as error:
+            raise UsageError(f"The request cannot be written as JSON: {error}.") from None
         except (ValueError, RecursionError) as error:
             raise wire.Unusable(f"the reply is not JSON ({error})") from None
         finally:
             self._charge(sent, assembly, call)
-        return assembly.reply()
+        # No tokenizer gets near 12 bytes a token on real text.
+        if assembly.tokens and 0 < assembly.tokens[0] * 12 < len(content) - 500 and b'"image_url"' not in content:
+            warn(
+                f'The server of "{self._llm.model}" counts far fewer input tokens than it was sent. '
+                "If it cuts prompts, as Ollama does, set LLM(context_window=...). "
+                'If it drops tools, set LLM(tool_calling="prompted").'
+            )
+        return assembly.reply(request.tools)
 
-    async def _stream(self, sent: dict[str, Any], assembly: wire.Assembly) -> None:
+    async def _stream(self, content: bytes, assembly: wire.Assembly) -> None:
         chunks = await self._client.post(
-            "/chat/completions", body=sent, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
+            "/chat/completions", content=content, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
         )
         async with chunks:
             if chunks.response.headers.get("content-type", "").startswith("application/json"):
@@ -150,7 +159,7 @@ class Connection:
                 return
             async for chunk in chunks:
                 assembly.add(chunk)
-        if assembly.finish is None and assembly.tokens is None and assembly.pieces:
+        if assembly.finish is None and (assembly.pieces or assembly.fragments) and not assembly.closed_by_usage:
             raise wire.Unusable("the stream ended before the reply did")
 
     def _charge(self, sent: dict[str, Any], assembly: wire.Assembly, call: Call) -> None:
@@ -158,6 +167,6 @@ class Connection:
         if counts is None and assembly.pieces:
             if assembly.finish is not None:
                 warn(f'The server of "{self._llm.model}" reports no token counts, so they are estimated.')
-            counts = sum(tokens(str(turn["content"])) for turn in sent["messages"]), tokens("".join(assembly.pieces)), 0
+            counts = sum(map(size_of, sent["messages"])), tokens("".join(assembly.pieces)), 0
         if counts is not None:
             call.charge(self._llm._usage(*counts))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from pydantic import BaseModel
 
@@ -13,8 +13,8 @@ from rolebus.errors import ModelError, UsageError
 from rolebus.llm import local
 from rolebus.llm.pool import Pool
 from rolebus.llm.prices import Price, listed_cost, listed_window
-from rolebus.llm.request import Chat, Reply, Request, TooLong
-from rolebus.llm.window import tokens
+from rolebus.llm.request import Chat, NoNativeTools, Reply, Request, TooLong
+from rolebus.llm.window import size_of
 from rolebus.runtime.calls import Call, warn
 from rolebus.runtime.threads import in_thread
 from rolebus.schema import Usage
@@ -49,6 +49,10 @@ class LLM:
         max_tokens: int | None = None,
         temperature: float | None = None,
         seed: int | None = None,
+        reasoning_effort: str | None = None,
+        prompt_cache_key: str | None = None,
+        tool_calling: Literal["auto", "native", "prompted", "text"] = "auto",
+        images: bool = True,
         extra_body: Mapping[str, Any] | None = None,
         price: Price | None = None,
         context_window: int | None = None,
@@ -63,13 +67,26 @@ class LLM:
         if price is not None and not isinstance(price, Price):
             raise UsageError("Give a price as Price(input=..., output=...), in dollars for a million tokens.")
         self.model = os.fspath(model) if model else None
-        if self.model is None and (base_url or api_key or price or context_window or fallback or stream is not None):
+        if self.model is None and (
+            base_url
+            or api_key
+            or price
+            or context_window
+            or fallback
+            or stream is not None
+            or tool_calling != "auto"
+            or not images
+        ):
             self.model = os.environ.get("ROLEBUS_MODEL")
             if not self.model:
                 raise UsageError("These LLM settings belong to one model. Name it: LLM(model, ...) or ROLEBUS_MODEL.")
         self._embedded = self.model is not None and base_url is None and local.is_local(self.model)
         self.base_url = base_url
         self.stream = stream
+        if tool_calling not in ("auto", "native", "prompted", "text"):
+            raise UsageError(f'tool_calling is "auto", "native", "prompted" or "text"; got {tool_calling!r}.')
+        # The embedded model's chat template may drop native tools without an error.
+        self.tool_calling = "prompted" if tool_calling == "auto" and self._embedded else tool_calling
         self.price = Price(0, 0) if price is None and self._embedded else price
         self.context_window = context_window
         self.max_retries = max_retries
@@ -79,11 +96,12 @@ class LLM:
         if self.fallback is not None and self.fallback.model is None:
             raise UsageError("A fallback must name its model.")
         self._api_key = api_key
-        given = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+        given: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+        given |= {"reasoning_effort": reasoning_effort, "prompt_cache_key": prompt_cache_key}
         self._options = {name: value for name, value in given.items() if value is not None} | dict(extra_body or {})
         self._pool = Pool(min(max_concurrency or local.SLOTS, local.SLOTS) if self._embedded else max_concurrency)
         # Learnt from the server's refusals.
-        self._refused: set[str] = set()
+        self._refused: set[str] = set() if images and not self._embedded else {"images"}
         self._room: int | None = None
 
     def __repr__(self) -> str:
@@ -125,11 +143,11 @@ class LLM:
     async def _complete(self, request: Request, call: Call) -> Reply:
         """The reply of this model or, when it cannot give one, of its fallback."""
         try:
-            return await self._send(dataclasses.replace(request, options=self._options | request.options), call)
+            return await self._with_tools(dataclasses.replace(request, options=self._options | request.options), call)
         except ModelError as error:
             if self.fallback is None or isinstance(error, TooLong):
                 raise
-            if sum(tokens(str(turn["content"])) for turn in request.messages) > self.fallback._window():
+            if sum(map(size_of, request.messages)) > self.fallback._window():
                 raise ModelError(f'{error} The prompt is too long for the fallback "{self.fallback.model}".') from None
             warn(f'Falling back to "{self.fallback.model}". {error}')
             async with self.fallback._pool.place():
@@ -137,6 +155,24 @@ class LLM:
                 call.name = str(self.fallback.model)
                 call.show("", restart=True)
                 return await self.fallback._complete(request, call)
+
+    async def _with_tools(self, request: Request, call: Call) -> Reply:
+        from rolebus.llm import prompted
+
+        if not request.tools:
+            # Many servers refuse calls in the history of a request that offers no tools.
+            plain = not any(turn["role"] == "tool" for turn in request.messages)
+            chat = request.messages if plain else prompted.flattened(request.messages)
+            return await self._send(dataclasses.replace(request, messages=chat), call)
+        if self.tool_calling in ("auto", "native"):
+            try:
+                return await self._send(request, call)
+            except NoNativeTools:
+                if self.tool_calling == "native":
+                    raise
+                self.tool_calling = "prompted"
+        asked = prompted.as_prompt(request, self.tool_calling == "prompted", self._embedded)
+        return prompted.read_move(await self._send(asked, call), request)
 
     async def _send(self, request: Request, call: Call) -> Reply:
         if not self._embedded:
@@ -148,7 +184,7 @@ class LLM:
         if hints.start:
             # llama.cpp repeats the start in a whole reply, but not in a stream.
             reply.text = hints.start + reply.text.removeprefix(hints.start) + ("" if reply.cut else hints.stop)
-        if reply.cut and "max_tokens" not in request.options:
+        if reply.cut and not reply.calls and "max_tokens" not in request.options:
             return Reply(hints.trim(reply.text)) if hints.trim else Reply(reply.text, cut=True, rambled=True)
         return reply
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rolebus.errors import ModelError
@@ -34,6 +34,10 @@ class Request:
     hints: Hints
     # The generation settings that the user gave.
     options: dict[str, Any]
+    # Each with a name, a description and parameters.
+    tools: list[dict[str, Any]] | None = None
+    must_call: bool = False
+    code_tool: str | None = None
 
 
 @dataclass(slots=True)
@@ -43,7 +47,14 @@ class Reply:
     cut: bool = False
     # Whether that cap was only our own hint, so that another try may well be shorter.
     rambled: bool = False
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    # Reasoning that the server wants back with the calls.
+    extra: dict[str, Any] = field(default_factory=dict)
 
 
 class TooLong(ModelError):
     """The prompt does not fit the model's window."""
+
+
+class NoNativeTools(ModelError):
+    """The server has refused the `tools` parameter."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from rolebus._text import shorten
 from rolebus.llm.request import Chat
@@ -13,11 +14,20 @@ from rolebus.schema import Message
 Prompt = Callable[[int], Chat]
 
 _PER_MESSAGE = 8
+_PER_IMAGE = 1000
 
 
 def tokens(text: str) -> int:
     """A cautious estimate, without a tokenizer. Where it is still too low, the server's refusal shrinks the prompt."""
     return len(text.encode(errors="replace")) // 3 + 1
+
+
+def size_of(turn: dict[str, Any]) -> int:
+    content = turn.get("content") or ""
+    parts = [{"text": content}] if isinstance(content, str) else content
+    size = sum(tokens(part["text"]) if "text" in part else _PER_IMAGE for part in parts)
+    rest = [value for key, value in turn.items() if key not in ("role", "content")]
+    return size + (tokens(str(rest)) if rest else 0)
 
 
 def fitted(text: str, room: int) -> str:

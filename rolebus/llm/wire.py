@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable
 from typing import Any
 
 from rolebus._prompts import render
-from rolebus.llm import prompts
+from rolebus.llm import prompts, refusals
+from rolebus.llm.calls import Fragments, written_calls
 from rolebus.llm.output import outline, without_thoughts
 from rolebus.llm.request import Chat, Reply, Request
 
-# What a server may refuse, and the words by which its 400 names that.
-REFUSALS = {
-    "stream_options": re.compile("stream_options|include_usage"),
-    "max_tokens": re.compile("max_completion_tokens"),
-    "response_format": re.compile("response.?format|schema|grammar|structured|json", re.IGNORECASE),
-}
-OVERFLOW = re.compile(
-    "context.{0,3}(length|size|window)|maximum context|(prompt|input) is too long|too many (input )?tokens"
-    "|exceeds the maximum number of tokens",
-    re.IGNORECASE,
-)
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details")
 
 
 class Unusable(Exception):
@@ -42,6 +34,9 @@ def _with_schema(messages: Chat, schema: dict[str, Any]) -> Chat:
 
 def body(model: str, request: Request, stream: bool, refused: set[str], embedded: bool) -> dict[str, Any]:
     sent: dict[str, Any] = {"model": model, "messages": request.messages}
+    if request.tools:
+        sent["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+        sent |= {"tool_choice": "required"} if request.must_call else {}
     if request.schema is not None and ("response_format" in refused or (embedded and request.hints.show_schema)):
         sent["messages"] = _with_schema(request.messages, request.schema)
     if request.schema is not None and "response_format" not in refused:
@@ -55,13 +50,9 @@ def body(model: str, request: Request, stream: bool, refused: set[str], embedded
         if hints.stop:
             sent["stop"] = [hints.stop]
     sent |= request.options
-    if "max_tokens" in refused and "max_tokens" in sent:
-        sent["max_completion_tokens"] = sent.pop("max_tokens")
     if stream:
-        sent["stream"] = True
-        if "stream_options" not in refused:
-            sent["stream_options"] = {"include_usage": True}
-    return sent
+        sent |= {"stream": True, "stream_options": {"include_usage": True}}
+    return refusals.without(sent, refused) if refused else sent
 
 
 def _count(source: Any, key: str) -> int:
@@ -81,8 +72,12 @@ class Assembly:
     def __init__(self, show: Callable[[str], None] | None = None) -> None:
         self._show = show
         self.pieces: list[str] = []
+        self.fragments = Fragments()
+        self.reasoning: dict[str, Any] = {}
         self.finish: str | None = None
         self.refusal = ""
+        # Whether the last chunk was one of token counts alone, which only the end of a stream is.
+        self.closed_by_usage = False
         # Input, output and cached tokens. In a stream they are running totals, so the last ones count.
         self.tokens: tuple[int, int, int] | None = None
 
@@ -98,21 +93,35 @@ class Assembly:
             raise Unusable(f"the server reported an error: {error}")
         choices = chunk.get("choices")
         choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
+        self.closed_by_usage = bool(usage) and not choice
         part = choice.get("delta") or choice.get("message")
         if isinstance(part, dict):
             self.refusal += _text(part.get("refusal"))
+            pieces = part.get("tool_calls") or (
+                [{"function": part["function_call"]}] if part.get("function_call") else ()
+            )
+            for piece in pieces if isinstance(pieces, list) else ():
+                self.fragments.add(piece, whole="delta" not in choice)
+            for key in _REASONING:
+                if isinstance(more := part.get(key), str | list) and more:
+                    known: Any = self.reasoning.get(key)
+                    self.reasoning[key] = operator.add(known, more) if type(known) is type(more) else more
             if text := _text(part.get("content")):
                 self.pieces.append(text)
                 if self._show is not None:
                     self._show(text)
         self.finish = _text(choice.get("finish_reason")) or self.finish
 
-    def reply(self) -> Reply:
+    def reply(self, tools: list[dict[str, Any]] | None = None) -> Reply:
         reply = Reply(without_thoughts("".join(self.pieces)), cut=self.finish == "length")
         if self.refusal:
             raise Refused(f"the model refused: {self.refusal}")
         if self.finish in ("content_filter", "error"):
             raise (Unusable if self.finish == "error" else Refused)(f"the server ended the reply with {self.finish}")
-        if not reply.text.strip() and not reply.cut:
+        if tools and self.fragments:
+            reply.calls, reply.extra = self.fragments.calls(reply.cut), self.reasoning
+        elif tools and not reply.cut:
+            reply.text, reply.calls = written_calls(reply.text, {tool["name"] for tool in tools})
+        if not reply.text.strip() and not reply.cut and not reply.calls:
             raise Unusable("the reply was empty")
         return reply

@@ -46,7 +46,7 @@ async def run_alone(seat: Seat, messages: list[Message]) -> Message | None:
     async with seat.queue[1]:
         posts, seat.waiting = [*seat.waiting, *messages], []
         env = seat.rc.env
-        terms = Terms(max_rounds=DEFAULT_ROUNDS, limits=Limits(), posts=posts)
+        terms = Terms(max_rounds=DEFAULT_ROUNDS, limits=Limits(max_iterations=None) if scope else Limits(), posts=posts)
         if env is not None:
             terms.setting, terms.llm = env.desc, env._host.llm
         run = Run(new_run_id(), _Alone(seat), MemoryJournal())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from rolebus._snapshot import snapshot
-from rolebus.actions.action import Action
+from rolebus.actions.action import Action, Part
 from rolebus.errors import UsageError
 from rolebus.events import Changes
 from rolebus.roles.fields import Holder, ad_hoc, saved_fields
@@ -227,4 +227,5 @@ class Seat:
         from rolebus.roles.role import Role
 
         names = saved_fields(type(self.role))[0]
-        return {name: snapshot(self.role.__dict__[name]) for name in names if name not in Role.__pydantic_fields__}
+        own = ((name, self.role.__dict__[name]) for name in names if name not in Role.__pydantic_fields__)
+        return {name: snapshot(value) for name, value in own if not isinstance(value, Part)}

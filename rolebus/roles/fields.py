@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from operator import itemgetter
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 
 from rolebus._snapshot import snapshot
 
-# After a name, this marks what a list has gained at its end, so that a growing one is not recorded whole each turn.
+# After a name, this marks what a list or dict has gained at its end, so that it is not recorded whole each turn.
 GAINED = "+"
 
 
@@ -42,16 +43,35 @@ def _same(now: Any, then: Any) -> bool:
         return False
 
 
+def _gain(old: Any, new: Any) -> Any:
+    """What a list or a dict has gained at its end, if that is its only change."""
+    if type(new) is not type(old) or type(new) not in (list, dict) or len(new) <= len(old):
+        return None
+    if type(new) is list:
+        return new[len(old) :] if _same(new[: len(old)], old) else None
+    items = list(new.items())
+    return dict(items[len(old) :]) if _same(items[: len(old)], list(old.items())) else None
+
+
+def _plus(old: Any, gained: Any) -> Any:
+    return old + gained if type(old) is list else old | gained
+
+
+def _extend(held: Any, more: Any) -> None:
+    (held.extend if isinstance(held, list) else held.update)(more)
+
+
 class Holder:
     """One object's fields: as they were `built`, and as they were when last looked at."""
 
-    __slots__ = ("built", "names", "owner", "prefix", "read", "saved")
+    __slots__ = ("_originals", "built", "names", "owner", "prefix", "read", "saved")
 
     def __init__(self, prefix: str, owner: Any) -> None:
         self.prefix = prefix
         self.owner = owner
         self.names, self.read = saved_fields(owner.__class__)
-        self.built = self.saved = snapshot(self.read(owner.__dict__))
+        self._originals = self.read(owner.__dict__)
+        self.built = self.saved = snapshot(self._originals)
 
     def note_changes(self, changes: dict[str, Any]) -> None:
         now = self.read(self.owner.__dict__)
@@ -60,10 +80,9 @@ class Holder:
         saved = list(self.saved)
         for place, name in enumerate(self.names):
             new, old, key = now[place], saved[place], self.prefix + name
-            if type(new) is list and type(old) is list and len(new) > len(old) and _same(new[: len(old)], old):
-                gained = snapshot(new[len(old) :])
-                saved[place] = old + gained
-                changes[key + GAINED] = changes.get(key + GAINED, []) + gained
+            if gained := snapshot(_gain(old, new)):
+                saved[place] = _plus(old, gained)
+                changes[key + GAINED] = _plus(changes.get(key + GAINED, type(gained)()), gained)
             elif not _same(new, old):
                 saved[place] = changes[key] = snapshot(new)
                 changes.pop(key + GAINED, None)
@@ -73,20 +92,39 @@ class Holder:
         values = zip(self.names, self.saved, self.built, strict=True)
         return {self.prefix + name: now for name, now, then in values if not _same(now, then)}
 
-    def put_back(self, values: tuple[Any, ...]) -> None:
+    def _set(self, place: int, value: Any) -> None:
+        """The object that the role was built with is changed in place, since others may share it."""
+        name, value = self.names[place], snapshot(value)
         fields = self.owner.__dict__
-        for name, value in zip(self.names, values, strict=True):
-            if not _same(fields[name], value):
-                fields[name] = snapshot(value)
+        held = fields[name]
+        contents = getattr(held, "__dict__", held)
+        frozen = isinstance(held, BaseModel) and held.model_config.get("frozen")
+        data = type(held) in (list, dict, set) or isinstance(held, BaseModel) or dataclasses.is_dataclass(held)
+        shareable = data and not frozen and held is self._originals[place] and type(value) is type(held)
+        if shareable and value is not held and isinstance(contents, list | dict | set):
+            contents.clear()
+            _extend(contents, getattr(value, "__dict__", value))
+        else:
+            fields[name] = value
+
+    def put_back(self, values: tuple[Any, ...]) -> None:
+        for place, (now, value) in enumerate(zip(self.read(self.owner.__dict__), values, strict=True)):
+            if not _same(now, value):
+                self._set(place, value)
         self.saved = values
 
     def apply(self, changes: dict[str, Any]) -> None:
-        fields, saved = self.owner.__dict__, list(self.saved)
+        saved = list(self.saved)
         for place, name in enumerate(self.names):
             key = self.prefix + name
             if key in changes:
-                fields[name], saved[place] = snapshot(changes[key]), changes[key]
+                saved[place] = changes[key]
+                self._set(place, saved[place])
             if gained := changes.get(key + GAINED):
-                fields[name] += snapshot(gained)
-                saved[place] = saved[place] + gained
+                held, before = self.owner.__dict__[name], saved[place]
+                saved[place] = _plus(before, gained)
+                if len(held) == len(before):
+                    _extend(held, snapshot(gained))
+                else:
+                    self._set(place, saved[place])
         self.saved = tuple(saved)

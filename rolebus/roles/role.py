@@ -22,6 +22,7 @@ from rolebus.roles.deciding import choose_action, draft_plan
 from rolebus.roles.plan import Plan
 from rolebus.runtime.turn import Turn, current
 from rolebus.schema import ALL, USER_REQUIREMENT, Message, address, addresses, as_message
+from rolebus.tools.tool import Tool, delegating
 
 __all__ = ["Role", "RoleReactMode"]
 
@@ -56,7 +57,8 @@ def _names(given: Any) -> frozenset[str]:
 
 def _causes(given: Any) -> frozenset[str]:
     for each in given if isinstance(given, list | tuple | set | frozenset) else [given]:
-        if isinstance(each, Role) or (isinstance(each, type) and issubclass(each, Role)):
+        by_name = isinstance(each, Role) and [action._address() for action in each.actions] == [each.name]
+        if not by_name and (isinstance(each, Role) or (isinstance(each, type) and issubclass(each, Role))):
             raise UsageError(f"A role watches and sees actions, not roles. Name an action of {address(each)}.")
     return _names(given)
 
@@ -148,6 +150,14 @@ class Role(Part):
     def _persona(self, setting: str) -> str:
         about = {name: self.__dict__[name] for name in ("name", "profile", "goal", "constraints", "desc")}
         return render(self.persona_prompt, setting=setting, **about)
+
+    def _as_tool(self) -> Tool:
+        async def ask(task: str) -> Message | None:
+            # A copy for each call, so that calls can overlap and none depends on an earlier one.
+            return await self.model_copy(update=self.rc._seat.state()).run(task)
+
+        about = self.desc or self.goal or self.profile
+        return delegating(ask, self.name, f"Gives {self.name} a task, and returns the answer. {about}")
 
     def set_actions(self, actions: Iterable[Action | type[Action]]) -> None:
         self.actions = actions

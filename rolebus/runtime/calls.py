@@ -26,6 +26,8 @@ class Call:
         self.step = step
         self.name = name
         self.usage: Usage | None = None
+        # Set for a failure that is recorded as the call's result.
+        self.error: str | None = None
         self._gates = scope.turn.gate.chain if scope else []
 
     @property

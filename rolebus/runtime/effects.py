@@ -7,6 +7,7 @@ import inspect
 import secrets
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from pathlib import PurePath
 from typing import Any, TypeVar, overload
 
 from rolebus._snapshot import snapshot
@@ -23,10 +24,10 @@ _key: ContextVar[str | None] = ContextVar("rolebus_idempotency_key", default=Non
 
 
 def idempotency_key() -> str:
-    """Inside an `effect` or a recorded action: a key that is the same if it has to run again, and otherwise unique."""
+    """Inside a tool, an `effect` or a recorded action: a key that is unique, but the same if it runs again."""
     key = _key.get()
     if key is None:
-        raise UsageError("idempotency_key() works only inside an effect, or a recorded action in a run.")
+        raise UsageError("idempotency_key() works only inside a tool, an effect, or a recorded action in a run.")
     return key
 
 
@@ -43,7 +44,7 @@ async def effect(function: Callable[..., T], /, *args: Any, safe_to_repeat: bool
 async def effect(function: Callable[..., Any], /, *args: Any, safe_to_repeat: bool = True, **kwargs: Any) -> Any:
     """Calls the function and records its result, which a resumed or replayed turn gets instead of a second call.
 
-    If it is cut off, it runs again with a warning; unless `safe_to_repeat` is False, when a person decides.
+    If it was cut off or failed, it runs again with a warning; unless `safe_to_repeat` is False, when a person decides.
     """
     if not callable(function):
         raise UsageError("effect takes a function and its arguments: effect(time.time), not effect(time.time()).")
@@ -57,7 +58,14 @@ async def effect(function: Callable[..., Any], /, *args: Any, safe_to_repeat: bo
         return await outcome if inspect.isawaitable(outcome) else outcome
 
     named = getattr(function, "func", function)
-    return await once(getattr(named, "__name__", type(named).__name__), body, args, kwargs, safe_to_repeat)
+    owner = getattr(named, "__self__", None)
+    # What is bound in counts like an argument, unless it is an object that the call itself may change.
+    bound = [
+        getattr(function, "args", ()),
+        getattr(function, "keywords", {}),
+        owner if isinstance(owner, str | PurePath) else None,
+    ]
+    return await once(getattr(named, "__name__", type(named).__name__), body, args, kwargs, safe_to_repeat, bound=bound)
 
 
 async def _keyed(key: str, work: Awaitable[T]) -> T:
@@ -68,8 +76,26 @@ async def _keyed(key: str, work: Awaitable[T]) -> T:
         _key.reset(token)
 
 
+async def keyed(call: Call, owner: Any, work: Awaitable[T]) -> T:
+    """Does a call's work inside its step, with its idempotency key."""
+    scope = call.scope
+    assert scope is not None
+    root = scope.turn.gate.root
+    token = current.set(Scope(scope.turn, call.step, owner, scope))
+    try:
+        return await _keyed(digest([root.run_id, root.born, call.key], 16), work)
+    finally:
+        current.reset(token)
+
+
 async def once(
-    name: str, body: Callable[..., Awaitable[Any]], args: Any, kwargs: Any, safe_to_repeat: bool, action: Any = None
+    name: str,
+    body: Callable[..., Awaitable[Any]],
+    args: Any,
+    kwargs: Any,
+    safe_to_repeat: bool,
+    action: Any = None,
+    bound: Any = None,
 ) -> Any:
     from rolebus.ledger.codec import encode, named
 
@@ -79,17 +105,14 @@ async def once(
     gate = scope.turn.gate
 
     async def perform(call: Call) -> Any:
-        token = current.set(Scope(scope.turn, call.step, action or name, scope))
-        try:
-            value = await _keyed(digest([gate.root.run_id, gate.root.born, call.key], 16), body(*args, **kwargs))
-        finally:
-            current.reset(token)
+        value = await keyed(call, action or name, body(*args, **kwargs))
         if gate.root.journal.durable:
             named(f"The result of {name}", encode, value)
         return snapshot(value)
 
     async def repeat(doubts: int) -> bool:
-        doubt = f"{name} was cut off{f' {doubts} times' if doubts > 1 else ''}, so it may or may not have taken effect."
+        times = f" {doubts} times" if doubts > 1 else ""
+        doubt = f"{name} was started{times} before, but not recorded like this. It may have taken effect."
         if safe_to_repeat:
             warn(f"{scope.turn.role}'s {doubt} It runs again.")
             return True
@@ -99,7 +122,7 @@ async def once(
 
     # Arguments can be large or secret, so the record holds only their digest.
     arguments = digest(
-        encode([args, dict(sorted(kwargs.items()))], other=lambda value: type(value).__name__, names=False)
+        encode([bound, args, dict(sorted(kwargs.items()))], other=lambda value: type(value).__name__, names=False)
     )
     request = {"call": name, "arguments": arguments}
     kind = "effect" if action is None else "action"

@@ -18,6 +18,7 @@ from rolebus.errors import LedgerError, RunFailed
 from rolebus.events import (
     CallsDiscarded,
     Ending,
+    GuidanceAdded,
     MessagePublished,
     QuestionAnswered,
     RoleEntered,
@@ -36,7 +37,7 @@ from rolebus.runtime.gate import Gate, describe
 from rolebus.runtime.hooks import Hooks
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.protocols import Player, Router
-from rolebus.runtime.result import Result
+from rolebus.runtime.result import Result, from_notes
 from rolebus.runtime.turn import Stop, current
 from rolebus.runtime.turns import Turns, unsaved_warning
 from rolebus.runtime.workers import run_all
@@ -74,6 +75,9 @@ class Terms:
     posts: Sequence[Message] = ()
     answers: dict[str, str] | None = None
     ask_again: bool = False
+    guidance: Sequence[tuple[str, str]] = ()
+    iterations: int | None = None
+    session: str | None = None
     until: Callable[[Message], object] | None = None
     hooks: Hooks | None = None
     llm: Any = None
@@ -113,6 +117,9 @@ class Run:
         sealed = seal(message, f"{self.bus.round}::{self.bus.posts + 1}", "", USER_REQUIREMENT)
         self.gate.emit(MessagePublished(time(), self.bus.round, "", sealed))
         self.bus.post(sealed)
+
+    def steer(self, role: str, text: str) -> None:
+        self.gate.share(GuidanceAdded(time(), self.gate.root.round, role, text), commit=True)
 
     async def advance(self, terms: Terms) -> Result:
         """Plays rounds until the run stops. Raises RunFailed if a role raised."""
@@ -189,13 +196,16 @@ class Run:
     def _begin(self, terms: Terms) -> None:
         gate = self.gate
         gate.limits, gate.hooks, gate.llm, gate.setting = terms.limits, terms.hooks, terms.llm, terms.setting
+        gate.iterations_left = terms.iterations
         gate.halted = gate.failure = self.stopped = None
         if terms.workspace is not None:
             gate.workspace = terms.workspace
         elif self.started is None:
             gate.workspace = gate.outer.turn.gate.workspace if gate.outer else new_workspace(gate.run_id)
         if self.started is None:
-            self.started = RunStarted(time(), 0, gate.run_id, terms.idea, str(gate.workspace), terms.roles)
+            self.started = RunStarted(
+                time(), 0, gate.run_id, terms.idea, str(gate.workspace), terms.roles, None, terms.session
+            )
             gate.born = round(self.started.time, 3)
             gate.emit(self.started)
         else:
@@ -215,6 +225,8 @@ class Run:
         for id, answer in (terms.answers or {}).items():
             gate.emit(answered := QuestionAnswered(time(), self.bus.round, id, answer))
             gate.record.absorb(answered)
+        for role, text in terms.guidance:
+            self.steer(role, text)
         if terms.ask_again and gate.outer is None:
             gate.share(CallsDiscarded(time(), self.bus.round, list(gate.record.replies)), commit=True)
         gate.commit()
@@ -230,7 +242,7 @@ class Run:
                 raise asyncio.CancelledError
             if not bus.open:
                 if last_round is not None and bus.round >= last_round:
-                    return StopReason.MAX_ROUNDS, f"The run played its {last_round} rounds."
+                    return StopReason.MAX_ROUNDS, f"The run stopped after round {last_round}."
                 bus.open_round()
                 gate.round = bus.round
                 gate.emit(RoundStarted(time(), bus.round))
@@ -272,9 +284,15 @@ class Run:
     async def _end(self, reason: StopReason, error: str | None) -> None:
         gate = self.gate
         pending = [] if reason in (StopReason.COMPLETED, StopReason.FAILED) else self.bus.pending()
-        if pending and reason not in (StopReason.STALLED, StopReason.ERROR, StopReason.WAITING):
+        if pending and reason not in (
+            StopReason.STALLED,
+            StopReason.ERROR,
+            StopReason.WAITING,
+            StopReason.MAX_ITERATIONS,
+        ):
             error = f"{error} Still with news: {listing(pending)}."
-        self.stopped = RunStopped(time(), self.bus.round, reason, error, pending, gate.clock.now())
+        output = next((stop.output for _, stop in sorted(self._turns.stops, key=lambda s: s[0]) if stop.output), None)
+        self.stopped = RunStopped(time(), self.bus.round, reason, error, pending, gate.clock.now(), output)
         hooks = gate.hooks
         try:
             gate.journal.append(self.stopped)
@@ -295,7 +313,7 @@ class Run:
     def result(self) -> Result:
         gate, bus, stopped = self.gate, self.bus, self.stopped
         assert stopped is not None
-        ending = bus.ending[1] if bus.ending else Ending()
+        ending = bus.ending[1] if bus.ending else Ending(stopped.output)
         last = bus.last_said()
         states = ((box.player.name, box.player.state()) for box in sorted(bus.boxes.values(), key=lambda b: b.rank))
         questions = [asked.question for asked in gate.record.asked.values()] if gate.outer is None else []
@@ -307,7 +325,7 @@ class Run:
             pending=list(stopped.pending),
             messages=bus.messages(),
             rounds=bus.round,
-            iterations=0,
+            **from_notes(gate.noted),
             steps=list(gate.steps),
             state={name: state for name, state in states if state},
             usage=gate.meter.usage(),

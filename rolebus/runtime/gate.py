@@ -11,7 +11,17 @@ from typing import Any, TypeVar
 
 from rolebus._snapshot import snapshot
 from rolebus.errors import LedgerError
-from rolebus.events import Event, Notice, StepFinished, StepStarted
+from rolebus.events import (
+    ArtifactSaved,
+    Event,
+    IterationStarted,
+    Notice,
+    StepFinished,
+    StepStarted,
+    Thought,
+    ToolCalled,
+    ToolReturned,
+)
 from rolebus.ledger.base import Journal
 from rolebus.logs import logger
 from rolebus.runtime.calls import Call, Perform, Slot
@@ -23,6 +33,7 @@ from rolebus.runtime.turn import Scope, Stop, current
 from rolebus.schema import StopReason
 
 T = TypeVar("T")
+_NOTED = {IterationStarted, Thought, ToolCalled, ToolReturned, ArtifactSaved, Notice}
 
 
 def describe(error: BaseException) -> str:
@@ -44,6 +55,10 @@ class Gate:
         self.round = 0
         self.last_step = 0
         self.steps: list[StepFinished] = []
+        # The tool loops' events, and the warnings.
+        self.noted: list[Event] = []
+        # How many new iterations this stretch of the run may begin, if it is being stepped.
+        self.iterations_left: int | None = None
         self.meter = Meter()
         self.clock = Clock()
         self.limits = Limits()
@@ -71,7 +86,7 @@ class Gate:
             self.root.commit()
             self.record.absorb(event)
         for gate in self.chain:
-            if type(event) is StepFinished:
+            if type(event) is not StepStarted:
                 gate.count(event)
             if gate.hooks is not None:
                 gate.hooks.send(event)
@@ -93,10 +108,13 @@ class Gate:
         if self.interrupted is not None and not self.interrupted.done():
             self.interrupted.set_result(None)
 
-    def count(self, step: StepFinished) -> None:
-        self.steps.append(step)
-        if step.usage is not None:
-            self.meter.charge(step.role, step.usage)
+    def count(self, event: Event) -> None:
+        if type(event) is StepFinished:
+            self.steps.append(event)
+            if event.usage is not None:
+                self.meter.charge(event.role, event.usage)
+        elif type(event) in _NOTED:
+            self.noted.append(event)
 
     def warn(self, text: str) -> None:
         if text not in self.root._warned:
@@ -155,6 +173,8 @@ class Gate:
         try:
             work = run(action, *args, **kwargs)
             seconds = self.limits.step_timeout_seconds
+            if seconds is not None and getattr(action, "_open_ended", False):
+                seconds = None
             return await (work if seconds is None else self._timed(scope, name, seconds, work))
         except BaseException as raised:
             error = describe(raised)
@@ -186,7 +206,9 @@ class Gate:
             if finished:
                 scope.turn.served = scope.turn.served or kind == "model"
                 return snapshot(value)
-            doubts = self.record.doubts.get(key)
+            doubts = self.record.doubts.get(key, 0)
+            if repeat is not None and kind != "tool" and not doubts:
+                doubts = await self.record.began_otherwise(key)
             wanted = repeat is None or not doubts or await repeat(doubts)
             async with slot:
                 await self.pace()
@@ -208,7 +230,10 @@ class Gate:
             raise
         finally:
             head = time(), self.root.round, scope.turn.role, call.step, kind, call.name
-            self.share(StepFinished(*head, perf_counter() - began, error, call.usage, value, call.key), commit=True)
+            self.share(
+                StepFinished(*head, perf_counter() - began, error or call.error, call.usage, value, call.key),
+                commit=True,
+            )
         self._unless_halted(scope)
         return value
 

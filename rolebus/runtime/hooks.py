@@ -87,6 +87,12 @@ class Hooks:
         if self._feed is not None:
             await self._feed.caught_up()
 
+    async def heard(self) -> None:
+        """Returns once every hook has dealt with the events so far, so that guidance from one is not late."""
+        await self.caught_up()
+        if self._task is not None:
+            await asyncio.wait([self._task])
+
     async def close(self, patience: float | None) -> None:
         """Waits for async hooks, and cancels those that take longer than `patience` seconds."""
         if (task := self._task) is None:

@@ -47,6 +47,8 @@ def matched_answers(record: Record, answers: Mapping[str, str] | str) -> dict[st
     """The answers by question id, checked against the open questions. Plain text answers the only one."""
     waiting = listing(record.asked) or "none"
     if isinstance(answers, str):
+        if not record.asked and answers in record.answered.values():
+            return {}
         if len(record.asked) != 1:
             raise UsageError(f"An answer without a question id needs exactly one open question. Open: {waiting}.")
         return dict.fromkeys(record.asked, answers)

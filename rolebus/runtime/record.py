@@ -13,6 +13,8 @@ from typing import Any
 from rolebus.events import (
     CallsDiscarded,
     Event,
+    GuidanceAdded,
+    Marked,
     ModelChosen,
     QuestionAnswered,
     QuestionAsked,
@@ -26,38 +28,51 @@ from rolebus.schema import address
 _previous: ContextVar[tuple[Turn, str] | None] = ContextVar("rolebus_previous_call", default=None)
 
 _PATIENCE = 20
-_CUT_OFF = ("CancelledError", "Stop:", "KeyboardInterrupt")
+_SITE = 8
 
 
 def digest(value: Any, size: int = 10) -> str:
     return hashlib.blake2b(json.dumps(value).encode(), digest_size=size).hexdigest()
 
 
+def _place(scope: Scope) -> list[Any]:
+    return [(at.turn.round, at.turn.role, at.turn.number, list(map(address, at.actions()))) for at in scope.outwards()]
+
+
 class Record:
-    """A key is `request.branch.occurrence`, where `request` covers the turn and the enclosing actions too."""
+    """A key is `<site><request>.branch.occurrence`. The site is the turn, the enclosing actions and what is called."""
 
     replaying = False
 
     def __init__(self) -> None:
         self.asked: dict[str, QuestionAsked] = {}
         self.replies: list[str] = []
+        self.marks: dict[str, Any] = {}
+        self.inbox: list[tuple[str, str]] = []
         self.answered: dict[str, str] = {}
-        # For calls with side effects: how often each has started without anyone learning how it ended.
+        # For calls with side effects: how often each has started without a result being recorded.
         self.doubts: dict[str, int] = {}
         self._models: dict[str, tuple[str, int]] = {}
         self._values: dict[str, Any] = {}
         self._unclaimed: dict[str, dict[str, Any]] = {}
+        self._unexplained: set[str] = set()
         self._occurrences: dict[str, int] = {}
 
     def absorb(self, event: Event) -> None:
         if type(event) is StepFinished and event.key is not None:
-            if event.error is None:
+            # A tool's failure is its result, which the model has been shown.
+            if event.error is None or event.value is not None:
                 self._values[event.key] = event.value
                 self.replies += [event.key] if event.kind == "model" else []
-            if not (event.error or "").startswith(_CUT_OFF):
                 self.doubts.pop(event.key, None)
         elif type(event) is StepStarted and event.key is not None:
             self.doubts[event.key] = self.doubts.get(event.key, 0) + 1
+        elif type(event) is Marked:
+            self.marks[event.key] = event.value
+            for text in event.value[1] if event.value else ():
+                self.inbox.remove(next(entry for entry in self.inbox if entry in (("", text), (event.value[0], text))))
+        elif type(event) is GuidanceAdded:
+            self.inbox.append((event.role, event.text))
         elif type(event) is ModelChosen:
             self._models[event.place] = event.model, event.room
         elif type(event) is CallsDiscarded:
@@ -82,21 +97,31 @@ class Record:
         """Offers what is recorded to the turns that are about to be entered again."""
         self._unclaimed = {}
         self._occurrences = {}
+        self._unexplained = {*self._values, *self.doubts}
         for key, value in self._values.items():
             self._unclaimed.setdefault(key.partition(".")[0], {})[key] = value
 
     def clear(self) -> None:
-        if self._occurrences or self._values or self.asked or self.doubts:
+        if self._occurrences or self._values or self.asked or self.doubts or self.marks:
             self.asked, self.doubts, self._values, self._unclaimed, self._occurrences = {}, {}, {}, {}, {}
-            self.replies = []
+            self.replies, self.marks, self._unexplained = [], {}, set()
+
+    async def began_otherwise(self, key: str) -> bool:
+        """Whether an earlier try of this turn made a call at this site that the present try has not made."""
+        for _ in range(_PATIENCE if self._unexplained else 0):
+            await asyncio.sleep(0)
+        return any(other[:_SITE] == key[:_SITE] for other in self._unexplained)
+
+    def mark(self, scope: Scope, label: str) -> str:
+        """A key for this point of a turn, which is the same when the turn is entered again."""
+        stem = digest([_place(scope), self.last_key(scope), label], 6)
+        self._occurrences[stem] = self._occurrences.get(stem, -1) + 1
+        return f"{stem}.{self._occurrences[stem]}"
 
     async def look_up(self, scope: Scope, kind: str, name: str, request: Any) -> tuple[str, bool, Any]:
         """The call's key, whether it has finished before, and if so its value."""
-        place = [
-            (at.turn.round, at.turn.role, at.turn.number, [address(action) for action in at.actions()])
-            for at in scope.outwards()
-        ]
-        asked = digest([place, kind, request])
+        site = digest([_place(scope), kind, "" if kind == "model" else name], _SITE // 2)
+        asked = site + digest(request, 8)
         stem = f"{asked}.{digest([self.last_key(scope), name], 4)}"
         occurrence = self._occurrences[stem] = self._occurrences.get(stem, -1) + 1
         key = f"{stem}.{occurrence}"
@@ -107,6 +132,7 @@ class Record:
             for _ in range(_PATIENCE):
                 await asyncio.sleep(0)
             key = next(iter(equal), key)
+        self._unexplained.discard(key)
         if equal and key in equal:
             self.follow(scope, key)
             return key, True, equal.pop(key)

@@ -17,7 +17,6 @@ from rolebus.events import (
     RunResumed,
     RunStarted,
     RunStopped,
-    StepFinished,
     StepStarted,
     TermsSet,
     TurnFinished,
@@ -101,7 +100,7 @@ def restore(run: Run, history: list[Event], upto: int | None = None) -> None:
                 else:
                     gate.meter.steps += 1
                 gate.last_step = event.step
-            case StepFinished():
+            case _:
                 gate.count(event)
     gate.round = bus.round
     if upto is None:

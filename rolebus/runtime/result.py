@@ -8,8 +8,26 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, computed_field, field_serializer
 from pydantic_core import to_jsonable_python
 
-from rolebus.events import StepFinished
-from rolebus.schema import Message, Question, StopReason, Usage
+from rolebus.events import (
+    ArtifactSaved,
+    Event,
+    IterationStarted,
+    Notice,
+    StepFinished,
+    Thought,
+    ToolCalled,
+    ToolReturned,
+)
+from rolebus.schema import Message, Question, StopReason, Usage, as_text
+
+
+def from_notes(noted: list[Event]) -> dict[str, Any]:
+    return {
+        "iterations": sum(type(event) is IterationStarted for event in noted),
+        "trace": [event for event in noted if type(event) in (Thought, ToolCalled, ToolReturned)],
+        "artifacts": {event.name: event.content for event in noted if type(event) is ArtifactSaved},
+        "warnings": list(dict.fromkeys(event.text for event in noted if type(event) is Notice)),
+    }
 
 
 class Result(BaseModel):
@@ -31,6 +49,23 @@ class Result(BaseModel):
     questions: list[Question]
     duration_seconds: float
     workspace: Path | None
+    trace: list[Thought | ToolCalled | ToolReturned] = Field(repr=False)
+    artifacts: dict[str, str] = Field(repr=False)
+    warnings: list[str]
+
+    def trace_text(
+        self, thought: str | None = "Thought: ", action: str = "Action: ", observation: str = "Observation: "
+    ) -> str:
+        """The trace with these prefixes. With `thought=None`, thoughts are left out."""
+        lines = []
+        for entry in self.trace:
+            if isinstance(entry, ToolCalled):
+                lines.append(f"{action}{entry.name} {as_text(entry.arguments)}")
+            elif isinstance(entry, ToolReturned):
+                lines.append(observation + entry.text)
+            elif thought is not None:
+                lines.append(thought + entry.text)
+        return "\n".join(lines)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -78,6 +78,7 @@ def summarise(history: list[Event], running: bool) -> RunSummary:
     given = max((entry for entry in endings if entry[0] == last.round), key=lambda entry: entry[1], default=None)
     spoken = next((event.message.content for event in reversed(published) if event.role), None)
     stopped = last if type(last) is RunStopped else None
+    spoken = (stopped and stopped.output) or spoken
     return RunSummary.model_construct(
         run_id=started.run_id,
         status=str(stopped.stop_reason) if stopped else "running" if running else "interrupted",

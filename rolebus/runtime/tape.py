@@ -11,6 +11,8 @@ from typing import Any
 from rolebus.events import (
     CallsDiscarded,
     Event,
+    GuidanceAdded,
+    Marked,
     ModelChosen,
     QuestionAnswered,
     QuestionAsked,
@@ -67,6 +69,10 @@ class _Raised:
         return error
 
 
+def _returned(step: StepFinished) -> bool:
+    return step.error is None or step.value is not None
+
+
 class Tape(Record):
     replaying = True
 
@@ -86,20 +92,20 @@ class Tape(Record):
             match event:
                 case StepStarted():
                     started[event.step] = event
-                case StepFinished(key=str(key)) if event.error is None or self._failed_only(key):
+                case StepFinished(key=str(key)) if _returned(event) or self._failed_only(key):
                     chain = [started[event.step]]
                     while chain[-1].parent in started:
                         chain.append(started[chain[-1].parent or 0])
                     # What happened inside a recorded action or an effect is not entered again.
-                    needed = event.error is None and not any(step.key for step in chain[1:])
+                    needed = _returned(event) and not any(step.key for step in chain[1:])
                     call = self._calls[key] = Taped(event, event.round, event.role, chain[-1].role, event.kind, needed)
                     tries.setdefault(call.owner, []).append(call)
-                    self._values[key] = event.value if event.error is None else _Raised(event.error)
+                    self._values[key] = event.value if _returned(event) else _Raised(str(event.error))
                 case QuestionAsked():
                     role = event.question.role
                     self._calls[event.key] = Taped(event, event.round, role, role, "question", needed=False)
                     super().absorb(event)
-                case QuestionAnswered():
+                case QuestionAnswered() | GuidanceAdded() | Marked():
                     super().absorb(event)
                 case ModelChosen():
                     self._chosen.setdefault(event.place, []).append(event)
@@ -111,13 +117,17 @@ class Tape(Record):
                 case CallsDiscarded():
                     for key in event.keys:
                         self._calls[key].needed = False
-        self.asked = {}
+        self.asked, self.inbox = {}, []
+        # Only the guidance is kept, so that the replay announces its own iterations and fills its own trace.
+        self._guidance, self.marks = {key: value for key, value in self.marks.items() if value}, {}
 
     def _failed_only(self, key: str) -> bool:
         return isinstance(self._values.get(key, _Raised("")), _Raised)
 
     def absorb(self, event: Event) -> None:
-        """A replay adds nothing to the tape."""
+        """A replay adds no call to the tape."""
+        if type(event) is Marked:
+            self.marks[event.key] = self._guidance.get(event.key)
 
     def reopen(self) -> None:
         """Keys hold their round, so the whole tape is on offer from the start."""

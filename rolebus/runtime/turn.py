@@ -24,6 +24,7 @@ class Stop(BaseException):
         self.reason = reason
         self.detail = detail
         self.gate = gate
+        self.output: str | None = None
 
 
 class Turn:
@@ -34,6 +35,7 @@ class Turn:
         "ending",
         "flying",
         "gate",
+        "iterations",
         "number",
         "outbox",
         "player",
@@ -62,6 +64,7 @@ class Turn:
         # How many actions it has started, and whether it has been given a recorded reply.
         self.actions = 0
         self.served = False
+        self.iterations = 0
         self.flying: dict[object, asyncio.Task[Any] | None] | None = None
         self.undo: list[Callable[[], None]] | None = None
         self._drained: asyncio.Event | None = None

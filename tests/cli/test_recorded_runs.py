@@ -127,3 +127,10 @@ def test_runs_show_and_delete_run_none_of_the_users_code(mine):
     assert rolebus("delete", "r").returncode == 0
     assert (rolebus("show", "r").returncode, json.loads(rolebus("runs", "--json").stdout)) == (2, [])
     assert b"tea" not in Path(".rolebus/ledger.db").read_bytes()
+
+
+def test_a_script_of_several_runs_does_not_lend_one_the_team_of_another(mine):
+    loop = "for name in 'ab':\n    Team(roles(), ledger='.rolebus/ledger.db').run_sync(1, name, run_id=name)\n"
+    Path("script.py").write_text(f"{TEAM}\n{loop}")
+    subprocess.run([sys.executable, "script.py"], check=True)
+    assert 'the team of the run "a" first' in rolebus("resume", "b").stderr

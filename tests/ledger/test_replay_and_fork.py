@@ -107,8 +107,8 @@ async def test_replay_fits_prompts_to_the_recorded_window():
 async def test_a_failed_run_replays_up_to_its_failure():
     with pytest.raises(RunFailed):
         await writers(lambda _: 1 / 0, llm=ScriptedModel(["draft"])).run(idea="x", run_id="r")
-    for today in (lambda _: 1 / 0, shouts):
-        assert (await writers(today).replay("r")).difference is None
+    assert str((await writers(lambda _: 1 / 0).replay("r")).difference).startswith("In round 2, B still raises")
+    assert (await writers(shouts).replay("r")).difference is None
 
 
 async def test_a_fork_pays_only_for_what_follows_and_leaves_the_original(recorded):
@@ -201,4 +201,4 @@ async def test_the_software_team_steps_across_restarts_replays_and_forks():
         team = software(llm=model, ledger="runs.db")
         fork = await team.run(run_id=team.fork("r", 4))
     assert result.success and fork.success and fork.workspace != result.workspace
-    assert fork.output == result.output
+    assert (fork.workspace / "twice.py").read_text() == (result.workspace / "twice.py").read_text()

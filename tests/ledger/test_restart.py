@@ -189,7 +189,7 @@ async def test_an_effect_that_was_cut_off_is_repeated_only_by_leave(safe, answer
     assert (await team.run(idea="x", run_id="r")).stop_reason == "cancelled"
     result = await build().run(run_id="r")
     if not safe:
-        assert "pay was cut off" in result.questions[0].prompt
+        assert "pay was started before" in result.questions[0].prompt
         result = await build().run(run_id="r", answers=answer)
     assert (result.output, keys) == ("paid" if tries == 2 else None, keys[:1] * tries)
     assert ("It runs again" in str(logged)) == safe
@@ -325,3 +325,65 @@ async def test_the_ledger_doubles_with_the_run_when_every_prompt_holds_the_whole
         sizes.append(Path(f"{turns}.db").stat().st_size)
     assert 1.8 < sizes[1] / sizes[0] < 2.2
     assert sizes[1] < 10_000_000
+
+
+@pytest.mark.parametrize("first_try", ["raises", "gives no data", "has other arguments"])
+async def test_an_unsafe_effect_is_never_repeated_unasked(first_try):
+    charges, amounts = [], [5, 5 if first_try != "has other arguments" else 6]
+
+    def charge(amount):
+        charges.append(amount)
+        return 1 / 0 if first_try == "raises" else Client() if first_try == "gives no data" else "ok"
+
+    async def buy(_):
+        await effect(charge, amounts.pop(0), safe_to_repeat=False)
+        raise ValueError("a later bug")
+
+    with pytest.raises(RunFailed):
+        await team_of(role("A", "Buy", body=buy)).run(idea="x", run_id="r")
+    assert ((await team_of(role("A", "Buy", body=buy)).run(run_id="r")).stop_reason, charges) == ("waiting", [5])
+
+
+async def test_an_effect_is_told_apart_by_what_is_bound_into_it():
+    async def read(name):
+        Path(name).write_text(name)
+        return await effect(Path(name).read_text) + await ask_user("More?")
+
+    await team_of(role("A", "Read", body=lambda _: read("a"))).run(idea="x", run_id="r")
+    assert (await team_of(role("A", "Read", body=lambda _: read("b"))).run(run_id="r", answers="!")).output == "b!"
+
+
+async def test_an_object_that_roles_share_stays_shared():
+    class Add(Role):
+        board: Order
+        index: dict[str, int] = {}
+
+        async def _act(self):
+            self.board.items.append(self.name)
+            self.index[self.name] = 1
+            return Message("".join(self.board.items))
+
+    def build():
+        board = Order(items=[])
+        return team_of(
+            *(
+                Add(name=name, board=board, watch=after)
+                for name, after in zip("XYZ", [UserRequirement, *"XY"], strict=True)
+            )
+        )
+
+    for _ in range(3):
+        result = await build().step("x", run_id="r")
+    assert (result.output, result.state["X"]["index"]) == ("XYZ", {"X": 1})
+
+
+async def test_a_follow_up_that_failed_and_is_given_again_is_posted_once():
+    await team_of(role("A", "Say")).run(idea="x", run_id="r")
+    with pytest.raises(RunFailed):
+        await team_of(role("A", "Say", body=lambda _: 1 / 0)).run(run_id="r", follow_up="y")
+    assert said(await team_of(role("A", "Say")).run(run_id="r", follow_up="y"))[2:] == ["y", "Say(y)"]
+
+
+async def test_a_run_keeps_its_workspace(tmp_path):
+    await team_of(role("A", "Say"), workspace="mine").run(0, "x", run_id="r")
+    assert (await team_of(role("A", "Say"), workspace="other").run(run_id="r")).workspace == tmp_path / "mine"

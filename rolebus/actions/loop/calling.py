@@ -1,0 +1,124 @@
+"""Carries out a reply's tool calls. Whatever goes wrong, each call gets exactly one result."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import contextlib
+import json
+from typing import Any
+
+from rolebus._text import decode, listing, shorten, suggestion
+from rolebus.errors import ModelError, RunFailed, SandboxUnavailable, UsageError
+from rolebus.llm.calls import Call
+from rolebus.runtime import calls
+from rolebus.runtime.effects import keyed
+from rolebus.runtime.gate import describe
+from rolebus.runtime.people import ask_user
+from rolebus.runtime.turn import Scope, current
+from rolebus.schema import Message, as_text
+from rolebus.tools.tool import Image, Tool
+
+MAX_RESULT_CHARS = 5_000_000
+MAX_IMAGE_BYTES = 5_000_000
+MAX_CALLS = 100
+
+# "text"; and "error" if it failed, and "images" as data URLs.
+Outcome = dict[str, Any]
+
+_UNKNOWN = (
+    "This call was cut off, so it may or may not have taken effect. It was not run again. Check before you repeat it."
+)
+# Running it again cannot end differently.
+_FINAL = (FileNotFoundError, PermissionError, UsageError)
+
+
+def _failed(text: str) -> Outcome:
+    return {"text": f"Error: {shorten(text, 4000)}", "error": True}
+
+
+def _outcome(value: Any) -> Outcome:
+    parts = value if isinstance(value, list | tuple) and any(isinstance(part, Image) for part in value) else [value]
+    texts, images = [], []
+    for part in parts:
+        if isinstance(part, Image) and len(part.data) <= MAX_IMAGE_BYTES:
+            images.append(f"data:{part.media_type};base64,{base64.b64encode(part.data).decode()}")
+            texts.append("[An image, which follows.]")
+        elif isinstance(part, Image):
+            texts.append(f"[An image of more than {MAX_IMAGE_BYTES:,} bytes, which is left out.]")
+        elif isinstance(part, bytes | bytearray):
+            try:
+                texts.append(decode(bytes(part)))
+            except ValueError:
+                texts.append(f"[{len(part):,} bytes of binary data]")
+        else:
+            texts.append("Done." if part is None else part.content if isinstance(part, Message) else as_text(part))
+    text = shorten("\n".join(texts), MAX_RESULT_CHARS).encode(errors="replace").decode() or "(empty)"
+    return {"text": text, "images": images} if images else {"text": text}
+
+
+async def _attempts(tool: Tool, arguments: dict[str, Any], deps: Any, retries: int) -> Outcome:
+    for left in range(retries if tool.safe_to_repeat else 0, -1, -1):
+        try:
+            return _outcome(await tool._invoke(arguments, deps))
+        except Exception as error:
+            cause = error.__cause__ if isinstance(error, RunFailed) else error
+            # The user has to mend these, and the run can be resumed then.
+            if isinstance(cause, SandboxUnavailable) or (isinstance(cause, ModelError) and not tool._recorded):
+                raise
+            failure = _failed(describe(error))
+            if isinstance(error, _FINAL) or not left:
+                break
+    return failure
+
+
+async def _run(scope: Scope, tool: Tool, call: Call, arguments: dict[str, Any], deps: Any, retries: int) -> Outcome:
+    if not tool._recorded:
+        return await _attempts(tool, arguments, deps, 0)
+
+    async def perform(step: calls.Call) -> Outcome:
+        outcome = await keyed(step, tool.name, _attempts(tool, arguments, deps, retries))
+        step.error = outcome["text"] if outcome.get("error") else None
+        return outcome
+
+    async def repeat(doubts: int) -> bool:
+        return tool.safe_to_repeat
+
+    request = {"tool": tool.name, "arguments": call["arguments"]}
+    outcome = await scope.turn.gate.call(scope, "tool", tool.name, request, perform, contextlib.nullcontext(), repeat)
+    return outcome or _failed(_UNKNOWN)
+
+
+async def _carry_out(call: Call, tools: dict[str, Tool], deps: Any, retries: int) -> Outcome:
+    scope, tool = current.get(), tools.get(call["name"])
+    assert scope is not None
+    if "fault" in call:
+        return _failed(f"The call was not run, because {call['fault']}")
+    if tool is None:
+        return _failed(
+            f'There is no tool "{call["name"]}".{suggestion(call["name"], tools)} The tools are: {listing(tools, 50)}.'
+        )
+    try:
+        arguments = tool._check(call["arguments"])
+    except ValueError as error:
+        return _failed(f"The call was not run, because its arguments are wrong: {error}")
+    if tool.needs_approval:
+        shown = json.dumps(call["arguments"], ensure_ascii=False)
+        answer = (await ask_user(f"Allow {tool.name} {shown}? (yes, or no and why)")).strip()
+        if answer.lower() not in ("y", "yes"):
+            return _failed(f"The user did not allow this call, and said: {answer or 'no'}")
+    return await _run(scope, tool, call, arguments, deps, retries)
+
+
+async def carry_out(batch: list[Call], tools: dict[str, Tool], deps: Any, retries: int) -> list[Outcome]:
+    """The calls run concurrently, and their outcomes keep the calls' order."""
+    if len(batch) == 1:
+        return [await _carry_out(batch[0], tools, deps, retries)]
+    # All are seen to their end, so that a wait for one approval neither hides another nor cuts off a tool.
+    running = (_carry_out(call, tools, deps, retries) for call in batch[:MAX_CALLS])
+    outcomes = []
+    for outcome in await asyncio.gather(*running, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        outcomes.append(outcome)
+    return outcomes + [_failed(f"The call was not run: a reply may make at most {MAX_CALLS}.")] * len(batch[MAX_CALLS:])

@@ -1,0 +1,65 @@
+"""When a loop is going in circles, and whether its answer is good enough."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ConfigDict
+
+from rolebus._prompts import render
+from rolebus.actions.loop import prompts
+from rolebus.actions.loop.history import Transcript
+from rolebus.errors import ModelError
+from rolebus.llm.asking import ask_typed
+from rolebus.llm.model import LLM, as_llm
+from rolebus.llm.request import Chat, Hints
+from rolebus.llm.window import fitted
+from rolebus.runtime.calls import warn
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Repetition:
+    """Warns the model when the same calls have given the same results `warn` times, and gives up at `stop`."""
+
+    warn: int = 3
+    stop: int = 5
+    prompt: str = prompts.REPEATING
+
+    def _count(self, batches: list[str]) -> int:
+        """How often the last batch has come lately, in a row or in a cycle of up to three."""
+        return batches[-3 * self.stop :].count(batches[-1])
+
+
+class _Verdict(BaseModel):
+    model_config = ConfigDict(title="Verdict", defer_build=True)
+
+    feedback: str = ""
+    complete: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Review:
+    """A verifier sends an incomplete answer back, at most `rounds` times. Each look costs a call."""
+
+    rounds: int = 3
+    llm: LLM | str | None = None
+    prompt: str = prompts.REVIEW
+
+    async def _objection(self, transcript: Transcript, answer: str, sent_back: int) -> str | None:
+        """What the model has to mend, or None if the answer stands."""
+        if sent_back >= self.rounds:
+            warn(f"The answer stands unverified: the review had sent it back {sent_back} times.")
+            return None
+        results = [turn["content"] for each in transcript.exchanges for turn in each.turns if turn["role"] == "tool"]
+
+        def prompt(room: int) -> Chat:
+            task = transcript.task(room // 4)[-1]["content"]
+            parts = {"results": fitted("\n".join(results), room // 3), "answer": fitted(answer, room // 4)}
+            return [{"role": "user", "content": render(self.prompt, task=task, **parts)}]
+
+        try:
+            verdict = await ask_typed(as_llm(self.llm), prompt, [], _Verdict, Hints(temperature=0, show_schema=False))
+        except ModelError as error:
+            warn(f"The answer stands unverified, since the review failed: {error}")
+            return None
+        return None if verdict.complete else f"A review found your answer incomplete: {verdict.feedback}"

@@ -1,0 +1,161 @@
+"""`Agent`: the ready-made role around the tool loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypedDict, Unpack
+
+from pydantic import Field, model_validator
+
+from rolebus._snapshot import snapshot
+from rolebus.actions.loop.loop import ToolLoop
+from rolebus.errors import UsageError
+from rolebus.ledger import open_ledger
+from rolebus.roles.acting import as_draft
+from rolebus.roles.role import Role
+from rolebus.runtime.limits import Limits
+from rolebus.runtime.result import Result
+from rolebus.runtime.stream import EventStream
+from rolebus.runtime.threads import block_on
+from rolebus.schema import USER_REQUIREMENT, Message
+from rolebus.team import Team
+
+_FOR_THE_LOOP = ToolLoop.__pydantic_fields__.keys() - {"name", "desc", "llm", "system_prompt", "tools"}
+
+
+class _Options(TypedDict, total=False):
+    run_id: str | None
+    allowed_tools: Iterable[str] | None
+    deps: Any
+    answers: Mapping[str, str] | str | None
+    follow_up: str | None
+
+
+class Agent(Role):
+    """A role with tools. It also takes the arguments of `ToolLoop`. In a team, others watch it by its name.
+
+    `limits`, `ledger`, `hooks`, `workspace` and `session` are for `solve`; in a team, the team's hold.
+    """
+
+    system_prompt: str = Field("", exclude=True)
+    tools: Any = Field((), exclude=True)
+    limits: Limits | None = Field(None, exclude=True)
+    ledger: Any = Field(None, exclude=True)
+    hooks: Any = Field((), exclude=True)
+    workspace: Any = Field(None, exclude=True)
+    session: str | None = Field(None, exclude=True)
+    deps: Any = Field(None, exclude=True, repr=False)
+    # The loop's other arguments; and what outlives one `solve`, which copies of the agent share.
+    loop_options: dict[str, Any] = Field({}, exclude=True, repr=False)
+    shared: Any = Field(None, exclude=True, repr=False)
+
+    def __init__(self, **fields: Any) -> None:
+        options = {name: fields.pop(name) for name in _FOR_THE_LOOP & fields.keys()}
+        if type(self) is Agent and (unknown := fields.keys() - Agent.__pydantic_fields__.keys()):
+            raise UsageError(f'Agent has no field "{min(unknown)}". The model is given as llm=.')
+        super().__init__(**fields, loop_options=options)
+
+    @model_validator(mode="after")
+    def _equip(self) -> Self:
+        if self.shared is None:
+            self.shared = _Shared(open_ledger(self.ledger))
+            self.actions = [*self.actions] or [self._loop()]
+        return self
+
+    def _loop(self) -> ToolLoop:
+        return ToolLoop(name=self.name, system_prompt=self.system_prompt, tools=self.tools, **self.loop_options)
+
+    def _persona(self, setting: str) -> str:
+        described = self.profile or self.goal or self.constraints or self.desc or setting
+        return super()._persona(setting) if described or self.name != type(self).__name__ else ""
+
+    async def work(self, task: str) -> Any:
+        """What the agent does with a task: run its loop. Override it for a workflow of your own."""
+        history = self.get_memories()
+        given = next((m for m in reversed(history) if m.cause_by == USER_REQUIREMENT and m.instruct_content), None)
+        grant = given.instruct_content if given else None
+        allowed = grant.get("allowed_tools") if isinstance(grant, dict) else None
+        asked = history if task == self._task() else task
+        return await self.actions[0].run(asked, allowed_tools=allowed, deps=self.deps)
+
+    def _task(self) -> str:
+        return "\n\n".join(message.content for message in self.rc.news)
+
+    async def _act(self) -> Message | None:
+        outcome = await self.work(self._task())
+        if self.shared.is_solving(self) and not isinstance(outcome, str | Message | None):
+            self.finish(outcome)
+        return as_draft(outcome, self.rc)
+
+    def as_team(self) -> Team:
+        """A team of one fresh copy of the agent, on its ledger: for `replay`, `fork` and the like."""
+        twin = self.model_copy(update={name: snapshot(value) for name, value in self.rc._seat.state().items()})
+        twin.watch = USER_REQUIREMENT
+        team = Team([twin], limits=self.limits, hooks=self.hooks, workspace=self.workspace, session=self.session)
+        team.env._host.ledger = self.shared.ledger
+        return team
+
+    def _prepared(self, task: str, options: _Options) -> tuple[Team, dict[str, Any]]:
+        arguments: dict[str, Any] = dict(options)
+        allowed, deps = arguments.pop("allowed_tools", None), arguments.pop("deps", None)
+        if allowed is not None and not task:
+            raise UsageError("allowed_tools is given with the task, and holds for the whole run.")
+        team = self.as_team()
+        team.env.get_role(self.name).deps = self.deps if deps is None else deps
+        # With the task, so that a resumed run cannot have more tools than it began with.
+        names = [allowed] if isinstance(allowed, str) else allowed
+        grant = {"allowed_tools": None if names is None else [getattr(name, "name", name) for name in names]}
+        idea = Message(task, instruct_content=grant if names is not None or self.session else None) if task else ""
+        return team, {**arguments, "idea": idea}
+
+    async def _solved(self, task: str, options: _Options, iterations: int | None) -> Result:
+        team, arguments = self._prepared(task, options)
+        twin = team.env.get_role(self.name)
+        team._iterations_at_a_time = iterations
+        self.shared.teams.append(team)
+        try:
+            result = await team.run(**arguments)
+        finally:
+            self.shared.teams.remove(team)
+        result.state = result.state.get(self.name, {}) | ({"plan": twin.rc.plan} if twin.rc.plan else {})
+        return result
+
+    async def solve(self, task: str = "", **options: Unpack[_Options]) -> Result:
+        """Works on a task as a team of one, from a fresh memory. A known `run_id` resumes that run."""
+        return await self._solved(task, options, None)
+
+    def solve_sync(self, task: str = "", **options: Unpack[_Options]) -> Result:
+        return block_on(lambda: self.solve(task, **options))
+
+    async def step(self, task: str = "", **options: Unpack[_Options]) -> Result:
+        """`solve`, for one more iteration. Unless that ends the task, the run stops as `max_iterations`."""
+        return await self._solved(task, options, 1)
+
+    def stream(self, task: str = "", **options: Unpack[_Options]) -> EventStream:
+        team, arguments = self._prepared(task, options)
+        return team.stream(**arguments)
+
+    def steer(self, text: str) -> None:
+        """Adds guidance to the next prompt of each task that the agent is solving."""
+        teams = self.shared.teams
+        if not teams:
+            raise UsageError(f"{self.name} is not solving anything. In a team, use team.steer(text).")
+        for team in teams:
+            team.steer(text)
+
+    def cancel(self) -> None:
+        """Has each `solve` under way return as `cancelled`."""
+        for team in self.shared.teams:
+            team.cancel()
+
+
+class _Shared:
+    def __init__(self, ledger: Any) -> None:
+        self.ledger = ledger
+        self.teams: list[Team] = []
+
+    def is_solving(self, agent: Role) -> bool:
+        return any(team.env is agent.rc.env for team in self.teams)
+
+    def __deepcopy__(self, memo: object) -> _Shared:
+        return self

@@ -1,0 +1,135 @@
+"""Tool calls as servers really send them, brought into one form: id, name, arguments, and what is wrong with it."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from rolebus.llm.output import MAX_DEPTH
+
+Call = dict[str, Any]
+
+_STANDARD = {"index", "id", "type", "function"}
+_WRAPPED = re.compile(r"\s*(?:<tool_call>(.*?)(?:</tool_call>|\Z)|```(?:json|tool_call)?\n(.*?)```)", re.DOTALL)
+_MARKS = ("[TOOL_CALLS]", "<|python_tag|>")
+
+
+def _loads(text: str) -> Any:
+    """The JSON value, or the text itself if it is none."""
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _too_deep(value: Any, depth: int = 0) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > MAX_DEPTH // 2 or any(_too_deep(part, depth + 1) for part in parts)
+
+
+def call_of(id: Any, name: Any, arguments: Any, extra: dict[str, Any] | None = None) -> Call:
+    """Arguments that do not parse are not repaired: a call that was cut short must never run."""
+    value = arguments
+    for _ in range(3):
+        value = (_loads(value) if value.strip() else {}) if isinstance(value, str) else value
+    call: Call = {
+        "id": id if isinstance(id, str) else "",
+        "name": name if isinstance(name, str) else "",
+        "arguments": {},
+    }
+    if isinstance(value, dict) and not _too_deep(value):
+        call["arguments"] = value
+    elif value is not None:
+        call["fault"] = f"its arguments are not a whole JSON object: {str(arguments)[:300]}"
+    return call | ({"extra": extra} if extra else {})
+
+
+class Fragments:
+    """Joins the pieces of calls. Indexes may be missing or all 0, and ids missing, empty or repeated."""
+
+    def __init__(self) -> None:
+        self._calls: list[dict[str, Any]] = []
+        self._by_index: dict[Any, dict[str, Any]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._calls)
+
+    def add(self, piece: Any, whole: bool) -> None:
+        if not isinstance(piece, dict):
+            return
+        function = piece["function"] if isinstance(piece.get("function"), dict) else {}
+        id, name, arguments = piece.get("id"), function.get("name"), function.get("arguments")
+        index = piece["index"] if isinstance(piece.get("index"), int) else None
+        call = None if whole else self._continued(index, id, name, arguments)
+        if call is None:
+            self._calls.append(call := {"id": "", "name": "", "parts": [], "extra": {}})
+        self._by_index[index] = call
+        call["id"], call["name"] = call["id"] or id, call["name"] or name
+        if arguments not in (None, ""):
+            call["parts"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        call["extra"] |= {key: value for key, value in piece.items() if key not in _STANDARD and value is not None}
+
+    def _continued(self, index: int | None, id: Any, name: Any, arguments: Any) -> dict[str, Any] | None:
+        call = self._by_index.get(index)
+        if id and (call is None or call["id"] != id):
+            named = next((known for known in reversed(self._calls) if known["id"] == id), None)
+            # Some servers give every piece of one call a new id, but only the first piece its name.
+            call = (
+                named if named and (index is None or call) else call if call and not (name and call["name"]) else None
+            )
+        if call is None and not id and not name and index is None and self._calls:
+            return self._calls[-1]
+        if call and name and call["name"] and (name != call["name"] or (arguments and self._closed(call))):
+            return None
+        return call
+
+    @staticmethod
+    def _closed(call: dict[str, Any]) -> bool:
+        parts = call["parts"]
+        return bool(parts) and parts[-1].rstrip().endswith("}") and isinstance(_loads("".join(parts)), dict)
+
+    def calls(self, cut: bool) -> list[Call]:
+        calls = [call_of(c["id"], c["name"], "".join(c["parts"]), c["extra"]) for c in self._calls]
+        if cut and calls and not self._closed(self._calls[-1]):
+            calls[-1]["fault"] = "it was cut off at the limit on a reply's tokens"
+        return calls
+
+
+def _written(value: Any, names: set[str] | None) -> Call | None:
+    if not isinstance(value, dict):
+        return None
+    value = value["function"] if isinstance(value.get("function"), dict) else value
+    name = value.get("name") or value.get("tool")
+    keys = [key for key in ("arguments", "parameters", "args") if key in value]
+    if not isinstance(name, str) or not keys or (names is not None and name not in names):
+        return None
+    return call_of("", name, value[keys[0]])
+
+
+def written_calls(text: str, names: set[str] | None) -> tuple[str, list[Call]]:
+    """The text that is left, and the calls that a model wrote out. JSON that is quoted in prose is no call.
+
+    With `names`, only those tools count, unless the call is tagged as one.
+    """
+    prose, tag, rest = text.partition("<tool_call>")
+    tagged = bool(tag) and (not prose.strip() or prose.endswith("\n")) and "```" not in prose
+    rest = (tag + rest if tagged else text).strip()
+    for mark in _MARKS:
+        rest = rest.removeprefix(mark)
+    bodies, position = [], 0
+    while found := _WRAPPED.match(rest, position):
+        bodies.append(found[1] or found[2] or "")
+        position = found.end()
+    if bodies and rest[position:].strip():
+        return text, []
+    values = [_loads(body) for body in bodies or [rest]]
+    if len(values) == 1 and isinstance(values[0], str) and rest.startswith("{"):
+        values = [_loads(line) for line in rest.split("\n") if line.strip()]
+    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    calls = [
+        _written(item, None if tagged else names) or (call_of("", "", str(item)) if tagged else None) for item in items
+    ]
+    if not calls or None in calls:
+        return text, []
+    return prose.strip() if tagged else "", [call for call in calls if call]

@@ -1,0 +1,47 @@
+"""Skills: folders with a SKILL.md, of which the prompt holds only the names and descriptions."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from rolebus._text import decode, listing, shorten
+from rolebus.errors import UsageError
+from rolebus.tools.tool import Tool, tool
+
+MAX_SKILL_BYTES = 1_000_000
+
+
+def _read(path: Path) -> tuple[str, str, str]:
+    """The name, the description and the body."""
+    try:
+        if path.stat().st_size > MAX_SKILL_BYTES:
+            raise ValueError(f"it is larger than {MAX_SKILL_BYTES:,} bytes")
+        text = decode(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read the skill {path}: {error}.") from None
+    front = re.match(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", text, re.DOTALL)
+    body = text[front.end() if front else 0 :].strip()
+    found = re.findall(r"^(name|description)[ \t]*:(.*(?:\n[ \t]+.*)*)", front[1] if front else "", re.M | re.I)
+    fields = {key.lower(): " ".join(value.split()).lstrip(">|- ").strip("\"'") for key, value in found}
+    first = next((line for line in body.split("\n") if line.strip() and not line.startswith("#")), "")
+    return fields.get("name") or path.parent.name, shorten(fields.get("description") or first, 1024), body
+
+
+def skills(folder: str | os.PathLike[str]) -> Tool:
+    """The tool `read_skill`, for the SKILL.md in this folder or in each of its subfolders."""
+    paths = sorted(
+        path for depth in ("*", "*/*") for path in Path(folder).glob(depth) if path.name.lower() == "skill.md"
+    )
+    found = {name: (description, body) for name, description, body in map(_read, paths)}
+    if not paths or len(found) < len(paths):
+        raise UsageError(f"{folder} must hold at least one SKILL.md, and no two of one name.")
+
+    async def read_skill(name: str) -> str:
+        if name not in found:
+            raise LookupError(f'There is no skill "{name}". The skills are: {listing(found, 50)}.')
+        return found[name][1]
+
+    menu = " ".join(f'"{name}": {description}' for name, (description, _) in found.items())
+    return tool(read_skill, description=f"Gives a skill's instructions. The skills are: {menu}", safe_to_repeat=True)

@@ -1,0 +1,182 @@
+"""`Tool`: a function that a model can call."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import json
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, overload
+
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+
+from rolebus.errors import UsageError
+from rolebus.llm.output import outline, problems
+from rolebus.runtime.threads import in_thread
+
+_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
+_SECTION = re.compile(r"^(?:(?:Args|Arguments|Parameters|Returns|Raises):$|\w+\n-{3,}|:\w+.*:)", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """Return one from a tool, and the model sees it in the next request."""
+
+    data: bytes = field(repr=False)
+    media_type: str = "image/png"
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """Made by `tool`. Calling it calls the function, as if it had not been decorated."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any] = field(repr=False)
+    safe_to_repeat: bool = False
+    needs_approval: bool = False
+    _function: Callable[..., Any] = field(kw_only=True, repr=False)
+    # From the model's arguments to the function's. Raises ValueError with what the model has to correct.
+    _check: Callable[[dict[str, Any]], dict[str, Any]] = field(kw_only=True, repr=False, default=dict)
+    _takes_deps: bool = field(kw_only=True, repr=False, default=False)
+    # False for a tool that acts only through calls of its own, which the gate records one by one.
+    _recorded: bool = field(kw_only=True, repr=False, default=True)
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise UsageError(
+                f'"{self.name}" cannot name a tool. Use tool(name=...) with up to 64 letters, digits, _ or -.'
+            )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __get__(self, owner: object, kind: type) -> Tool:
+        if owner is None:
+            return self
+        flags = {"safe_to_repeat": self.safe_to_repeat, "needs_approval": self.needs_approval}
+        return tool(self._function.__get__(owner), name=self.name, description=self.description, **flags)
+
+    def __deepcopy__(self, memo: object) -> Tool:
+        return self
+
+    async def _invoke(self, arguments: dict[str, Any], deps: Any) -> Any:
+        bound = functools.partial(self._function, **arguments, **({"deps": deps} if self._takes_deps else {}))
+        outcome = bound() if inspect.iscoroutinefunction(self._function) else await in_thread(bound)
+        return await outcome if inspect.isawaitable(outcome) else outcome
+
+
+class Toolset:
+    """Tools that are found when a run needs them."""
+
+    async def _tools(self) -> list[Tool]:
+        raise NotImplementedError
+
+    def __deepcopy__(self, memo: object) -> Toolset:
+        return self
+
+
+def _documented(doc: str, name: str) -> str | None:
+    """A parameter's description in a Google, Sphinx or NumPy docstring."""
+    forms = rf"^[ \t]+{name}(?: \(.*?\))?: (.+)|^:param (?:\S+ )?{name}: (.+)|^{name}(?: : .*)?\n[ \t]+(.+)"
+    found = re.search(forms, doc, re.MULTILINE)
+    return found[found.lastindex or 0].strip() if found else None
+
+
+def _unwrapped(arguments: dict[str, Any], error: ValidationError) -> bool:
+    """Parses, in place, each string that was given where an object or a list belongs. True if there was one."""
+    changed = False
+    for item in error.errors():
+        holder: Any = arguments
+        for key in item["loc"]:
+            try:
+                value = holder[key]
+            except (LookupError, TypeError):
+                continue
+            if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+                try:
+                    holder[key], changed = json.loads(value), True
+                except (ValueError, RecursionError):
+                    break
+            holder = holder[key]
+    return changed
+
+
+def from_function(function: Callable[..., Any], name: str | None = None, doc: str | None = None) -> Tool:
+    plain = getattr(function, "func", function)
+    name = name or getattr(plain, "__name__", type(plain).__name__)
+    doc = inspect.getdoc(plain) or "" if doc is None else doc
+    fields: dict[str, Any] = {}
+    try:
+        parameters = inspect.signature(function, eval_str=True).parameters
+        for place, (key, parameter) in enumerate(parameters.items()):
+            if parameter.kind is parameter.POSITIONAL_ONLY and key != "self":
+                raise TypeError(f"{key} can only be given by position")
+            if key not in ("deps", "self") and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+                notes: Any = {"description": text} if (text := _documented(doc, key)) else {}
+                default = ... if parameter.default is parameter.empty else parameter.default
+                # By alias, so that a parameter may be called json, schema or _private.
+                fields[f"p{place}"] = kind, Field(default, alias=key, **notes)
+        model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+        schema = json.loads(outline(model.model_json_schema()))
+    except (NameError, TypeError, ValueError, PydanticUserError) as error:
+        raise UsageError(f"{name} cannot be a tool, since a model cannot give its parameters: {error}") from None
+
+    def check(arguments: dict[str, Any]) -> dict[str, Any]:
+        arguments = json.loads(json.dumps(arguments))
+        while True:
+            try:
+                given = model.model_validate(arguments)
+            except ValidationError as error:
+                if not _unwrapped(arguments, error):
+                    raise ValueError(problems(error)) from None
+            else:
+                return {str(model.model_fields[key].alias): getattr(given, key) for key in given.model_fields_set}
+
+    description = " ".join(_SECTION.split(doc)[0].split())
+    return Tool(name, description, schema, _function=function, _check=check, _takes_deps="deps" in parameters)
+
+
+@overload
+def tool(
+    function: Any, /, *, name: str = ..., description: str = ..., safe_to_repeat: bool = ..., needs_approval: bool = ...
+) -> Tool: ...
+
+
+@overload
+def tool(
+    *, name: str = ..., description: str = ..., safe_to_repeat: bool = ..., needs_approval: bool = ...
+) -> Callable[[Callable[..., Any] | Callable[..., Awaitable[Any]]], Tool]: ...
+
+
+def tool(function: Any = None, /, **options: Any) -> Any:
+    """Describes a function, an action, a role or a team to a model, or gives a tool other options.
+
+    The schema comes from type hints and the docstring. A parameter named `deps` is not the model's to give.
+    """
+    if function is None:
+        return functools.partial(tool, **options)
+    if isinstance(function, Tool):
+        made = function
+    elif hasattr(function, "_as_tool"):
+        made = (function() if isinstance(function, type) else function)._as_tool()
+    elif callable(function):
+        from rolebus.runtime.people import ask_user
+
+        made = from_function(function, options.get("name"))
+        if function is ask_user:
+            made = dataclasses.replace(
+                made, description="Asks the user a question, and gives the answer.", _recorded=False
+            )
+    else:
+        raise UsageError(f"A tool is a function, an action, a role or a team; got {function!r}.")
+    return dataclasses.replace(made, **options)
+
+
+def delegating(function: Callable[..., Any], name: str, doc: str) -> Tool:
+    """A tool for a part of a team, whose own calls pass the gate."""
+    return dataclasses.replace(from_function(function, re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64], doc), _recorded=False)

@@ -1,0 +1,178 @@
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Literal
+
+import pytest
+from commands import rolebus
+from strict import calling
+
+from rolebus import Agent, RunFailed, UsageError, tool
+from rolebus.testing import ScriptedModel, ToolCall
+from rolebus.tools import McpServer, execute_python, list_files, read_file, run_shell, search_files, skills, write_file
+
+
+async def observed(tools, *calls, **options):
+    with ScriptedModel([*calls, "done"]) as model:
+        await Agent(tools=tools, llm=model, **options).solve("x")
+    return [turn["content"] for turn in model.requests[-1].messages if turn["role"] == "tool"]
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        "Args:\n    city (str): Where to look.",
+        ":param city: Where to look.",
+        "Parameters\n---\ncity : str\n    Where to look.",
+    ],
+)
+def test_the_schema_comes_from_hints_and_the_docstring(notes):
+    def weather(city: str, json: Literal["C", "F"] = "C", deps=None):
+        return city
+
+    weather.__doc__ = f"Gives the\nweather.\n\n{notes}"
+    made = tool(weather)
+    assert (made.name, made.description, made("Oslo")) == ("weather", "Gives the weather.", "Oslo")
+    assert made.parameters["required"] == ["city"]
+    assert made.parameters["properties"] == {
+        "city": {"description": "Where to look.", "type": "string"},
+        "json": {"default": "C", "enum": ["C", "F"], "type": "string"},
+    }
+
+
+async def test_a_method_is_a_tool_and_a_parameter_that_no_model_can_give_is_refused():
+    class Shop:
+        stock = 3
+
+        @tool(description="Counts.")
+        def count(self, extra: int):
+            return self.stock + extra
+
+    def send(over: socket.socket):
+        pass
+
+    assert await observed([Shop().count], ToolCall("count", extra=1)) == ["4"]
+    with pytest.raises(UsageError, match="send cannot be a tool"):
+        tool(send)
+
+
+async def test_the_built_in_tools(tmp_path):
+    (tmp_path / "w/sub").mkdir(parents=True)
+    (tmp_path / "w/sub/a.txt").write_text("one\r\nTwo\r\n", encoding="utf-16", newline="")
+    seen = await observed(
+        [read_file, write_file, list_files, search_files, run_shell, execute_python],
+        ToolCall("read_file", path="sub/a.txt"),
+        ToolCall("write_file", path="b.txt", content="two"),
+        ToolCall("list_files"),
+        ToolCall("search_files", text="two"),
+        ToolCall("run_shell", command="cat b.txt"),
+        ToolCall("execute_python", code="print(open('b.txt').read())"),
+        workspace="w",
+    )
+    assert seen == ["one\nTwo\n", "Wrote b.txt.", "b.txt\nsub/a.txt", "b.txt:1: two\nsub/a.txt:2: Two", "two", "two\n"]
+
+
+async def test_file_tools_cannot_leave_the_workspace_or_open_hidden_files(tmp_path):
+    (tmp_path / "w").mkdir()
+    for secret in ("secret.txt", "w/.env"):
+        (tmp_path / secret).write_text("hunter2")
+    (tmp_path / "w/link").symlink_to(tmp_path)
+    (tmp_path / "w/alias.txt").symlink_to(tmp_path / "w/.env")
+    paths = ["../secret.txt", str(tmp_path / "secret.txt"), "link/secret.txt", ".env", "alias.txt"]
+    calls = [
+        call for p in paths for call in (ToolCall("read_file", path=p), ToolCall("write_file", path=p, content=""))
+    ]
+    calls += [ToolCall("list_files", folder="link"), ToolCall("search_files", text="hunter")]
+    *refused, found = await observed([read_file, write_file, list_files, search_files], calls, workspace="w")
+    assert all(text.startswith("Error: PermissionError") for text in refused) and found == "No file contains that."
+    assert (tmp_path / "secret.txt").read_text() == (tmp_path / "w/.env").read_text() == "hunter2"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_a_skill_is_named_in_the_prompt_and_read_on_demand(tmp_path, encoding):
+    (tmp_path / "skills/tea").mkdir(parents=True)
+    text = "---\nname: brewing\ndescription: >\n  How to\n  make tea\n---\nSteep it.\n"
+    (tmp_path / "skills/tea/Skill.md").write_text(text, encoding=encoding, newline="\r\n")
+    read_skill = skills("skills")
+    assert '"brewing": How to make tea' in read_skill.description and "Steep" not in read_skill.description
+    assert await observed([read_skill], ToolCall("read_skill", name="brewing")) == ["Steep it."]
+
+
+SERVER = """
+import os, sys
+from mcp.server import MCPServer
+from mcp.types import ToolAnnotations
+
+server = MCPServer("sums", log_level="ERROR")
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
+def divide(a: int, b: int) -> float:
+    '''Divides.'''
+    return a / b
+
+@server.tool()
+def key() -> str:
+    return os.environ.get("OPENAI_API_KEY", "no key")
+
+server.run("streamable-http", port=int(sys.argv[1])) if sys.argv[1:] else server.run()
+"""
+
+
+@pytest.fixture(params=["stdio", "http"])
+def mcp_address(request):
+    Path("sums.py").write_text(SERVER)
+    if request.param == "stdio":
+        yield [sys.executable, "sums.py"]
+        return
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with subprocess.Popen([sys.executable, "sums.py", str(port)]) as process:
+        while process.poll() is None:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.05)
+        yield f"http://127.0.0.1:{port}/mcp"
+        process.kill()
+
+
+async def test_tools_of_a_real_mcp_server_run_and_replay_without_it(mcp_address, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "hunter2")
+    calls = [ToolCall("m_divide", a=6, b=3), ToolCall("m_divide", a=1, b=0), ToolCall("m_key")]
+    good, bad, key = await observed([McpServer(mcp_address, prefix="m_")], calls, ledger="runs.db")
+    assert (good, bad[:6], key) == ("2.0", "Error:", "no key")
+    team = Agent(tools=[McpServer(["no-such-server"], prefix="m_")], ledger="runs.db").as_team()
+    assert (await team.replay(team.env._host.ledger.run_ids()[0])).difference is None
+    with pytest.raises(RunFailed, match="Cannot use the MCP server no-such-server"):
+        await team.run(idea="x")
+
+
+def test_the_agent_command_works_in_the_current_folder_and_asks_before_it_writes(served):
+    Path("a.txt").write_text("tea")
+    served.replies = [
+        calling("read_file", '{"path": "a.txt"}'),
+        calling("write_file", '{"path": "b.txt", "content": "TEA"}'),
+        "Done.",
+    ]
+    waiting = rolebus("run", "agent", "Shout a.txt into b.txt", "--run-id", "r")
+    assert (waiting.returncode, Path("b.txt").exists()) == (3, False) and "Allow write_file" in waiting.stderr
+    assert (rolebus("answer", "r", "yes").stdout, Path("b.txt").read_text()) == ("Done.\n", "TEA")
+
+
+def test_the_presets_are_targets(served):
+    served.replies = [
+        calling("execute_python", '{"code": "print(1)"}'),
+        "One.",
+        "Hi.",
+        '{"context": ["is Ada"]}',
+        "Ada.",
+        "{}",
+    ]
+    assert [rolebus("run", target, "x").stdout for target in ("codeact", "memact", "memact")] == [
+        "One.\n",
+        "Hi.\n",
+        "Ada.\n",
+    ]
+    assert "- is Ada" in served.requests[4]["messages"][0]["content"]
