@@ -14,7 +14,7 @@ import venv
 from dataclasses import dataclass
 from pathlib import Path
 
-PEER = "autogen-core==0.7.5"
+PEER = ["autogen-core==0.7.5", "autogen-agentchat==0.7.5", "autogen-ext[openai]==0.7.5"]
 SAMPLES = 5
 
 
@@ -81,7 +81,7 @@ async def autogen_turns(turns, idle):
 def peer_python():
     folder = Path(__file__).parent.parent / ".venv-autogen"
     venv.create(folder, with_pip=not folder.exists(), symlinks=True)
-    subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", PEER], check=True)
+    subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *PEER], check=True)
     return folder / "bin/python"
 
 

@@ -2,6 +2,8 @@
 
 import json
 
+from strict import calling
+
 
 def instance(schema, root):
     if "$ref" in schema:
@@ -10,7 +12,11 @@ def instance(schema, root):
         return schema.get("const") or schema["enum"][0]
     if schema["type"] == "object":
         return {name: instance(part, root) for name, part in schema["properties"].items()}
-    return [instance(schema["items"], root)] if schema["type"] == "array" else {"string": "text"}.get(schema["type"], 1)
+    return (
+        [instance(schema["items"], root)]
+        if schema["type"] == "array"
+        else {"string": "text", "boolean": True}.get(schema["type"], 1)
+    )
 
 
 BY_TITLE = {
@@ -28,6 +34,9 @@ def reply(request):
     prompt = request["messages"][-1]["content"]
     if schema := request.get("response_format", {}).get("json_schema", {}).get("schema"):
         return json.dumps(BY_TITLE.get(schema["title"]) or instance(schema, schema))
+    if request.get("tools") and request["messages"][-1]["role"] == "user" and len(request["messages"]) < 3:
+        function = request["tools"][0]["function"]
+        return calling(function["name"], json.dumps(instance(function["parameters"], function["parameters"])))
     if "pytest" in prompt:
         return "```python\ndef test_even():\n    assert is_even(2)\n```"
     if "```python" in prompt:

@@ -8,9 +8,11 @@ import pytest
 from commands import COMMAND, rolebus
 from pydantic import BaseModel
 
-from rolebus import LLM
+from rolebus import LLM, Agent, Limits
+from rolebus.agent import CodeAct
 from rolebus.events import TextDelta
 from rolebus.teams import coder, debate
+from rolebus.tools import read_file
 
 MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 pytestmark = pytest.mark.model
@@ -28,6 +30,15 @@ async def test_coder_streams_code_that_runs():
     pieces = [event.text async for event in stream if isinstance(event, TextDelta)]
     assert "hello" in stream.result.output.stdout.lower()
     assert len(pieces) > 1 and stream.result.usage.output_tokens > 0 and stream.result.usage.cost == 0
+
+
+async def test_prompted_tools_and_code_blocks_are_really_called(tmp_path):
+    (tmp_path / "note.txt").write_text("otter")
+    limits = Limits(max_iterations=2)
+    read = await Agent(tools=[read_file], llm=MODEL, workspace=tmp_path, limits=limits).solve("Read note.txt.")
+    assert "Observation: otter" in read.trace_text()
+    computed = await CodeAct(llm=MODEL, limits=limits).solve("Print 612 * 977.")
+    assert "Observation: 597924" in computed.trace_text()
 
 
 async def test_a_debate_reaches_a_verdict():

@@ -172,7 +172,12 @@ class LLM:
                     raise
                 self.tool_calling = "prompted"
         asked = prompted.as_prompt(request, self.tool_calling == "prompted", self._embedded)
-        return prompted.read_move(await self._send(asked, call), request)
+        reply = prompted.read_move(await self._send(asked, call), request)
+        if self._embedded and not request.must_call and prompted.repeats(reply, request):
+            await call.check()
+            call.show("", restart=True)
+            return await self._send(prompted.for_an_answer(request), call)
+        return reply
 
     async def _send(self, request: Request, call: Call) -> Reply:
         if not self._embedded:

@@ -8,11 +8,10 @@ import re
 from typing import Any
 
 from rolebus._prompts import render
-from rolebus._text import shorten
 from rolebus.llm import prompts
 from rolebus.llm.calls import call_of, written_calls
 from rolebus.llm.output import outline
-from rolebus.llm.request import Chat, Reply, Request
+from rolebus.llm.request import Chat, Hints, Reply, Request
 
 _TEXT = {"type": "string"}
 _BLOCK = re.compile(r"^```(?:python|py)[ \t]*\n(.*?)\n```[ \t]*$", re.DOTALL | re.MULTILINE)
@@ -91,6 +90,23 @@ def _schema(tools: list[dict[str, Any]], must_call: bool) -> dict[str, Any]:
     return {"title": "Move", "anyOf": choices, **({"$defs": definitions} if definitions else {})}
 
 
+def _so_far(messages: Chat) -> tuple[str, list[str]]:
+    """The task with all that has been said beside it, and each call with its result."""
+    calls = {call["id"]: call["function"] for turn in messages for call in turn.get("tool_calls", ())}
+    said, done = [], []
+    for turn in messages:
+        if turn["role"] == "tool":
+            call = calls[turn["tool_call_id"]]
+            done.append(f"{call['name']} {call['arguments']} gave: {turn['content']}")
+        elif turn["role"] != "system" and not turn.get("tool_calls") and isinstance(turn["content"], str):
+            said.append(turn["content"] if turn["role"] == "user" else f"You said: {turn['content']}")
+    return "\n".join(said), done
+
+
+def _state(task: str, done: list[str], closing: str = "") -> dict[str, str]:
+    return {"role": "user", "content": render(prompts.STATE, task=task, done=done, closing=closing)}
+
+
 def as_prompt(request: Request, constrained: bool, steered: bool) -> Request:
     """`steered` is for the embedded model, which left to itself answers without having looked."""
     tools = request.tools or []
@@ -101,11 +117,10 @@ def as_prompt(request: Request, constrained: bool, steered: bool) -> Request:
     chat = flattened(request.messages, code_tool)
     system = chat.pop(0)["content"] if chat[0]["role"] == "system" else ""
     if steered and not code_tool:
-        task = chat[0]["content"]
-        if not first and isinstance(task, str):
-            reminder = render(prompts.NEXT_MOVE, task=shorten(task, 500))
-            chat[-1] = {"role": "user", "content": _joined(chat[-1]["content"], reminder)}
-        chat[:0] = [{"role": role, "content": text} for role, text in prompts.EXAMPLE]
+        chat = []
+        for task, done, move in prompts.EXAMPLES:
+            chat += [_state(task, done), {"role": "assistant", "content": move}]
+        chat.append(_state(*_so_far(request.messages)))
     schema = _schema(tools, request.must_call) if constrained and not code_tool else None
     hints = dataclasses.replace(request.hints, show_schema=False, temperature=0)
     if steered and code_tool and first:
@@ -136,3 +151,17 @@ def read_move(reply: Reply, request: Request) -> Reply:
     if "answer" in move and move.keys() <= {"thought", "answer"}:
         return Reply(move["answer"] if isinstance(move["answer"], str) else json.dumps(move["answer"]))
     return reply
+
+
+def repeats(reply: Reply, request: Request) -> bool:
+    """Whether the reply's one call has been made before. From a small model, that means it is out of moves."""
+    made = (call["function"] for turn in request.messages for call in turn.get("tool_calls", ()))
+    wanted = [(call["name"], call["arguments"]) for call in reply.calls]
+    return any([(call["name"], json.loads(call["arguments"]))] == wanted for call in made)
+
+
+def for_an_answer(request: Request) -> Request:
+    """A plain question about the results so far."""
+    system = [turn for turn in request.messages[:1] if turn["role"] == "system"]
+    chat = [*system, _state(*_so_far(request.messages), prompts.ANSWER_NOW)]
+    return dataclasses.replace(request, messages=chat, tools=None, hints=Hints(temperature=0))

@@ -28,17 +28,40 @@ When the results give you the answer, reply with \
 {{ 'it in plain words, and no code' if code else '{"thought": "...", "answer": "..."}' }}.
 {% endif %}"""
 
-# After the newest result. A small model otherwise answers from whatever it saw last.
-NEXT_MOVE = "The task was: {{ task }}"
+# A small model copies its own earlier turns, so the embedded one gets the whole state as a single question.
+STATE = """Task: {{ task }}
 
-# Shown to the embedded model alone, with tools of its own, as a pattern of several steps.
-EXAMPLE = [
-    ("user", "An example with other tools: what do Mia and Tom drive?"),
-    ("assistant", '{"thought": "I need Mia first.", "tool": "look_up", "arguments": {"name": "Mia"}}'),
-    ("user", "Result of look_up:\nMia drives a van."),
-    ("assistant", '{"thought": "I have Mia. I still need Tom.", "tool": "look_up", "arguments": {"name": "Tom"}}'),
-    ("user", "Result of look_up:\nSee record R7."),
-    ("assistant", '{"thought": "That only points to R7. I must open it.", "tool": "open", "arguments": {"id": "R7"}}'),
-    ("user", "Result of open:\nA taxi."),
-    ("assistant", '{"thought": "I have all that was asked.", "answer": "Mia drives a van, and Tom a taxi."}'),
+Done so far:
+{% for line in done %}
+- {{ line }}
+{% else %}
+nothing
+{% endfor %}
+
+{% if closing %}
+{{ closing }}
+{% else %}
+What is the next step?
+{% endif %}"""
+
+ANSWER_NOW = "Answer the task from these results."
+
+# The pattern for it, with tools of its own: a task, what is done, and the move.
+_CARS, _MIA, _TOM = (
+    "What do Mia and Tom drive?",
+    'look_up {"name": "Mia"} gave: a van',
+    'look_up {"name": "Tom"} gave: ',
+)
+EXAMPLES = [
+    (_CARS, [_MIA], '{"thought": "I have Mia, but not yet Tom.", "tool": "look_up", "arguments": {"name": "Tom"}}'),
+    (
+        _CARS,
+        [_MIA, _TOM + "see record R7"],
+        '{"thought": "R7 is only named, so I must open it.", "tool": "open", "arguments": {"id": "R7"}}',
+    ),
+    (
+        _CARS,
+        [_MIA, _TOM + "see record R7", 'open {"id": "R7"} gave: a taxi'],
+        '{"thought": "I have all that was asked.", "answer": "Mia drives a van, and Tom a taxi."}',
+    ),
 ]
