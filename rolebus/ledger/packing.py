@@ -5,11 +5,17 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from rolebus.ledger.delta import Delta, difference, patched
 
 
 def dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    try:
+        return to_json(value).decode()
+    except PydanticSerializationError:
+        # The quick encoder refuses lone surrogates.
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 class Packer:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from rolebus.errors import UsageError
@@ -46,12 +48,33 @@ def _listing(model: str, base_url: str | None) -> PriceCalculation | None:
     return None
 
 
+@functools.lru_cache(maxsize=256)
+def _flat_price(model: str, base_url: str | None) -> Price | None:
+    """The listed price if it has no tiers, hours or fees. The general calculation is a tenth of a tool loop's CPU."""
+    from genai_prices import Usage
+
+    found = _listing(model, base_url)
+    if found is None or isinstance(found.model.prices, list):
+        return None
+    rates = [getattr(found.model_price, name, None) for name in ("input_mtok", "output_mtok", "cache_read_mtok")]
+    if not all(isinstance(rate, Decimal) for rate in (*rates[:2], rates[2] or Decimal())):
+        return None
+    flat = Price(*(float(rate) for rate in rates if rate is not None))
+    # Checked against the general calculation, so that a kind of fee that is unknown here is not missed.
+    general = found.model.calc_price(
+        Usage(input_tokens=3000, output_tokens=700, cache_read_tokens=1100), found.provider
+    )
+    return flat if math.isclose(flat._of(3000, 700, 1100), general.total_price) else None
+
+
 def listed_cost(model: str, base_url: str | None, input_tokens: int, output_tokens: int, cached: int) -> float | None:
     from genai_prices import Usage
 
     found = _listing(model, base_url)
     if found is None:
         return None
+    if flat := _flat_price(model, base_url):
+        return round(flat._of(input_tokens, output_tokens, cached), 12)
     usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
     return float(found.model.calc_price(usage, found.provider).total_price)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-import json
 from collections.abc import Callable
 from contextvars import ContextVar
 from time import time
@@ -21,6 +20,7 @@ from rolebus.events import (
     StepFinished,
     StepStarted,
 )
+from rolebus.ledger.packing import dumps
 from rolebus.runtime.turn import Scope, Turn
 from rolebus.schema import address
 
@@ -32,7 +32,7 @@ _SITE = 8
 
 
 def digest(value: Any, size: int = 10) -> str:
-    return hashlib.blake2b(json.dumps(value).encode(), digest_size=size).hexdigest()
+    return hashlib.blake2b(dumps(value).encode(errors="surrogatepass"), digest_size=size).hexdigest()
 
 
 def _place(scope: Scope) -> list[Any]:
