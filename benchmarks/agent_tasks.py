@@ -34,7 +34,7 @@ CODE_TASKS = [
     ("What is the sum of the squares of the numbers from 1 to 73?", "132349"),
     ("What is the factorial of 14?", "87178291200"),
     ("What is the remainder of 987654321 divided by 1237?", str(987654321 % 1237)),
-    ("What is the greatest common divisor of 83538 and 27846?", "27846"),
+    ("What is the greatest common divisor of 83538 and 46410?", "9282"),
     ("How many prime numbers are there below 700?", "125"),
     ("What is the sum of the digits of 2 to the power of 90?", str(sum(map(int, str(2**90))))),
     ("What is the sum of the multiples of 7 below 900?", str(sum(range(0, 900, 7)))),

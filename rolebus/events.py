@@ -55,6 +55,7 @@ class RunStarted(Event):
     roles: dict[str, dict[str, Any]] | None = None
     forked_from: list[Any] | None = None
     session: str | None = None
+    allowed_tools: list[str] | None = None
 
 
 @dataclass(slots=True)

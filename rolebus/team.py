@@ -31,7 +31,7 @@ from rolebus.runtime.result import Result
 from rolebus.runtime.stream import EventStream, Feed
 from rolebus.runtime.threads import block_on
 from rolebus.schema import Message, address, as_message
-from rolebus.tools.tool import Tool, delegating
+from rolebus.tools.tool import Tool, of_a_part
 
 __all__ = ["Team"]
 
@@ -107,6 +107,7 @@ class Team:
         self.session = session
         self._ends_itself = False
         self._iterations_at_a_time: int | None = None
+        self._allowed_tools: list[str] | None = None
         self._launch: dict[str, Any] | None = None
         self.env._terms = self._terms
         handlers(self.hooks)
@@ -198,7 +199,7 @@ class Team:
                 raise RunFailed(f"The team stopped as {result.stop_reason}: {result.error}", result)
             return result.output
 
-        return delegating(ask, "team", f"Gives a task to the team of {listing(self.env.roles)}. {self.env.desc}")
+        return of_a_part(ask, "team", f"Gives a task to the team of {listing(self.env.roles)}. {self.env.desc}")
 
     def cancel(self) -> None:
         """Has the run under way return as `cancelled`. It can be called from any thread."""
@@ -257,6 +258,7 @@ class Team:
             launch=self._launch or _script(),
             iterations=self._iterations_at_a_time,
             session=self.session,
+            allowed_tools=self._allowed_tools,
         )
 
     async def _run(

@@ -51,6 +51,7 @@ def test_shell_blocks_run(served, script):
 
 
 EXAMPLES = {
+    "agent_with_tools": "Action: stock",
     "brainstorm": "2. Teenager: text",
     "mode_by_order": "42",
     "mode_plan_and_act": "2. RunCode: Run it.\n42",

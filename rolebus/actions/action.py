@@ -153,13 +153,13 @@ class Action(Part):
         return " ".join((self.desc or self.instruction or own_doc.partition("\n\n")[0]).split())
 
     def _as_tool(self) -> Tool:
-        from rolebus.tools.tool import delegating
+        from rolebus.tools.tool import of_a_part
 
         async def on_text(task: str) -> Any:
             return await self.run([Message(task)])
 
         wants_history = any(need.kind == "history" for need in needs(type(self).run))
-        return delegating(
+        return of_a_part(
             on_text if wants_history else self.run, self.name, f"{self._purpose()}\n{self.run.__doc__ or ''}"
         )
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from rolebus._snapshot import snapshot
 from rolebus.actions.loop.loop import ToolLoop
@@ -15,17 +16,18 @@ from rolebus.roles.acting import as_draft
 from rolebus.roles.role import Role
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.result import Result
-from rolebus.runtime.stream import EventStream
+from rolebus.runtime.stream import EventStream, Feed
 from rolebus.runtime.threads import block_on
 from rolebus.schema import USER_REQUIREMENT, Message
-from rolebus.team import Team
+from rolebus.team import _ROUNDS, Team
+from rolebus.tools.tool import tool
 
 _FOR_THE_LOOP = ToolLoop.__pydantic_fields__.keys() - {"name", "desc", "llm", "system_prompt", "tools"}
 
 
 class _Options(TypedDict, total=False):
     run_id: str | None
-    allowed_tools: Iterable[str] | None
+    allowed_tools: Iterable[Any] | None
     deps: Any
     answers: Mapping[str, str] | str | None
     follow_up: str | None
@@ -45,25 +47,35 @@ class Agent(Role):
     workspace: Any = Field(None, exclude=True)
     session: str | None = Field(None, exclude=True)
     deps: Any = Field(None, exclude=True, repr=False)
-    # The loop's other arguments; and what outlives one `solve`, which copies of the agent share.
-    loop_options: dict[str, Any] = Field({}, exclude=True, repr=False)
-    shared: Any = Field(None, exclude=True, repr=False)
 
     def __init__(self, **fields: Any) -> None:
         options = {name: fields.pop(name) for name in _FOR_THE_LOOP & fields.keys()}
+        if "actions" in fields:
+            raise UsageError("An agent's one action is its loop. Give it actions as tools=[...], or use a Role.")
         if type(self) is Agent and (unknown := fields.keys() - Agent.__pydantic_fields__.keys()):
-            raise UsageError(f'Agent has no field "{min(unknown)}". The model is given as llm=.')
-        super().__init__(**fields, loop_options=options)
+            name = min(unknown)
+            hint = "limits=Limits(...)" if name in Limits.__dataclass_fields__ else "llm=" if name == "model" else ""
+            raise UsageError(f'Agent has no field "{name}".{hint and f" Use {hint}"}')
+        super().__init__(**fields)
+        self._shared.options = options
+        self.actions = [self._loop()]
 
-    @model_validator(mode="after")
-    def _equip(self) -> Self:
-        if self.shared is None:
-            self.shared = _Shared(open_ledger(self.ledger))
-            self.actions = [*self.actions] or [self._loop()]
-        return self
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in _FOR_THE_LOOP:
+            self._shared.options = self._shared.options | {name: value}
+        if name in ("name", "tools", "system_prompt", *_FOR_THE_LOOP):
+            self.actions = [self._loop()]
+        if name == "ledger":
+            self._shared.ledger = open_ledger(value)
+
+    @functools.cached_property
+    def _shared(self) -> _Shared:
+        return _Shared(open_ledger(self.ledger))
 
     def _loop(self) -> ToolLoop:
-        return ToolLoop(name=self.name, system_prompt=self.system_prompt, tools=self.tools, **self.loop_options)
+        given = {"system_prompt": self.system_prompt, "tools": self.tools or (), **self._shared.options}
+        return ToolLoop(name=self.name, **given)
 
     def _persona(self, setting: str) -> str:
         described = self.profile or self.goal or self.constraints or self.desc or setting
@@ -71,19 +83,14 @@ class Agent(Role):
 
     async def work(self, task: str) -> Any:
         """What the agent does with a task: run its loop. Override it for a workflow of your own."""
-        history = self.get_memories()
-        given = next((m for m in reversed(history) if m.cause_by == USER_REQUIREMENT and m.instruct_content), None)
-        grant = given.instruct_content if given else None
-        allowed = grant.get("allowed_tools") if isinstance(grant, dict) else None
-        asked = history if task == self._task() else task
-        return await self.actions[0].run(asked, allowed_tools=allowed, deps=self.deps)
+        return await self.actions[0].run(self.get_memories() if task == self._task() else task, deps=self.deps)
 
     def _task(self) -> str:
         return "\n\n".join(message.content for message in self.rc.news)
 
     async def _act(self) -> Message | None:
         outcome = await self.work(self._task())
-        if self.shared.is_solving(self) and not isinstance(outcome, str | Message | None):
+        if self._shared.is_solving(self) and not isinstance(outcome, str | Message | None):
             self.finish(outcome)
         return as_draft(outcome, self.rc)
 
@@ -92,31 +99,28 @@ class Agent(Role):
         twin = self.model_copy(update={name: snapshot(value) for name, value in self.rc._seat.state().items()})
         twin.watch = USER_REQUIREMENT
         team = Team([twin], limits=self.limits, hooks=self.hooks, workspace=self.workspace, session=self.session)
-        team.env._host.ledger = self.shared.ledger
+        team.env._host.ledger = self._shared.ledger
         return team
 
     def _prepared(self, task: str, options: _Options) -> tuple[Team, dict[str, Any]]:
         arguments: dict[str, Any] = dict(options)
         allowed, deps = arguments.pop("allowed_tools", None), arguments.pop("deps", None)
-        if allowed is not None and not task:
-            raise UsageError("allowed_tools is given with the task, and holds for the whole run.")
         team = self.as_team()
         team.env.get_role(self.name).deps = self.deps if deps is None else deps
-        # With the task, so that a resumed run cannot have more tools than it began with.
-        names = [allowed] if isinstance(allowed, str) else allowed
-        grant = {"allowed_tools": None if names is None else [getattr(name, "name", name) for name in names]}
-        idea = Message(task, instruct_content=grant if names is not None or self.session else None) if task else ""
-        return team, {**arguments, "idea": idea}
+        if allowed is not None:
+            given = [allowed] if isinstance(allowed, str) else allowed
+            team._allowed_tools = sorted(each if isinstance(each, str) else tool(each).name for each in given)
+        return team, {**arguments, "idea": task}
 
-    async def _solved(self, task: str, options: _Options, iterations: int | None) -> Result:
+    async def _solved(self, task: str, options: _Options, iterations: int | None, feed: Feed | None = None) -> Result:
         team, arguments = self._prepared(task, options)
         twin = team.env.get_role(self.name)
         team._iterations_at_a_time = iterations
-        self.shared.teams.append(team)
+        self._shared.teams.append(team)
         try:
-            result = await team.run(**arguments)
+            result = await team._run(feed, _ROUNDS, send_to="", **arguments)
         finally:
-            self.shared.teams.remove(team)
+            self._shared.teams.remove(team)
         result.state = result.state.get(self.name, {}) | ({"plan": twin.rc.plan} if twin.rc.plan else {})
         return result
 
@@ -132,12 +136,11 @@ class Agent(Role):
         return await self._solved(task, options, 1)
 
     def stream(self, task: str = "", **options: Unpack[_Options]) -> EventStream:
-        team, arguments = self._prepared(task, options)
-        return team.stream(**arguments)
+        return EventStream(lambda feed: self._solved(task, options, None, feed))
 
     def steer(self, text: str) -> None:
         """Adds guidance to the next prompt of each task that the agent is solving."""
-        teams = self.shared.teams
+        teams = self._shared.teams
         if not teams:
             raise UsageError(f"{self.name} is not solving anything. In a team, use team.steer(text).")
         for team in teams:
@@ -145,13 +148,16 @@ class Agent(Role):
 
     def cancel(self) -> None:
         """Has each `solve` under way return as `cancelled`."""
-        for team in self.shared.teams:
+        for team in self._shared.teams:
             team.cancel()
 
 
 class _Shared:
+    """What outlives one `solve`, and is common to an agent and its copies."""
+
     def __init__(self, ledger: Any) -> None:
         self.ledger = ledger
+        self.options: dict[str, Any] = {}
         self.teams: list[Team] = []
 
     def is_solving(self, agent: Role) -> bool:

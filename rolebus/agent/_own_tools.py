@@ -8,7 +8,7 @@ from rolebus.actions.loop.session import active
 from rolebus.errors import UsageError
 from rolebus.roles.plan import Plan, Task
 from rolebus.runtime.iterations import here
-from rolebus.tools.tool import delegating
+from rolebus.tools.tool import of_the_loop
 
 _OWN = ("read_artifact", "update_plan")
 
@@ -39,10 +39,10 @@ async def _update_plan(steps: list[Item]) -> str:
     return "\n".join(f"[{'x' if item.done else ' '}] {item.step}" for item in steps) or "The plan is empty."
 
 
-delegate = delegating(
+delegate = of_the_loop(
     _delegate,
     "delegate",
     "Hands a self-contained task to a helper who sees nothing else, and gives its answer. "
     "It gets those of your tools that you name, or else all of them.",
 )
-update_plan = delegating(_update_plan, "update_plan", "Replaces your checklist. Give all of its steps each time.")
+update_plan = of_the_loop(_update_plan, "update_plan", "Replaces your checklist. Give all of its steps each time.")

@@ -137,6 +137,8 @@ class Host:
                 f'The run "{started.run_id}" was started with another idea: {shorten(started.idea, 200)!r}. '
                 "Use a new run id, or add to this run with follow_up=."
             )
+        if order.run_id and terms.allowed_tools not in (None, started.allowed_tools):
+            raise UsageError(f'The run "{started.run_id}" keeps the allowed_tools that it began with.')
         if terms.roles is not None:
             from rolebus.environment.durability import check_match
 

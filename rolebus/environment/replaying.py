@@ -191,6 +191,7 @@ async def replay(read: Read, routes: Routes, llm: Any, setting: str) -> Replay:
             write_files([*history[:inherited], *(event for event in own if not event.round)], workspace)
             limits = Limits(max_iterations=None)
             terms = Terms(max_rounds=0, limits=limits, idea=started.idea, llm=llm, setting=setting, workspace=workspace)
+            terms.allowed_tools = started.allowed_tools
             terms.hooks = Hooks([_Files(own, workspace)], None)
             await _play(run, own, terms)
         return Replay(next(_differences(read, own, run, journal.events, tape), None), run.result())

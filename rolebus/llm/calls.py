@@ -121,7 +121,7 @@ def written_calls(text: str, names: set[str] | None) -> tuple[str, list[Call]]:
     while found := _WRAPPED.match(rest, position):
         bodies.append(found[1] or found[2] or "")
         position = found.end()
-    if bodies and rest[position:].strip():
+    if bodies and rest[position:].strip() and not tagged:
         return text, []
     values = [_loads(body) for body in bodies or [rest]]
     if len(values) == 1 and isinstance(values[0], str) and rest.startswith("{"):

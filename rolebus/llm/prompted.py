@@ -14,6 +14,11 @@ from rolebus.llm.output import outline
 from rolebus.llm.request import Chat, Hints, Reply, Request
 
 _TEXT = {"type": "string"}
+# The start of a move: at the start of the reply, or in a fence.
+_ATTEMPT = re.compile(
+    r'(?:\A|```(?:json)?\n)\s*(\{\s*(?:"thought"\s*:\s*"(?:[^"\\]|\\.)*+"\s*,\s*)?"tool"\s*:.*?)(?:```\s*)?\Z',
+    re.DOTALL,
+)
 _BLOCK = re.compile(r"^```(?:python|py)[ \t]*\n(.*?)\n```[ \t]*$", re.DOTALL | re.MULTILINE)
 
 
@@ -131,21 +136,25 @@ def as_prompt(request: Request, constrained: bool, steered: bool) -> Request:
 
 def read_move(reply: Reply, request: Request) -> Reply:
     """The calls or the answer in a reply to `as_prompt`."""
+    attempt = _ATTEMPT.search(reply.text)
     if reply.cut:
-        return reply
+        fault = {"fault": "it was cut off at the limit on a reply's tokens"}
+        return Reply(calls=[call_of("", "", {}) | fault]) if attempt else reply
     if request.code_tool and (blocks := _BLOCK.findall(reply.text)):
         return Reply(
             reply.text.partition("```")[0].strip(),
             calls=[call_of("", request.code_tool, {"code": "\n\n".join(blocks)})],
         )
-    text, calls = written_calls(reply.text, None)
+    written = attempt[1] if attempt else reply.text
+    text, calls = written_calls(written, None)
     try:
-        move = json.loads(reply.text.strip().removeprefix("```json").strip("`"), strict=False)
+        move = json.loads(written.strip().removeprefix("```json").strip("`"), strict=False)
     except (ValueError, RecursionError):
         move = None
     if not isinstance(move, dict):
-        broken = not calls and text.lstrip().startswith(('{"tool"', '{"thought"'))
+        broken = not calls and attempt is not None
         return Reply(calls=[call_of("", "", text)]) if broken else Reply(text, calls=calls)
+    calls = calls or ([call_of("", move["tool"], {})] if "tool" in move and attempt else [])
     if calls:
         return Reply(str(move.get("thought") or ""), calls=calls)
     if "answer" in move and move.keys() <= {"thought", "answer"}:

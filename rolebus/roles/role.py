@@ -22,7 +22,7 @@ from rolebus.roles.deciding import choose_action, draft_plan
 from rolebus.roles.plan import Plan
 from rolebus.runtime.turn import Turn, current
 from rolebus.schema import ALL, USER_REQUIREMENT, Message, address, addresses, as_message
-from rolebus.tools.tool import Tool, delegating
+from rolebus.tools.tool import Tool, of_a_part
 
 __all__ = ["Role", "RoleReactMode"]
 
@@ -157,7 +157,7 @@ class Role(Part):
             return await self.model_copy(update=self.rc._seat.state()).run(task)
 
         about = self.desc or self.goal or self.profile
-        return delegating(ask, self.name, f"Gives {self.name} a task, and returns the answer. {about}")
+        return of_a_part(ask, self.name, f"Gives {self.name} a task, and returns the answer. {about}")
 
     def set_actions(self, actions: Iterable[Action | type[Action]]) -> None:
         self.actions = actions

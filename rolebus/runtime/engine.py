@@ -78,6 +78,7 @@ class Terms:
     guidance: Sequence[tuple[str, str]] = ()
     iterations: int | None = None
     session: str | None = None
+    allowed_tools: list[str] | None = None
     until: Callable[[Message], object] | None = None
     hooks: Hooks | None = None
     llm: Any = None
@@ -204,12 +205,21 @@ class Run:
             gate.workspace = gate.outer.turn.gate.workspace if gate.outer else new_workspace(gate.run_id)
         if self.started is None:
             self.started = RunStarted(
-                time(), 0, gate.run_id, terms.idea, str(gate.workspace), terms.roles, None, terms.session
+                time(),
+                0,
+                gate.run_id,
+                terms.idea,
+                str(gate.workspace),
+                terms.roles,
+                None,
+                terms.session,
+                terms.allowed_tools,
             )
             gate.born = round(self.started.time, 3)
             gate.emit(self.started)
         else:
             gate.emit(RunResumed(time(), self.bus.round, gate.run_id))
+        gate.allowed_tools = self.started.allowed_tools
         if gate.journal.durable:
             self.terms = TermsSet(
                 time(), self.bus.round, dataclasses.asdict(terms.limits), terms.max_rounds, terms.launch
@@ -294,6 +304,8 @@ class Run:
         output = next((stop.output for _, stop in sorted(self._turns.stops, key=lambda s: s[0]) if stop.output), None)
         self.stopped = RunStopped(time(), self.bus.round, reason, error, pending, gate.clock.now(), output)
         hooks = gate.hooks
+        if reason is StopReason.COMPLETED and gate.outer is None and gate.record.inbox:
+            gate.warn(f"The run ended before a tool loop took this guidance: {gate.record.inbox[0][1]}")
         try:
             gate.journal.append(self.stopped)
             gate.commit()

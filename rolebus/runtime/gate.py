@@ -59,6 +59,7 @@ class Gate:
         self.noted: list[Event] = []
         # How many new iterations this stretch of the run may begin, if it is being stepped.
         self.iterations_left: int | None = None
+        self.allowed_tools: list[str] | None = None
         self.meter = Meter()
         self.clock = Clock()
         self.limits = Limits()

@@ -77,7 +77,7 @@ def search_files(text: str, folder: str = ".") -> str:
 async def write_file(path: str, content: str) -> str:
     """Creates a file, or replaces all of its content."""
     root, real = _inside(path)
-    await Workspace().save({real.relative_to(root).as_posix(): content})
+    await Workspace().save({real.relative_to(root).as_posix(): content}, MAX_READ_BYTES)
     return f"Wrote {path}."
 
 

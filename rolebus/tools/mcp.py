@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rolebus.errors import RolebusError, UsageError
-from rolebus.runtime.calls import Call, through_gate
+from rolebus.runtime.calls import Call, through_gate, warn
 from rolebus.runtime.iterations import here
 from rolebus.tools.tool import Image, Tool, Toolset
 
@@ -112,7 +112,15 @@ class McpServer(Toolset):
         return listed
 
     async def _call(self, name: str, /, **arguments: Any) -> Any:
-        result = await (await self._client()).call_tool(name, arguments)
+        from mcp import ConnectionClosedError
+
+        try:
+            result = await (await self._client()).call_tool(name, arguments)
+        except ConnectionClosedError:
+            # The next call starts it again.
+            here().turn.gate.root.resources.pop(self, None)
+            warn(f"The MCP server {self._label} closed its connection during a call.")
+            raise RolebusError("The server went away, so the call may or may not have taken effect.") from None
         parts = [_part(block) for block in result.content]
         if result.is_error:
             raise RolebusError(" ".join(part for part in parts if isinstance(part, str)))

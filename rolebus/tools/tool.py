@@ -9,14 +9,16 @@ import json
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import Annotated, Any, overload
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
 
 from rolebus.errors import UsageError
 from rolebus.llm.output import outline, problems
 from rolebus.runtime.threads import in_thread
 
+_DECORATING = object()
 _NAME = re.compile("[A-Za-z0-9_-]{1,64}")
 _SECTION = re.compile(r"^(?:(?:Args|Arguments|Parameters|Returns|Raises):$|\w+\n-{3,}|:\w+.*:)", re.MULTILINE)
 
@@ -42,7 +44,9 @@ class Tool:
     # From the model's arguments to the function's. Raises ValueError with what the model has to correct.
     _check: Callable[[dict[str, Any]], dict[str, Any]] = field(kw_only=True, repr=False, default=dict)
     _takes_deps: bool = field(kw_only=True, repr=False, default=False)
-    # False for a tool that acts only through calls of its own, which the gate records one by one.
+    # An action, a role or a team. If it is cut off, entering it again serves its own calls from the record.
+    _part: bool = field(kw_only=True, repr=False, default=False)
+    # False for the loop's own tools, which act on the loop and so must run each time that their turn is entered.
     _recorded: bool = field(kw_only=True, repr=False, default=True)
 
     def __post_init__(self) -> None:
@@ -66,6 +70,10 @@ class Tool:
     async def _invoke(self, arguments: dict[str, Any], deps: Any) -> Any:
         bound = functools.partial(self._function, **arguments, **({"deps": deps} if self._takes_deps else {}))
         outcome = bound() if inspect.iscoroutinefunction(self._function) else await in_thread(bound)
+        if inspect.isasyncgen(outcome):
+            return [item async for item in outcome]
+        if inspect.isgenerator(outcome):
+            return await in_thread(lambda: list(outcome))
         return await outcome if inspect.isawaitable(outcome) else outcome
 
 
@@ -81,9 +89,10 @@ class Toolset:
 
 def _documented(doc: str, name: str) -> str | None:
     """A parameter's description in a Google, Sphinx or NumPy docstring."""
-    forms = rf"^[ \t]+{name}(?: \(.*?\))?: (.+)|^:param (?:\S+ )?{name}: (.+)|^{name}(?: : .*)?\n[ \t]+(.+)"
+    forms = rf"^([ \t]+){name}(?: \(.*?\))?: (.+(?:\n\1[ \t]+.+)*)"
+    forms += rf"|^:param (?:\S+ )?{name}: (.+)|^{name}(?: : .*)?\n[ \t]+(.+)"
     found = re.search(forms, doc, re.MULTILINE)
-    return found[found.lastindex or 0].strip() if found else None
+    return " ".join(found[found.lastindex or 0].split()) if found else None
 
 
 def _unwrapped(arguments: dict[str, Any], error: ValidationError) -> bool:
@@ -110,6 +119,8 @@ def from_function(function: Callable[..., Any], name: str | None = None, doc: st
     name = name or getattr(plain, "__name__", type(plain).__name__)
     doc = inspect.getdoc(plain) or "" if doc is None else doc
     fields: dict[str, Any] = {}
+    # Parameters whose default is a Field(...), which the function must not be left with.
+    filled: set[str] = set()
     try:
         parameters = inspect.signature(function, eval_str=True).parameters
         for place, (key, parameter) in enumerate(parameters.items()):
@@ -119,6 +130,9 @@ def from_function(function: Callable[..., Any], name: str | None = None, doc: st
                 kind = Any if parameter.annotation is parameter.empty else parameter.annotation
                 notes: Any = {"description": text} if (text := _documented(doc, key)) else {}
                 default = ... if parameter.default is parameter.empty else parameter.default
+                if isinstance(default, FieldInfo):
+                    kind, default = Annotated[kind, default], default.get_default(call_default_factory=True)
+                    filled.add(f"p{place}")
                 # By alias, so that a parameter may be called json, schema or _private.
                 fields[f"p{place}"] = kind, Field(default, alias=key, **notes)
         model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
@@ -135,7 +149,9 @@ def from_function(function: Callable[..., Any], name: str | None = None, doc: st
                 if not _unwrapped(arguments, error):
                     raise ValueError(problems(error)) from None
             else:
-                return {str(model.model_fields[key].alias): getattr(given, key) for key in given.model_fields_set}
+                return {
+                    str(model.model_fields[key].alias): getattr(given, key) for key in given.model_fields_set | filled
+                }
 
     description = " ".join(_SECTION.split(doc)[0].split())
     return Tool(name, description, schema, _function=function, _check=check, _takes_deps="deps" in parameters)
@@ -153,12 +169,12 @@ def tool(
 ) -> Callable[[Callable[..., Any] | Callable[..., Awaitable[Any]]], Tool]: ...
 
 
-def tool(function: Any = None, /, **options: Any) -> Any:
+def tool(function: Any = _DECORATING, /, **options: Any) -> Any:
     """Describes a function, an action, a role or a team to a model, or gives a tool other options.
 
     The schema comes from type hints and the docstring. A parameter named `deps` is not the model's to give.
     """
-    if function is None:
+    if function is _DECORATING:
         return functools.partial(tool, **options)
     if isinstance(function, Tool):
         made = function
@@ -177,6 +193,10 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     return dataclasses.replace(made, **options)
 
 
-def delegating(function: Callable[..., Any], name: str, doc: str) -> Tool:
-    """A tool for a part of a team, whose own calls pass the gate."""
-    return dataclasses.replace(from_function(function, re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64], doc), _recorded=False)
+def of_the_loop(function: Callable[..., Any], name: str, doc: str) -> Tool:
+    return dataclasses.replace(from_function(function, name, doc), _recorded=False)
+
+
+def of_a_part(function: Callable[..., Any], name: str, doc: str) -> Tool:
+    made = from_function(function, re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64], doc)
+    return dataclasses.replace(made, safe_to_repeat=True, _part=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import shutil
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -29,9 +30,13 @@ def relative(path: str) -> str:
     return str(plain)
 
 
-def _readable(path: Path) -> bool:
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+
+
+def _readable(path: Path, limit: int) -> bool:
     try:
-        return path.stat().st_size <= MAX_FILE_BYTES and decode(path.read_bytes()) is not None
+        return path.stat().st_size <= limit and decode(path.read_bytes()) is not None
     except (ValueError, OSError):
         return False
 
@@ -49,7 +54,7 @@ class Workspace:
         if scope is None:
             raise UsageError("Only a run has a workspace. Give this action to a role.")
         self.root = scope.turn.gate.workspace
-        # Holds the originals of what this run has replaced, and under new/ a mark for each file that it created.
+        # Holds the originals of what this run has replaced, and under written/ a digest of what it last wrote.
         self._kept = self.root / ".rolebus" / "runs" / scope.turn.gate.root.run_id.replace(":", "_")
 
     def _inside(self, path: Path) -> Path:
@@ -76,34 +81,38 @@ class Workspace:
                 raise UsageError(f"{self.root} has more than {MAX_FILES} source files. Name a smaller folder.")
         return found
 
-    async def save(self, files: Mapping[str, str]) -> dict[str, str]:
+    async def save(self, files: Mapping[str, str], limit: int = MAX_FILE_BYTES) -> dict[str, str]:
         """Writes the files. For those that were there before the run, returns where the original is kept."""
         plain = {relative(path): text for path, text in files.items()}
 
         async def perform(call: Call) -> Any:
-            return {path: copy for path, text in plain.items() if (copy := self._write(path, text))}
+            return {path: copy for path, text in plain.items() if (copy := self._write(path, text, limit))}
 
         copies: dict[str, str] = await through_gate("effect", "write files", {"write": plain}, perform)
         return copies
 
-    def _write(self, name: str, text: str) -> str | None:
+    def _write(self, name: str, text: str, limit: int) -> str | None:
         target = self._inside(self.root / name)
-        original, mark = self._inside(self._kept / "original" / name), self._inside(self._kept / "new" / name)
+        original, mark = self._inside(self._kept / "original" / name), self._inside(self._kept / "written" / name)
         draft = self._inside(self._kept / "draft")
-        if target.exists() and not _readable(target):
+        if target.exists() and not _readable(target, limit):
             raise UsageError(f"{target} is too large or not text, so the team has not read it and will not replace it.")
         for folder in (self._kept, target.parent):
             folder.mkdir(parents=True, exist_ok=True)
-        if not original.exists() and not mark.exists():
-            (original if target.exists() else mark).parent.mkdir(parents=True, exist_ok=True)
-            if target.exists():
-                shutil.copy2(target, draft)
-                draft.replace(original)
-            else:
-                mark.touch()
+        ours = mark.read_text() if mark.exists() else None
+        if target.exists() and (found := _digest(target)) != ours:
+            # If someone has edited the file since the run wrote it, that version is kept too.
+            copy = (
+                original if ours is None and not original.exists() else original.with_name(f"{original.name}.{found}")
+            )
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(target, draft)
+            draft.replace(copy)
         crlf = target.is_file() and b"\r\n" in target.read_bytes()
         draft.write_text(text, encoding="utf-8", errors="replace", newline="\r\n" if crlf else "\n")
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.write_text(_digest(target))
         return original.relative_to(self.root).as_posix() if original.exists() else None

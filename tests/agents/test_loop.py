@@ -322,3 +322,50 @@ def test_mistakes_are_named():
         Agent(model="gpt-4o")
     with pytest.raises(UsageError, match=r"tool\(name="):
         Agent(tools=[lambda: 1])
+
+
+async def test_an_action_as_a_tool_runs_once_however_often_the_run_resumes():
+    sent = []
+
+    class Send(Action):
+        async def run(self, text: str):
+            sent.append(text)
+
+    with ScriptedModel([ToolCall("Send", text="a"), ToolCall("ask_user", prompt="More?"), "done"]) as model:
+        agent = Agent(tools=[tool(Send, needs_approval=True), ask_user], llm=model)
+        await agent.solve("x", run_id="r")
+        for answer in ("Yes.", "no"):
+            result = await agent.solve(run_id="r", answers=answer)
+    assert (result.success, sent) == (True, ["a"])
+
+
+async def test_a_grant_holds_for_workers_and_follow_ups():
+    class Workflow(Agent):
+        async def work(self, task):
+            self.rc.memory.clear()
+            return (await Agent(tools=[add, page]).solve(task)).output
+
+    with ScriptedModel(["one", "two"]) as model:
+        flow = Workflow(llm=model)
+        await flow.solve("x", run_id="r", allowed_tools=[add])
+        await flow.solve(run_id="r", follow_up="y")
+    assert [request.tools for request in model.requests] == [["add"], ["add"]]
+    with pytest.raises(UsageError, match="keeps the allowed_tools"):
+        await flow.solve("x", run_id="r", allowed_tools=[])
+
+
+async def test_one_unchanging_call_between_changing_ones_is_progress():
+    replies = [call for n in range(7) for call in (ToolCall("add", a=n), ToolCall("page", n=0))]
+    assert (await solved([*replies, "done"], [add, page]))[0].success
+
+
+async def test_changed_tools_count_and_a_stream_can_be_cancelled():
+    with ScriptedModel([ToolCall("page", n=1)]) as model:
+        agent = Agent(tools=[add], llm=model)
+        agent.tools = [page]
+        stream = agent.stream("x")
+        async for event in stream:
+            if isinstance(event, events.ToolCalled):
+                agent.cancel()
+                await asyncio.sleep(0.01)
+    assert (model.requests[0].tools, stream.result.stop_reason) == (["page"], "cancelled")

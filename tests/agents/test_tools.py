@@ -7,6 +7,7 @@ from typing import Literal
 
 import pytest
 from commands import rolebus
+from pydantic import Field
 from strict import calling
 
 from rolebus import Agent, RunFailed, UsageError, tool
@@ -113,6 +114,10 @@ def divide(a: int, b: int) -> float:
     return a / b
 
 @server.tool()
+def die() -> str:
+    os._exit(1)
+
+@server.tool()
 def key() -> str:
     return os.environ.get("OPENAI_API_KEY", "no key")
 
@@ -147,6 +152,28 @@ async def test_tools_of_a_real_mcp_server_run_and_replay_without_it(mcp_address,
     assert (await team.replay(team.env._host.ledger.run_ids()[0])).difference is None
     with pytest.raises(RunFailed, match="Cannot use the MCP server no-such-server"):
         await team.run(idea="x")
+
+
+async def test_an_mcp_server_that_dies_is_started_again():
+    Path("sums.py").write_text(SERVER)
+    lost, again = await observed([McpServer([sys.executable, "sums.py"])], ToolCall("die"), ToolCall("key"))
+    assert "may or may not" in lost and again == "no key"
+
+
+async def test_an_edit_made_between_two_writes_is_kept(tmp_path):
+    def edit():
+        (tmp_path / "w/n.txt").write_text("the user's")
+
+    writes = [ToolCall("write_file", path="n.txt", content=text) for text in "12"]
+    await observed([write_file, edit], writes[0], ToolCall("edit"), writes[1], workspace="w")
+    assert [path.read_text() for path in tmp_path.glob("w/.rolebus/runs/*/original/*")] == ["the user's"]
+
+
+async def test_field_defaults_and_generators():
+    def count(n: int = Field(3, ge=1)):
+        yield from range(n)
+
+    assert await observed([count], [ToolCall("count"), ToolCall("count", n=1)]) == ["[0, 1, 2]", "[0]"]
 
 
 def test_the_agent_command_works_in_the_current_folder_and_asks_before_it_writes(served):

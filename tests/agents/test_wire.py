@@ -164,6 +164,22 @@ async def test_a_server_without_tools_gets_them_in_the_prompt_under_a_schema(ser
     assert "ship_Address" in schema["$defs"] and "add(x: integer)" in last["messages"][0]["content"]
 
 
+@pytest.mark.parametrize(
+    ("reply", "calls"),
+    [
+        ('{"thought": "x", "tool": "now"}', [["now", None]]),
+        ('I will add.\n```json\n{"tool": "add", "arguments": {"x": 1}}\n```', [["add", 1]]),
+        (f"<tool_call>{ADD}</tool_call>\nAdded it.", [["add", 1]]),
+        ('```json\n{\n  "tool": "add",\n  "arguments": {"x": }\n}\n```', []),
+        (Raw(completion('{"tool": "add", "arguments": {"x": 1', "length")), []),
+    ],
+)
+async def test_a_written_call_is_never_taken_for_the_answer(server, tools, ran, reply, calls):
+    server.replies = [reply, "done"]
+    result = await Agent(tools=tools, llm=server.llm(tool_calling="text")).solve("go")
+    assert (ran, result.output) == (calls, "done")
+
+
 async def test_a_server_that_drops_part_of_a_request_in_silence_is_reported(server, tools):
     server.replies = [Raw(completion("made up", usage={"prompt_tokens": 9, "completion_tokens": 2}))]
     assert "far fewer input tokens" in (await Agent(tools=tools, llm=server.llm()).solve("go")).warnings[0]

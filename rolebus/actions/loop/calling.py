@@ -58,13 +58,15 @@ def _outcome(value: Any) -> Outcome:
 
 
 async def _attempts(tool: Tool, arguments: dict[str, Any], deps: Any, retries: int) -> Outcome:
-    for left in range(retries if tool.safe_to_repeat else 0, -1, -1):
+    for left in range(retries if tool.safe_to_repeat and not tool._part else 0, -1, -1):
         try:
             return _outcome(await tool._invoke(arguments, deps))
         except Exception as error:
             cause = error.__cause__ if isinstance(error, RunFailed) else error
             # The user has to mend these, and the run can be resumed then.
-            if isinstance(cause, SandboxUnavailable) or (isinstance(cause, ModelError) and not tool._recorded):
+            if isinstance(cause, SandboxUnavailable) or (
+                isinstance(cause, ModelError) and (tool._part or not tool._recorded)
+            ):
                 raise
             failure = _failed(describe(error))
             if isinstance(error, _FINAL) or not left:
@@ -105,7 +107,7 @@ async def _carry_out(call: Call, tools: dict[str, Tool], deps: Any, retries: int
     if tool.needs_approval:
         shown = json.dumps(call["arguments"], ensure_ascii=False)
         answer = (await ask_user(f"Allow {tool.name} {shown}? (yes, or no and why)")).strip()
-        if answer.lower() not in ("y", "yes"):
+        if answer.lower().rstrip(".!") not in ("y", "yes"):
             return _failed(f"The user did not allow this call, and said: {answer or 'no'}")
     return await _run(scope, tool, call, arguments, deps, retries)
 

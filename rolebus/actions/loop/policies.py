@@ -26,8 +26,16 @@ class Repetition:
     prompt: str = prompts.REPEATING
 
     def _count(self, batches: list[str]) -> int:
-        """How often the last batch has come lately, in a row or in a cycle of up to three."""
-        return batches[-3 * self.stop :].count(batches[-1])
+        """How often the last batch has come in an unbroken cycle of one, two or three batches."""
+        counts = [1]
+        for period in (1, 2, 3):
+            place = len(batches) - 1
+            while place >= period and batches[place] == batches[place - period]:
+                place -= 1
+            # The stretch that repeats is the matching batches and one period before them.
+            matching = len(batches) - 1 - place
+            counts.append(-(-(matching + period) // period) if matching >= period else 1)
+        return max(counts)
 
 
 class _Verdict(BaseModel):

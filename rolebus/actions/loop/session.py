@@ -19,7 +19,7 @@ from rolebus.llm.window import Prompt
 from rolebus.runtime.calls import warn
 from rolebus.runtime.iterations import announce, here
 from rolebus.runtime.record import digest
-from rolebus.tools.tool import Tool, Toolset, delegating, tool
+from rolebus.tools.tool import Tool, Toolset, of_the_loop, tool
 
 if TYPE_CHECKING:
     from rolebus.actions.loop.loop import ToolLoop
@@ -33,10 +33,14 @@ async def granted(given: list[Any], allowed: list[str] | None) -> dict[str, Tool
         for found in await each._tools() if isinstance(each, Toolset) else [each]:
             if tools.setdefault(found.name, found) is not found:
                 raise UsageError(f'Two tools are named "{found.name}". Rename one: tool(function, name=...).')
-    for name in allowed or ():
+    # The grants of the runs around it hold too, so that no child or worker has more than its parent.
+    grants = [
+        grant for grant in (allowed, *(gate.allowed_tools for gate in here().turn.gate.chain)) if grant is not None
+    ]
+    for name in allowed or here().turn.gate.allowed_tools or ():
         if name not in tools:
             warn(f'The tool "{name}" is allowed, but there is none of that name.')
-    return {name: found for name, found in tools.items() if allowed is None or name in allowed}
+    return {name: found for name, found in tools.items() if all(name in grant for grant in grants)}
 
 
 class Session:
@@ -56,7 +60,7 @@ class Session:
         if loop.final_answer in tools:
             raise UsageError(f'"{loop.final_answer}" names both a tool and the final answer.')
         if loop.final_answer:
-            tools[loop.final_answer] = delegating(
+            tools[loop.final_answer] = of_the_loop(
                 self._finish, loop.final_answer, "Gives your final answer, and ends the task."
             )
 
@@ -126,7 +130,7 @@ class Session:
             self._artifacts[name] = text
             announce(events.ArtifactSaved, name, text)
         doc = "Gives part of a long result that was kept, from the character `start` on."
-        self.tools.setdefault("read_artifact", tool(delegating(self._read_artifact, "read_artifact", doc)))
+        self.tools.setdefault("read_artifact", tool(of_the_loop(self._read_artifact, "read_artifact", doc)))
         return (
             f'{shorten(text, self._output_limit())}\n[All {len(text):,} characters are kept as the artifact "{name}".]'
         )
