@@ -228,8 +228,9 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """Something that a role has asked a person."""
+    """Something that a role has asked a person. For a suspended flow, `data` holds its contexts."""
 
     id: str
     prompt: str
     role: str
+    data: Any = field(default=None, hash=False)

@@ -105,7 +105,9 @@ class Team:
         self.workspace = workspace
         self._idea: Message | None = None
         self.session = session
-        self._ends_itself = False
+        self._default_rounds: int | None = DEFAULT_ROUNDS
+        # For a team that can start without an idea.
+        self._default_idea = ""
         self._iterations_at_a_time: int | None = None
         self._allowed_tools: list[str] | None = None
         self._launch: dict[str, Any] | None = None
@@ -275,12 +277,16 @@ class Team:
         ask_again: bool = False,
         further: int | None = None,
     ) -> Result:
-        terms = self._terms(None if n_round is _ROUNDS and self._ends_itself else round_count("n_round", n_round), feed)
+        terms = self._terms(self._default_rounds if n_round is _ROUNDS else round_count("n_round", n_round), feed)
         terms.posts = [_addressed(follow_up, send_to)] if follow_up else []
         terms.until, terms.ask_again = _predicate(until), ask_again
         if not self.env._routes.roles:
             raise UsageError("The team has no roles. Give it some: Team(roles=[...]) or team.hire([...]).")
+        host = self.env._host
         first = _addressed(idea, send_to) if idea else self._idea
+        if first is None and self._default_idea and not (answers or follow_up or host.waiting()):
+            begun = run_id in host.ledger.run_ids() if run_id else host.run is not None
+            first = None if begun else _addressed(self._default_idea, send_to)
         order = Order(
             run_id=run_id,
             idea=first,
@@ -291,7 +297,6 @@ class Team:
         )
         if (intercept := interceptor.get()) is not None:
             intercept(self, terms, order)
-        host = self.env._host
         if first is None and run_id is None and host.run is None and not host.waiting() and not follow_up:
             raise UsageError("The team has nothing to do. Give it an idea: team.run(idea=...).")
         project, self._idea = self._idea, None

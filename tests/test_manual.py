@@ -29,6 +29,7 @@ def succeeds(*command, **options):
 def test_python_blocks_run(served, code):
     served.default = pliant.reply
     Path("block.py").write_text(code)
+    Path("pytest.ini").write_text("[pytest]\nasyncio_default_fixture_loop_scope = function\n")
     succeeds(sys.executable, "-W", "error", "block.py")
 
 

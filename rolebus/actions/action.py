@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from rolebus._text import suggestion
-from rolebus.actions.inputs import needs
+from rolebus.actions.inputs import Need, needs
 from rolebus.errors import UsageError
 from rolebus.llm.asking import ask, ask_as_given
 from rolebus.llm.model import INHERITED, as_llm
@@ -20,6 +20,7 @@ from rolebus.runtime.turn import current
 from rolebus.schema import Message, as_message
 
 if TYPE_CHECKING:
+    from rolebus.actions.flow.flow import Flow
     from rolebus.tools.tool import Tool
 
 M = TypeVar("M", bound=BaseModel)
@@ -147,6 +148,27 @@ class Action(Part):
         kind = type(self)
         return self.name if kind is Action else kind.__name__
 
+    def _needs(self) -> tuple[Need, ...]:
+        return needs(type(self).run)
+
+    def _parts(self) -> Sequence[Action]:
+        """The actions that it is made of. Their fields are saved like its own."""
+        return ()
+
+    def _identity(self) -> object:
+        """What two actions of one name must share to be the same action."""
+        return self.instruction if type(self) is Action else type(self)
+
+    def __rshift__(self, other: Any) -> Flow:
+        from rolebus.actions.flow.flow import joined
+
+        return joined(self, other)
+
+    def __rrshift__(self, other: Any) -> Flow:
+        from rolebus.actions.flow.flow import joined
+
+        return joined(other, self)
+
     def _purpose(self) -> str:
         """One line for a model that chooses among actions."""
         own_doc = "" if type(self) is Action else inspect.cleandoc(type(self).__doc__ or "")
@@ -158,7 +180,7 @@ class Action(Part):
         async def on_text(task: str) -> Any:
             return await self.run([Message(task)])
 
-        wants_history = any(need.kind == "history" for need in needs(type(self).run))
+        wants_history = any(need.kind == "history" for need in self._needs())
         return of_a_part(
             on_text if wants_history else self.run, self.name, f"{self._purpose()}\n{self.run.__doc__ or ''}"
         )

@@ -25,6 +25,8 @@ class Need:
     models: tuple[type | str, ...] = ()
     has_default: bool = False
     may_be_none: bool = False
+    # The members of its annotation, without None.
+    options: tuple[Any, ...] = ()
 
 
 def _alternatives(annotation: Any, scope: dict[str, Any]) -> list[Any]:
@@ -49,24 +51,40 @@ def _alternatives(annotation: Any, scope: dict[str, Any]) -> list[Any]:
     return [annotation]
 
 
+def _globals(function: Callable[..., Any]) -> dict[str, Any]:
+    return getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+
+
+def returns(function: Callable[..., Any]) -> list[Any]:
+    """The members of its return annotation."""
+    return _alternatives(inspect.signature(function).return_annotation, _globals(function))
+
+
 @functools.lru_cache(maxsize=4096)
-def needs(run: Callable[..., Any]) -> tuple[Need, ...]:
+def needs(run: Callable[..., Any], method: bool = True) -> tuple[Need, ...]:
     found = []
-    scope = getattr(inspect.unwrap(run), "__globals__", {})
-    for place, parameter in enumerate(list(inspect.signature(run).parameters.values())[1:]):
+    scope = _globals(run)
+    for place, parameter in enumerate(list(inspect.signature(run).parameters.values())[method:]):
         options = _alternatives(parameter.annotation, scope)
         may_be_none = type(None) in options
         options = [option for option in options if option is not type(None)]
         has_default = parameter.default is not parameter.empty
         positional = place == 0 and parameter.kind is not parameter.KEYWORD_ONLY
-        need = functools.partial(Need, parameter.name, positional=positional, has_default=has_default)
+        need = functools.partial(
+            Need,
+            parameter.name,
+            positional=positional,
+            has_default=has_default,
+            may_be_none=may_be_none,
+            options=tuple(options),
+        )
         models = all(isinstance(o, str) or (isinstance(o, type) and issubclass(o, BaseModel)) for o in options)
         if parameter.kind is parameter.VAR_KEYWORD or (place and parameter.kind is parameter.VAR_POSITIONAL):
             continue
         if options == [Message]:
             found.append(need("message"))
         elif models and options:
-            found.append(need("payload", models=tuple(options), may_be_none=may_be_none))
+            found.append(need("payload", models=tuple(options)))
         elif place == 0 and not all((typing.get_origin(o) or o) in (int, float, bool, dict) for o in options):
             found.append(need("text" if options == [str] else "history"))
         elif not has_default:

@@ -20,6 +20,7 @@ from rolebus.cli.launch import ledger_path
 from rolebus.cli.targets import Built
 from rolebus.cli.view import amounts, watching
 from rolebus.errors import RolebusError, RunFailed, UsageError
+from rolebus.roles.context import with_parts
 from rolebus.runtime.result import Result
 from rolebus.runtime.threads import block_on
 from rolebus.schema import StopReason, as_text
@@ -39,7 +40,8 @@ _LIFTED_BY = {
 
 def _check_sandboxes(team: Team) -> None:
     """Refuses, or asks, before anything is spent."""
-    held = (value for role in team.env.roles.values() for action in role.actions for value in vars(action).values())
+    actions = (action for role in team.env.roles.values() for action in with_parts(role.actions).values())
+    held = (value for action in actions for value in vars(action).values())
     for sandbox in {value for value in held if isinstance(value, Sandbox)}:
         sandbox.check()
 

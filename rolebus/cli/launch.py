@@ -83,9 +83,7 @@ def relaunch(
     except TypeError as error:
         raise UsageError(f"The run was started in a way that this rolebus does not know: {error}") from None
     if other is not None:
-        target = dataclasses.replace(
-            target, name=str(Path(other).absolute()) if ".py" in other.lower() else other, script=False
-        )
+        target = dataclasses.replace(target, name=str(Path(other).absolute()) if "." in other else other, script=False)
     if rounds is not None:
         if target.ready_made:
             raise UsageError("A ready-made team keeps the --rounds that it started with.")

@@ -15,7 +15,8 @@ def _option(flag: str, help: str, metavar: str | None, panel: str | None = None)
 TargetName = Annotated[
     str,
     typer.Argument(
-        metavar="TARGET", help="software, coder, brainstorm, debate, agent, codeact, memact, or file.py[:name]."
+        metavar="TARGET",
+        help="software, coder, brainstorm, debate, agent, codeact, memact, file.py[:name], or a playbook file.",
     ),
 ]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `rolebus runs` lists it.")]
@@ -43,6 +44,11 @@ Personas = Annotated[list[str] | None, _option("--persona", "Describe a role.", 
 RoleModels = Annotated[list[str] | None, _option("--role-model", "Give a role its own model.", "NAME=MODEL", "Team")]
 Roles = Annotated[list[str] | None, _option("--role", "Swap a role for your own.", "NAME=file.py[:name]", "Team")]
 Humans = Annotated[list[str] | None, _option("--human", "Play this role yourself.", "NAME", "Team")]
+
+Tools = Annotated[list[str] | None, _option("--tools", "Give the agents this file's tools.", "file.py", "Playbooks")]
+Variables = Annotated[list[str] | None, _option("--set", "Set a $variable.", "NAME=VALUE", "Playbooks")]
+AllowPython = Annotated[bool, _option("--allow-python", "Run the file's Python, unsandboxed.", None, "Playbooks")]
+AllowRemote = Annotated[bool, _option("--allow-remote", "Contact the servers that it names.", None, "Playbooks")]
 
 MaxCost = Annotated[float | None, _option("--max-cost", "Stop after spending this much.", "DOLLARS", "Limits")]
 MaxTokens = Annotated[int | None, _option("--max-tokens", "Stop after this many tokens in all.", "N", "Limits")]

@@ -51,6 +51,10 @@ def run(
     role_model: options.RoleModels = None,
     role: options.Roles = None,
     human: options.Humans = None,
+    tools: options.Tools = None,
+    variable: options.Variables = None,
+    allow_python: options.AllowPython = False,
+    allow_remote: options.AllowRemote = False,
     max_cost: options.MaxCost = None,
     max_tokens: options.MaxTokens = None,
     max_steps: options.MaxSteps = None,
@@ -61,11 +65,13 @@ def run(
 ) -> None:
     """Run a team on an idea. Exit status: 0 completed, 2 usage error, 3 waiting for a person, 1 anything else."""
     chosen = Target(target, rounds, persona or [], role_model or [], role or [], human or [])
+    chosen.tools, chosen.variables = tools or [], variable or []
+    chosen.allow_python, chosen.allow_remote = allow_python, allow_remote
     built = launch(
         chosen, Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations), ledger
     )
     team, text = built.team, _idea(idea, idea_file)
-    if not text and team._idea is None and not team.env._host.waiting():
+    if not text and team._idea is None and not team._default_idea and not team.env._host.waiting():
         raise UsageError(f'The team needs an idea: rolebus run {target} "what to do", or --idea-file FILE.')
     team.workspace = workspace or team.workspace
     drive(built, json=json, quiet=quiet, step=step, idea=text, run_id=run_id)

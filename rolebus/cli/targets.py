@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.machinery
-import importlib.util
 import inspect
-import re
 import sys
-import traceback
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,10 +13,14 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from rolebus import teams
-from rolebus._text import decode, listing, suggestion
+from rolebus._importing import PYTHON_FILE, blamed_on, import_file
+from rolebus._text import listing, suggestion
 from rolebus.agent import Agent, CodeAct, MemAct
 from rolebus.environment.host import Order
 from rolebus.errors import UsageError
+from rolebus.playbooks import load
+from rolebus.playbooks._equipment import tools_in
+from rolebus.playbooks._source import SUFFIXES
 from rolebus.roles import Role
 from rolebus.runtime.engine import Terms
 from rolebus.runtime.people import ask_user
@@ -49,8 +49,6 @@ def _in_this_folder() -> Agent:
 
 READY_MADE |= {"agent": _alone(_in_this_folder), "codeact": _alone(CodeAct), "memact": _alone(MemAct)}
 
-_FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>\w+))?", re.IGNORECASE)
-
 
 @dataclass(slots=True)
 class Target:
@@ -64,6 +62,15 @@ class Target:
     humans: list[str] = field(default_factory=list)
     # Whether the file started the run itself, as `python file.py`.
     script: bool = False
+    # For a playbook file.
+    tools: list[str] = field(default_factory=list)
+    variables: list[str] = field(default_factory=list)
+    allow_python: bool = False
+    allow_remote: bool = False
+
+    @property
+    def is_playbook(self) -> bool:
+        return self.name.lower().endswith(SUFFIXES)
 
     @property
     def ready_made(self) -> bool:
@@ -71,8 +78,19 @@ class Target:
 
     def files(self) -> list[str]:
         """The Python files that building it imports."""
-        specs = [self.name, *pairs("--role", self.roles).values()]
-        return [str(Path(match["path"]).resolve()) for spec in specs if (match := _FILE.fullmatch(spec))]
+        specs = [self.name, *pairs("--role", self.roles).values(), *self.tools]
+        paths = [match["path"] for spec in specs if (match := PYTHON_FILE.fullmatch(spec))]
+        return [str(Path(path).resolve()) for path in (*paths, *([self.name] if self.allow_python else []))]
+
+    def _playbooks(self) -> Team:
+        with contextlib.redirect_stdout(sys.stderr):
+            return load(
+                self.name,
+                tools=[each for spec in self.tools for each in tools_in(spec)],
+                variables=pairs("--set", self.variables),
+                allow_python=self.allow_python,
+                allow_remote=self.allow_remote,
+            )
 
     def build(self) -> Built:
         options: Any = {
@@ -82,17 +100,20 @@ class Target:
             "humans": self.humans,
         }
         rounds = {} if self.rounds is None else {"rounds" if self.ready_made else "n_round": self.rounds}
+        if not self.is_playbook and (self.tools or self.variables or self.allow_python or self.allow_remote):
+            raise UsageError("--tools, --set, --allow-python and --allow-remote are for a playbook file.")
         if self.ready_made:
             return Built(READY_MADE[self.name.lower()](**options, **rounds), {})
-        if not _FILE.fullmatch(self.name):
+        if not PYTHON_FILE.fullmatch(self.name) and not self.is_playbook:
             raise UsageError(
-                f'"{self.name}" is neither a ready-made team ({", ".join(READY_MADE)}) nor file.py[:name].'
+                f'"{self.name}" is neither a ready-made team ({", ".join(READY_MADE)}), file.py[:name] nor a '
+                "playbook file (.pb or .md)."
                 f"{suggestion(self.name, READY_MADE)}"
             )
         if self.roles:
             raise UsageError("--role swaps a role of a ready-made team. In your own team, edit the file.")
         try:
-            found = _load(self.name, (Team, Role), self.script)
+            found = self._playbooks() if self.is_playbook else _load(self.name, (Team, Role), self.script)
             found = found.as_team() if isinstance(found, Agent) else found
             built = Built(found, {}) if isinstance(found, Team) else Built(Team([found]), {"send_to": found.name})
         except _Taken as taken:
@@ -136,23 +157,6 @@ def pairs(flag: str, given: list[str]) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (pair.partition("=") for pair in given)}
 
 
-def _import(path: Path, as_script: bool) -> ModuleType:
-    for module in list(sys.modules.values()):
-        if module.__dict__.get("__file__") == str(path) and module.__name__ != "__main__":
-            return module
-    # Under its own name where that is free, so that its neighbours import this same module.
-    name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else f"_target_{len(sys.modules)}"
-    module = sys.modules[name] = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
-    module.__file__ = str(path)
-    if as_script:
-        # The script may build its team under `if __name__ == "__main__"`.
-        module.__name__, sys.modules["__main__"], sys.argv = "__main__", module, [str(path)]
-    # At the end of the path: a user's logging.py or rich.py must not replace what rolebus imports later.
-    sys.path.append(str(path.parent))
-    exec(compile(decode(path.read_bytes()), path, "exec", dont_inherit=True), module.__dict__)
-    return module
-
-
 def _pick(module: ModuleType, name: str | None, kinds: tuple[type, ...]) -> Any:
     public = {key: value for key, value in vars(module).items() if not key.startswith("_")}
     if name is not None:
@@ -171,21 +175,14 @@ def _pick(module: ModuleType, name: str | None, kinds: tuple[type, ...]) -> Any:
 
 
 def _load(spec: str, kinds: tuple[type, ...], script: bool = False) -> Any:
-    match = _FILE.fullmatch(spec)
+    match = PYTHON_FILE.fullmatch(spec)
     if match is None or not Path(match["path"]).is_file():
         raise UsageError(f'There is no Python file "{match["path"] if match else spec}".')
-    path = Path(match["path"]).resolve()
     loading = interceptor.set(_take if Team in kinds else None)
     try:
-        with contextlib.redirect_stdout(sys.stderr):
-            found = _pick(_import(path, script), match["name"], kinds)
+        with contextlib.redirect_stdout(sys.stderr), blamed_on(path := Path(match["path"])):
+            found = _pick(import_file(path, script), match["name"], kinds)
             found = found() if callable(found) else found
-    except UsageError:
-        raise
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        where = f"{match['path']}, line {lines[-1]}" if lines else match["path"]
-        raise UsageError(f"{where}: {type(error).__name__}: {error}") from error
     finally:
         interceptor.reset(loading)
     if not isinstance(found, kinds):

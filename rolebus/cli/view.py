@@ -14,7 +14,7 @@ from rich.text import Text
 from rolebus import events
 from rolebus._text import printable, shorten
 from rolebus.logs import logger
-from rolebus.schema import ALL, Usage, as_text
+from rolebus.schema import ALL, NONE, Usage, as_text
 
 _MESSAGE_CHARS = 6000
 _ROLES_SHOWN = 4
@@ -44,8 +44,8 @@ class PlainView:
     def on_message_published(self, event: events.MessagePublished) -> None:
         message = event.message
         if event.role and not self._quiet:
-            to = "" if ALL in message.send_to else f" to {', '.join(sorted(message.send_to))}"
-            self.write(f"{event.role}{to}:", "bold cyan")
+            to = "" if message.send_to & {ALL, NONE} else f" to {', '.join(sorted(message.send_to))}"
+            self.write(f"{message.sent_from}{to}:", "bold cyan")
             self.write(shorten(message.content.rstrip(), _MESSAGE_CHARS) + "\n")
 
     def on_tool_called(self, event: events.ToolCalled) -> None:

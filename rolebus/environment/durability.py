@@ -14,6 +14,7 @@ from rolebus.errors import UsageError
 from rolebus.events import RunStarted
 from rolebus.ledger.codec import Unsavable, encode, savable_class
 from rolebus.llm.model import LLM
+from rolebus.roles.context import with_parts
 from rolebus.roles.fields import saved_fields
 from rolebus.roles.role import Role
 
@@ -77,7 +78,7 @@ def _check_field(owner: BaseModel, name: str) -> None:
 
 
 def check_fields(role: Role) -> None:
-    for owner in (role, *role.actions):
+    for owner in (role, *with_parts(role.actions).values()):
         built_in = Role.__pydantic_fields__ if owner is role else ("name", "desc", "instruction")
         for name in (name for name in saved_fields(owner.__class__)[0] if name not in built_in):
             try:

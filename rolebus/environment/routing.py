@@ -39,9 +39,7 @@ class Routes:
             for action in role.actions:
                 cause = action._address()
                 other, owner = self._actions.get(cause) or actions.setdefault(cause, (action, role.name))
-                if type(other) is not type(action) or (
-                    type(other) is Action and other.instruction != action.instruction
-                ):
+                if other is not action and other._identity() != action._identity():
                     raise UsageError(
                         f'{owner} and {role.name} have different actions that are both named "{cause}", '
                         "so a watcher could not tell them apart. Rename one."

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rolebus._text import listing, suggestion
 from rolebus.actions import Action
 from rolebus.roles.role import Role, RoleReactMode
-from rolebus.schema import USER_REQUIREMENT
+from rolebus.schema import ALL, USER_REQUIREMENT
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +35,17 @@ class Wiring:
             for cause in causes(role):
                 self._makers.setdefault(cause, []).append(role.name)
         self.edges = [
-            Edge(source, cause, role.name, cause in role.watch)
+            Edge(source, cause, role.name, cause in role.watch or ALL in role.watch)
             for role in roles
-            for cause in sorted(role.watch | (frozenset() if role.sees == "all" else role.sees))
+            for cause in sorted(self._watched(role) | (frozenset() if role.sees == "all" else role.sees))
             for source in self._makers.get(cause, ())
             if source != role.name
         ]
         self._awake = self._reachable(addressed)
+
+    def _watched(self, role: Role) -> frozenset[str]:
+        watched: frozenset[str] = frozenset(self._makers) if ALL in role.watch else role.watch
+        return watched
 
     def _reachable(self, addressed: frozenset[str]) -> set[str]:
         outgoing: dict[str, list[Edge]] = {}

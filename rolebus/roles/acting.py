@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from rolebus.actions.action import Action
-from rolebus.actions.inputs import Need, needs
+from rolebus.actions.inputs import Need
 from rolebus.errors import UsageError
 from rolebus.schema import ALL, Message, as_text, build
 
@@ -39,7 +39,7 @@ def _supply(need: Need, rc: RoleContext) -> Any:
 def arguments(action: Action, rc: RoleContext) -> tuple[tuple[Any, ...], dict[str, Any]]:
     args: tuple[Any, ...] = ()
     kwargs = {}
-    for need in needs(type(action).run):
+    for need in action._needs():
         value = _supply(need, rc)
         if value is None and need.has_default:
             continue

@@ -56,6 +56,17 @@ def labelled(actions: Iterable[Action]) -> dict[str, Action]:
     return found
 
 
+def with_parts(actions: Iterable[Action]) -> dict[str, Action]:
+    """`labelled`, with the actions inside flows under their paths. One that is used twice is listed once."""
+    found: dict[Action, str] = {}
+    queue = list(labelled(actions).items())
+    for label, action in queue:
+        if action not in found:
+            found[action] = label
+            queue += [(f"{label}.{name}", part) for name, part in labelled(action._parts()).items()]
+    return {label: action for action, label in found.items()}
+
+
 class Seat:
     """The `Player` that the engine sees."""
 
@@ -88,6 +99,9 @@ class Seat:
     def takes_each(self) -> bool:
         return self.role.each
 
+    def awaiting(self) -> list[str]:
+        return self.role._awaiting()
+
     def remember(self, messages: Iterable[Message]) -> None:
         self.rc.memory._messages.extend(messages)
 
@@ -118,7 +132,7 @@ class Seat:
         if role.actions != self._actions:
             self._actions = list(role.actions)
             known = {id(holder.owner): holder for holder in self._holders}
-            owners = [("", role), ("rc.", self.rc), *((f"{n}.", a) for n, a in labelled(role.actions).items())]
+            owners = [("", role), ("rc.", self.rc), *((f"{n}.", a) for n, a in with_parts(role.actions).items())]
             self._holders = [known.get(id(owner)) or Holder(prefix, owner) for prefix, owner in owners]
         for holder in self._holders:
             holder.note_changes(self._unrecorded)
@@ -219,7 +233,8 @@ class Seat:
             self.rewire()
 
     def unsaved(self) -> list[str]:
-        names = ad_hoc("", self.role) + [name for a in self.role.actions for name in ad_hoc(f"{a.name}.", a)]
+        actions = with_parts(self.role.actions).values()
+        names = ad_hoc("", self.role) + [name for action in actions for name in ad_hoc(f"{action.name}.", action)]
         changed = self.described is not None and self.described["actions"] != [a._address() for a in self.role.actions]
         return [*names, "actions"] if changed else names
 

@@ -151,6 +151,9 @@ class Role(Part):
         about = {name: self.__dict__[name] for name in ("name", "profile", "goal", "constraints", "desc")}
         return render(self.persona_prompt, setting=setting, **about)
 
+    def _awaiting(self) -> list[str]:
+        return []
+
     def _as_tool(self) -> Tool:
         async def ask(task: str) -> Message | None:
             # A copy for each call, so that calls can overlap and none depends on an earlier one.

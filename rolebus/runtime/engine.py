@@ -286,8 +286,9 @@ class Run:
         if self.bus.ending is not None:
             error = self.bus.ending[1].error
             return (StopReason.COMPLETED, None) if error is None else (StopReason.FAILED, error)
-        if waiting := self.bus.pending():
-            waits = (f"{name} is waiting for {listing(self.bus.boxes[name].missing())}." for name in waiting[:10])
+        boxes = sorted(self.bus.boxes.values(), key=lambda box: box.rank)
+        missing = ((box.player.name, box.missing() if box else box.player.awaiting()) for box in boxes)
+        if waits := [f"{name} is waiting for {listing(names)}." for name, names in missing if names][:10]:
             return StopReason.STALLED, f"Nobody can act. {' '.join(waits)}"
         return StopReason.COMPLETED, None
 

@@ -42,6 +42,11 @@ def at_limit() -> Stop | None:
     return None
 
 
+def count_afresh() -> None:
+    """For the start of one of a bounded number of steps, each of which gets the turn's limit on iterations."""
+    here().turn.iterations = 0
+
+
 @contextlib.asynccontextmanager
 async def iteration() -> AsyncIterator[list[str]]:
     """One reply with its calls. It gives the guidance that has come since the last."""

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from time import time
+from typing import Any
 
 from rolebus._text import listing, printable, shorten
 from rolebus.errors import UsageError
@@ -19,6 +20,11 @@ from rolebus.schema import Question, StopReason
 
 async def ask_user(prompt: str) -> str:
     """A person's answer. Without a terminal the run stops as `waiting`, and comes back here with the answer."""
+    return await ask_about(prompt, None)
+
+
+async def ask_about(prompt: str, data: Any) -> str:
+    """`ask_user`, with JSON data for a program that answers."""
     scope = current.get()
     if scope is None:
         answer = await _read_line(prompt) if _has_terminal() else None
@@ -31,7 +37,7 @@ async def ask_user(prompt: str) -> str:
         if answered:
             return str(answer)
         gate.check(scope, spends=False, counts=False)
-        question = Question(digest(key, 4), prompt, scope.turn.role)
+        question = Question(digest(key, 4), prompt, scope.turn.role, data)
         async with gate.root.resources.setdefault("terminal", asyncio.Lock()):
             gate.share(QuestionAsked(time(), gate.root.round, question, key), commit=True)
             answer = await _on_terminal(scope, question) if _has_terminal() else None

@@ -20,6 +20,9 @@ class Player(Protocol):
     def waits_for(self) -> tuple[str, frozenset[str]] | None:
         """A message field, and the values of it that must all have arrived before the role reacts."""
 
+    def awaiting(self) -> list[str]:
+        """The roles from which it needs a message to finish work that it has begun."""
+
     def takes_each(self) -> bool: ...
 
     def remember(self, messages: Iterable[Message]) -> None: ...

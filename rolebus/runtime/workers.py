@@ -36,3 +36,16 @@ async def run_all(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> N
         for task in tasks:
             if not task.cancelled():
                 task.exception()
+
+
+async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
+    """The results in order, or the first one's error. All are seen to their end, so one wait hides no other."""
+    jobs = list(work)
+    if len(jobs) == 1:
+        return [await jobs[0]]
+    results = []
+    for outcome in await asyncio.gather(*jobs, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results

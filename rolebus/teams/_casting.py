@@ -86,7 +86,7 @@ def follow(role: Role, *sources: Role | str, sees: Iterable[Role] = (), wait: bo
 def assemble(roles: list[Role], options: Options) -> Team:
     given: dict[str, Any] = {name: value for name, value in options.items() if name not in _CASTING}
     team = Team(roles, **given)
-    team._ends_itself = True
+    team._default_rounds = None
     return team
 
 

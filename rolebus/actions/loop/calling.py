@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import base64
 import contextlib
 import json
@@ -16,6 +15,7 @@ from rolebus.runtime.effects import keyed
 from rolebus.runtime.gate import describe
 from rolebus.runtime.people import ask_user
 from rolebus.runtime.turn import Scope, current
+from rolebus.runtime.workers import all_of
 from rolebus.schema import Message, as_text
 from rolebus.tools.tool import Image, Tool
 
@@ -114,13 +114,5 @@ async def _carry_out(call: Call, tools: dict[str, Tool], deps: Any, retries: int
 
 async def carry_out(batch: list[Call], tools: dict[str, Tool], deps: Any, retries: int) -> list[Outcome]:
     """The calls run concurrently, and their outcomes keep the calls' order."""
-    if len(batch) == 1:
-        return [await _carry_out(batch[0], tools, deps, retries)]
-    # All are seen to their end, so that a wait for one approval neither hides another nor cuts off a tool.
-    running = (_carry_out(call, tools, deps, retries) for call in batch[:MAX_CALLS])
-    outcomes = []
-    for outcome in await asyncio.gather(*running, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
-        outcomes.append(outcome)
+    outcomes = await all_of(_carry_out(call, tools, deps, retries) for call in batch[:MAX_CALLS])
     return outcomes + [_failed(f"The call was not run: a reply may make at most {MAX_CALLS}.")] * len(batch[MAX_CALLS:])

@@ -16,6 +16,7 @@ from rolebus.actions.loop.session import Session, active, granted
 from rolebus.errors import UsageError
 from rolebus.llm.window import conversation
 from rolebus.runtime import iterations
+from rolebus.runtime.calls import warn
 from rolebus.runtime.turn import Stop, current
 from rolebus.schema import Message, StopReason, as_message
 from rolebus.tools.tool import Toolset, tool
@@ -32,6 +33,8 @@ class ToolLoop(Action):
     max_thoughts: int = Field(3, ge=1)
     tool_retries: int = Field(2, ge=0)
     max_output_chars: int = Field(20_000, ge=200)
+    # Estimated tokens, read and written. Past them the loop concludes from what it has, and the run goes on.
+    token_budget: int | None = Field(None, ge=1)
     history: Window = Window()
     repetition: Repetition | None = Repetition()
     review: Review | bool | None = Field(None, exclude=True)
@@ -60,21 +63,29 @@ class ToolLoop(Action):
         if scope is None:
             raise UsageError("A tool loop needs a run. Give it to a role, or use Agent(tools=...).solve(task).")
         asked = conversation([as_message(task)] if isinstance(task, str) else task, scope.turn.role, self.instruction)
-        session = Session(self, asked, await granted(self.tools, allowed_tools), deps)
+        return await self._drive(Session(self, asked, await granted(self.tools, allowed_tools), deps))
+
+    async def _drive(self, session: Session) -> str:
+        turn = session.turn
         outer, token = active.get(), active.set(session)
         try:
             answer, stop = await self._loop(session)
         finally:
             active.reset(token)
         # A child hands what it has to its parent, which is the one to stop.
-        if stop is None or (outer is not None and (stop.gate is not scope.turn.gate or outer.turn is scope.turn)):
+        if stop is None or (outer is not None and (stop.gate is not turn.gate or outer.turn is turn)):
             return answer if stop is None else f"{answer}\n[Stopped early. {stop.detail}]"
         stop.output = answer
-        raise scope.turn.halt(stop)
+        raise turn.halt(stop)
 
     async def _loop(self, session: Session) -> tuple[str, Stop | None]:
         review = Review() if self.review is True else self.review or None
         thoughts = sent_back = 0
+        # A session that was taken up in the middle may have come to its answer, or to going in circles.
+        if session.answer is not None:
+            return session.answer, None
+        if session.batches and (stop := self._circling(session)):
+            return await session.conclude(), stop
         while (stop := iterations.at_limit()) is None:
             async with iterations.iteration() as guidance:
                 for text in guidance:
@@ -94,6 +105,9 @@ class ToolLoop(Action):
                 session.answer, sent_back = None, sent_back + 1
                 session.transcript.tell(objection)
             elif reply.calls and (stop := self._circling(session)):
+                break
+            if self.token_budget is not None and session.tokens >= self.token_budget:
+                warn(f"{self.name} used its budget of {self.token_budget:,} tokens, and concluded from what it had.")
                 break
         return await session.conclude(), stop
 

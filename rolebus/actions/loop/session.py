@@ -15,7 +15,7 @@ from rolebus.llm.asking import ask, ask_with_tools
 from rolebus.llm.calls import Call
 from rolebus.llm.choice import name_and_room
 from rolebus.llm.request import Reply
-from rolebus.llm.window import Prompt
+from rolebus.llm.window import Prompt, size_of, tokens
 from rolebus.runtime.calls import warn
 from rolebus.runtime.iterations import announce, here
 from rolebus.runtime.record import digest
@@ -54,9 +54,11 @@ class Session:
         self.answer: str | None = None
         # A digest of each reply's calls with their results.
         self.batches: list[str] = []
+        # An estimate, since a resumed turn must come to the same figure without the server's count.
+        self.tokens = 0
         self._ids: set[str] = set()
         self._artifacts: dict[str, str] = {}
-        self._room = 0
+        self._room = loop.max_output_chars
         if loop.final_answer in tools:
             raise UsageError(f'"{loop.final_answer}" names both a tool and the final answer.')
         if loop.final_answer:
@@ -95,6 +97,8 @@ class Session:
         turn = {"role": "assistant", "content": reply.text or None, **reply.extra}
         transcript.exchanges.append(exchange := Exchange())
         exchange.add(turn | {"tool_calls": list(map(_sent_back, reply.calls))} if reply.calls else turn)
+        if loop.token_budget is not None:
+            self.tokens += sum(map(size_of, self._view(self._room))) + tokens(f"{self.system}{offered}")
         thought = next((text for text in reply.extra.values() if isinstance(text, str)), "")
         if thought := thought or (reply.text if reply.calls or loop.require_final_answer else ""):
             announce(events.Thought, thought)
@@ -106,7 +110,9 @@ class Session:
     async def act(self, calls: list[Call]) -> None:
         for call in calls:
             announce(events.ToolCalled, call["id"], call["name"], call["arguments"])
-        outcomes = await carry_out(calls, dict(self.tools), self.deps, self.loop.tool_retries)
+        await self.observe(calls, await carry_out(calls, dict(self.tools), self.deps, self.loop.tool_retries))
+
+    async def observe(self, calls: list[Call], outcomes: list[Outcome]) -> None:
         exchange = self.transcript.exchanges[-1]
         for call, outcome in zip(calls, outcomes, strict=True):
             text = self._bounded(call, outcome)

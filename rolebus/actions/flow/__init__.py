@@ -1,0 +1,1 @@
+"""Actions composed of other actions. `rolebus.flows` has their public names."""

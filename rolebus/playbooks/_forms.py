@@ -1,0 +1,142 @@
+"""Steps in a common form need no choice of tools, and some no model. That saves calls, and suits small models."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rolebus.playbooks import _expressions
+from rolebus.playbooks._expressions import VARIABLE
+from rolebus.playbooks._program import Playbook, key
+from rolebus.playbooks._work import Refused, Work, bound
+from rolebus.schema import as_text
+
+_END = re.compile(r"(?:end|exit|stop|quit) (?:the )?program", re.IGNORECASE)
+_ASSIGN = re.compile(rf"(?:set {VARIABLE.pattern} to |{VARIABLE.pattern} ?=(?!=) ?)(.+)", re.IGNORECASE)
+_SAYING = "say|tell|greet|welcome|thank|introduce|announce|explain|present|show|inform|propose|suggest|reply|respond"
+# A step with one of these has more to it than one move.
+_COMPOUND = re.compile(
+    r"\b(?:if|unless|until|till|while|when|then|otherwise|each|convers\w*|artifact|meeting)\b|;"
+    r"|(?:\band|[,.]) (?:ask|wait|call|return|end|exit|save|tell)\b",
+    re.IGNORECASE,
+)
+_QUOTED = re.compile(r'"[^"]*"')
+_UNSET: Any = object()
+
+
+@dataclass(slots=True)
+class Form:
+    """`value` is set where the step itself gives what is said or returned. `to` is an agent, "user" or nobody."""
+
+    move: Literal["any", "end", "say", "ask", "listen", "return", "value", "call"]
+    to: str = ""
+    value: Any = _UNSET
+    variable: str | None = None
+    playbook: Playbook | None = None
+
+    @property
+    def needs_words(self) -> bool:
+        return self.value is _UNSET and self.move in ("any", "say", "ask", "return", "value")
+
+
+def filled(text: str, variables: dict[str, Any]) -> str | None:
+    """The text with each `{$x}` or `{x}` filled in, or None if a model has to work one out."""
+    pieces = re.split(r"\{([^{}]{1,200})\}", text)
+    try:
+        pieces[1::2] = [as_text(_expressions.value_of(_expressions.expression(p), variables)) for p in pieces[1::2]]
+    except ValueError:
+        return None
+    return "".join(pieces)
+
+
+def _known(node: ast.expr, variables: dict[str, Any]) -> Any:
+    value = _expressions.value_of(node, variables)
+    if isinstance(node, ast.Constant) and isinstance(value, str) and (value := filled(value, variables)) is None:
+        raise ValueError("a model has to fill it in")
+    return value
+
+
+def _literal(text: str, variables: dict[str, Any]) -> Any:
+    try:
+        return _known(_expressions.expression(text), variables)
+    except ValueError:
+        return _UNSET
+
+
+def _call(text: str, work: Work) -> Form | None:
+    """`Name(arguments)`, `Agent.Name(arguments)` or `Say(to, text)`; or a playbook without parameters, by name."""
+    named = re.sub(r"(?i)^(?:call|run|(?:have|hold|start) (?:an?|the)) ", "", text)
+    variables = work.variables()
+    try:
+        node = _expressions.expression(named) if named.endswith(")") else None
+        name = _expressions.callee(node) or "" if node else named
+        for owner, playbook in work.role._callable():
+            if key(name) == key(playbook.name if owner == work.role.name else owner + playbook.name):
+                args, given = _expressions.arguments_of(node, variables) if node else ([], {})
+                return Form("call", owner, bound(playbook, args, given), playbook=playbook)
+        if isinstance(node, ast.Call) and key(name) == "say" and len(node.args) == 2:
+            to = _expressions.value_of(node.args[0], {"user": "user"} | work.role._peers() | variables)
+            return Form("say", str(to), _known(node.args[1], variables))
+    except (ValueError, Refused):
+        pass
+    return None
+
+
+def _addressee(words: list[str], work: Work) -> tuple[str, str]:
+    """Whom the words after a verb name, and the rest of them."""
+    known = {"user": "user", **work.role._peers()}
+    start = 0
+    while start < len(words) and words[start].lower() in ("to", "for", "the"):
+        start += 1
+    for end in range(min(start + 6, len(words)), start, -1):
+        if (name := key("".join(words[start:end]))) in known:
+            return known[name], " ".join(words[end:])
+    return "", " ".join(words)
+
+
+def _spoken(text: str, work: Work) -> Form | None:
+    verb, *words = text.split()
+    verb, meeting = verb.lower(), work.frame.meeting
+    to, rest = _addressee(words, work)
+    bare = _QUOTED.sub("", rest)
+    elsewhere = not meeting and any(name in key(bare) for name in work.role._peers() if len(name) > 2)
+    if verb == "wait" and (to or meeting):
+        return Form("ask", "user", "") if to == "user" else Form("listen", to)
+    if _COMPOUND.search(bare) or (elsewhere and not to):
+        return None
+    value = _literal(rest, work.variables()) if rest[:1] in ('"', "$") else _UNSET
+    if verb == "ask":
+        return Form("ask", to or ("" if meeting else "user"), value)
+    if re.fullmatch(_SAYING, verb):
+        return Form("say", "" if meeting and to in meeting.members else to, value)
+    return None
+
+
+def _form(text: str, work: Work) -> Form | None:
+    if _END.fullmatch(text):
+        return Form("end")
+    if assigned := _ASSIGN.fullmatch(text):
+        rest = assigned[3]
+        form = _call(rest, work) or (_spoken(rest, work) if rest.lower().startswith("ask ") else None)
+        form = form or Form(
+            "any" if _COMPOUND.search(_QUOTED.sub("", rest)) else "value", "", _literal(rest, work.variables())
+        )
+        form.variable = assigned[1] or assigned[2]
+        return form
+    if text.lower().split()[0] == "return":
+        value = _literal(text[7:], work.variables()) if text[7:] else None
+        compound = value is _UNSET and _COMPOUND.search(text)
+        return None if compound else Form("return", value=value)
+    return _call(text, work) or _spoken(text, work)
+
+
+def form_of(step: str, work: Work) -> Form:
+    """A step that names one variable that is not set yet gives it its result."""
+    text = step.rstrip(". ") or step
+    form = (_form(text, work) if "\n" not in step and len(step) <= _expressions.MAX_CHARS else None) or Form("any")
+    unset = set(VARIABLE.findall(step)) - work.variables().keys()
+    if form.variable is None and len(unset) == 1 and "\n" not in step and not re.match(r"(?i)if\b", step):
+        form.variable = unset.pop()
+    return form
