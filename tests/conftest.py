@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 from loopback import Server
+from services import MCP_SUMS, Service, free_port
 
 from rolebus.logs import logger
 
@@ -29,6 +30,12 @@ def _apart_from_the_user(monkeypatch, tmp_path):
 def server():
     with Server() as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def mcp_url():
+    with Service([*MCP_SUMS, port := free_port()], port):
+        yield f"http://127.0.0.1:{port}/mcp"
 
 
 @pytest.fixture

@@ -206,8 +206,8 @@ def _take_code(part: _Part, agent: Agent) -> None:
 
 
 def _agent(part: _Part, warnings: list[str]) -> Agent:
-    name, _, kind = part.title.rpartition(":")
-    typed: Any = kind.strip().lower() if kind.strip().lower() in ("ai", "human", "mcp") else None
+    name, colon, kind = part.title.rpartition(":")
+    typed: Any = kind.strip().lower() if colon and kind.strip().lower() in ("ai", "human", "mcp") else None
     agent = Agent(name=_name(name.strip() if typed else part.title, "An agent", part.place), _place=part.place)
     _take_code(part, agent)
     shown, agent.metadata = _described(part.sections[""], _metadata.FOR_AGENTS, warnings)

@@ -1,13 +1,11 @@
 import socket
-import subprocess
-import sys
-import time
 from pathlib import Path
 from typing import Literal
 
 import pytest
 from commands import rolebus
 from pydantic import Field
+from services import MCP_SUMS
 from strict import calling
 
 from rolebus import Agent, RunFailed, UsageError, tool
@@ -101,46 +99,9 @@ async def test_a_skill_is_named_in_the_prompt_and_read_on_demand(tmp_path, encod
     assert await observed([read_skill], ToolCall("read_skill", name="brewing")) == ["Steep it."]
 
 
-SERVER = """
-import os, sys
-from mcp.server import MCPServer
-from mcp.types import ToolAnnotations
-
-server = MCPServer("sums", log_level="ERROR")
-
-@server.tool(annotations=ToolAnnotations(read_only_hint=True))
-def divide(a: int, b: int) -> float:
-    '''Divides.'''
-    return a / b
-
-@server.tool()
-def die() -> str:
-    os._exit(1)
-
-@server.tool()
-def key() -> str:
-    return os.environ.get("OPENAI_API_KEY", "no key")
-
-server.run("streamable-http", port=int(sys.argv[1])) if sys.argv[1:] else server.run()
-"""
-
-
 @pytest.fixture(params=["stdio", "http"])
 def mcp_address(request):
-    Path("sums.py").write_text(SERVER)
-    if request.param == "stdio":
-        yield [sys.executable, "sums.py"]
-        return
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with subprocess.Popen([sys.executable, "sums.py", str(port)]) as process:
-        while process.poll() is None:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.05)
-        yield f"http://127.0.0.1:{port}/mcp"
-        process.kill()
+    return MCP_SUMS if request.param == "stdio" else request.getfixturevalue("mcp_url")
 
 
 async def test_tools_of_a_real_mcp_server_run_and_replay_without_it(mcp_address, monkeypatch):
@@ -155,8 +116,7 @@ async def test_tools_of_a_real_mcp_server_run_and_replay_without_it(mcp_address,
 
 
 async def test_an_mcp_server_that_dies_is_started_again():
-    Path("sums.py").write_text(SERVER)
-    lost, again = await observed([McpServer([sys.executable, "sums.py"])], ToolCall("die"), ToolCall("key"))
+    lost, again = await observed([McpServer(MCP_SUMS)], ToolCall("die"), ToolCall("key"))
     assert "may or may not" in lost and again == "no key"
 
 
