@@ -21,6 +21,7 @@ def instance(schema, root):
 
 BY_TITLE = {
     "Design": {"files": [{"path": "even.py", "defines": ["is_even(n)"]}]},
+    "Split": {"tasks": []},
     "Plan": {
         "tasks": [
             {"id": 1, "action": "WriteCode", "instruction": "Write it.", "depends_on": []},

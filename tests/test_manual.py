@@ -13,10 +13,24 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def fences(page, language):
+    found = re.findall(r"^(`{3,})(\w*)\n(.*?)^\1$", page.read_text(), re.S | re.M)
+    return [code for _, kind, code in found if kind == language]
+
+
 def blocks(language):
     for page in PAGES:
-        for number, code in enumerate(re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.S | re.M), 1):
+        for number, code in enumerate(fences(page, language), 1):
             yield pytest.param(code, id=f"{page.name}-{number}")
+
+
+@pytest.fixture(autouse=True)
+def _the_manuals_files():
+    Path("examples").symlink_to(ROOT / "examples")
+    Path("brief.txt").write_text("A name for a bakery")
+    for page in PAGES:
+        for name, _, text in re.findall(r"^`([\w.]+)`:\n\n(`{3,})\w*\n(.*?)^\2$", page.read_text(), re.S | re.M):
+            Path(name).write_text(text)
 
 
 def succeeds(*command, **options):
@@ -39,8 +53,6 @@ def test_python_blocks_run(served, code):
 )
 def test_shell_blocks_run(served, script):
     served.default = pliant.reply
-    Path("examples").symlink_to(ROOT / "examples")
-    Path("brief.txt").write_text("A name for a bakery")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     # With no terminal, a run that has a person in it exits as waiting.
     succeeds(
@@ -54,6 +66,7 @@ def test_shell_blocks_run(served, script):
 EXAMPLES = {
     "agent_with_tools": "Action: stock",
     "brainstorm": "2. Teenager: text",
+    "flow": "42",
     "mode_by_order": "42",
     "mode_plan_and_act": "2. RunCode: Run it.\n42",
     "mode_react": "Apologise: Some words.",

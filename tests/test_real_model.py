@@ -22,7 +22,8 @@ async def test_typed_output():
     class Answer(BaseModel):
         capital: Literal["Berlin", "Paris", "Madrid"]
 
-    assert (await LLM(MODEL, temperature=0).aask("What is the capital of France?", output=Answer)).capital == "Paris"
+    llm = LLM(MODEL, max_reasks=0)
+    assert isinstance(await llm.aask("Write a poem about Rome.", output=Answer), Answer)
 
 
 async def test_coder_streams_code_that_runs():
