@@ -3,7 +3,8 @@
 from rolebus.actions import Action, UserRequirement
 from rolebus.agent import Agent
 from rolebus.environment import Environment
-from rolebus.errors import LedgerError, ModelError, RolebusError, RunFailed, UsageError
+from rolebus.environment.remote import RemoteRole, join
+from rolebus.errors import LedgerError, ModelError, RolebusError, RunFailed, TransportError, UsageError
 from rolebus.llm import LLM, Price
 from rolebus.roles import Role, RoleReactMode
 from rolebus.runs import Runs
@@ -25,6 +26,7 @@ __all__ = [
     "Message",
     "ModelError",
     "Price",
+    "RemoteRole",
     "Result",
     "Role",
     "RoleReactMode",
@@ -33,10 +35,12 @@ __all__ = [
     "Runs",
     "StopReason",
     "Team",
+    "TransportError",
     "UsageError",
     "UserRequirement",
     "ask_user",
     "effect",
     "idempotency_key",
+    "join",
     "tool",
 ]

@@ -1,4 +1,4 @@
-"""Imports a Python file that the user has named."""
+"""Imports that can fail: a Python file that the user has named, or the packages of an extra."""
 
 from __future__ import annotations
 
@@ -16,6 +16,16 @@ from rolebus._text import decode
 from rolebus.errors import UsageError
 
 PYTHON_FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>\w+))?", re.IGNORECASE)
+
+
+@contextlib.contextmanager
+def needing_extra(extra: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise UsageError(
+            f'{what} needs the `{extra}` extra ({error}). In rolebus\'s folder: pip install ".[{extra}]"'
+        ) from None
 
 
 @contextlib.contextmanager

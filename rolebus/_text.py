@@ -56,3 +56,8 @@ def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     by_case = {candidate.casefold(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.casefold()[:200], by_case, n=1, cutoff=cutoff)
     return f' Did you mean "{by_case[nearest[0]]}"?' if nearest else ""
+
+
+def without_password(url: str) -> str:
+    """For showing and recording. It also holds for a URL that is not well formed."""
+    return re.sub(r"(?is)([?&]\w*password=)[^&]*", r"\1", re.sub(r"(?s)(://[^:/@]*):.*@", r"\1@", url))

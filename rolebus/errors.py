@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-__all__ = ["LedgerError", "ModelError", "RolebusError", "RunFailed", "SandboxUnavailable", "UsageError"]
+__all__ = [
+    "LedgerError",
+    "ModelError",
+    "RolebusError",
+    "RunFailed",
+    "SandboxUnavailable",
+    "TransportError",
+    "UsageError",
+]
 
 
 class RolebusError(Exception):
@@ -21,6 +29,10 @@ class ModelError(RolebusError):
 
 class LedgerError(RolebusError):
     """The ledger cannot be written: the disk is full, say, or another writer has taken the run over."""
+
+
+class TransportError(RolebusError):
+    """A broker, a remote role or Temporal could not be reached, or refused."""
 
 
 class SandboxUnavailable(UsageError):

@@ -89,6 +89,13 @@ class RunResumed(Event):
 
 
 @dataclass(slots=True)
+class RunQueued(Event):
+    """The run is left to the workers of this task queue."""
+
+    queue: str
+
+
+@dataclass(slots=True)
 class RunStopped(Event):
     stop_reason: StopReason
     error: str | None
@@ -149,10 +156,11 @@ class RoleEntered(Event):
 
 @dataclass(slots=True)
 class MessagePublished(Event):
-    """`role` is empty for a message from outside the team."""
+    """`role` is empty for a message from outside the team. `post_id` is what a sender on the broker called it."""
 
     role: str
     message: Message
+    post_id: str | None = None
 
 
 @dataclass(slots=True)

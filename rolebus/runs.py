@@ -10,6 +10,8 @@ from rolebus.environment.host import no_such_run
 from rolebus.environment.replaying import Difference, Replay
 from rolebus.errors import UsageError
 from rolebus.events import Event, RunStopped
+from rolebus.ledger import open_stored
+from rolebus.runtime.files import is_vacant, write_files
 from rolebus.runtime.restore import time_spent
 from rolebus.runtime.summary import RunSummary, summarise
 from rolebus.schema import StopReason
@@ -19,13 +21,20 @@ __all__ = ["Difference", "Replay", "RunSummary", "Runs"]
 _CANCEL_PATIENCE_SECONDS = 5
 
 
+def stopped(history: list[Event], reason: StopReason, why: str) -> list[Event]:
+    """What stops a run from outside, unless it has ended."""
+    last = history[-1]
+    if type(last) is RunStopped and last.stop_reason in (StopReason.COMPLETED, StopReason.FAILED, StopReason.CANCELLED):
+        return []
+    pending = last.pending if type(last) is RunStopped else []
+    return [RunStopped(time.time(), last.round, reason, why, pending, time_spent(history))]
+
+
 class Runs:
-    """The runs in a ledger on disk. Payloads and outputs come as plain JSON."""
+    """The runs in a SQLite or Postgres ledger. Payloads and outputs come as plain JSON."""
 
     def __init__(self, ledger: str | os.PathLike[str]) -> None:
-        from rolebus.ledger.sqlite import SqliteLedger
-
-        self._ledger = SqliteLedger(Path(ledger).expanduser().absolute())
+        self._ledger = open_stored(ledger)
 
     def ids(self) -> list[str]:
         """The newest first."""
@@ -51,6 +60,13 @@ class Runs:
             raise no_such_run(self._ledger, run_id)
         return as_lines(commits)
 
+    def write_files(self, run_id: str, folder: str | os.PathLike[str]) -> None:
+        """Puts the recorded files of the run's workspace into a new or empty folder."""
+        root = Path(folder).expanduser()
+        if not is_vacant(root):
+            raise UsageError(f"{root} is not an empty folder.")
+        write_files(self.events(run_id), root)
+
     def cancel(self, run_id: str) -> None:
         """Stops a run, wherever it is running; it can still be resumed. A run that has ended stays as it is."""
         self.events(run_id)
@@ -59,19 +75,7 @@ class Runs:
         while self._ledger.running(run_id) and time.monotonic() < deadline:
             time.sleep(0.05)
         # A writer that does not answer loses the run, and stops at its next write.
-        journal = self._ledger.open(run_id)
-        try:
-            journal.claim()
-            history = list(journal.read(typed=False))
-            last = history[-1]
-            ended = (StopReason.COMPLETED, StopReason.FAILED, StopReason.CANCELLED)
-            if not (type(last) is RunStopped and last.stop_reason in ended):
-                pending = last.pending if type(last) is RunStopped else []
-                why = StopReason.CANCELLED, "The run was cancelled."
-                journal.append(RunStopped(time.time(), last.round, *why, pending, time_spent(history)))
-                journal.commit()
-        finally:
-            journal.release()
+        self._ledger.amend(run_id, lambda history: stopped(history, StopReason.CANCELLED, "The run was cancelled."))
 
     def delete(self, run_id: str) -> None:
         """Removes a run from the ledger. Its workspace and its forks stay."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import dataclasses
 import functools
 import inspect
@@ -22,6 +23,7 @@ from rolebus.environment.replaying import Replay, replay
 from rolebus.errors import RunFailed, UsageError
 from rolebus.ledger import open_ledger
 from rolebus.llm.model import LLM, as_llm
+from rolebus.roles.copying import copies
 from rolebus.roles.role import Role
 from rolebus.runtime.engine import DEFAULT_ROUNDS, Terms, new_workspace
 from rolebus.runtime.hooks import Hooks, handlers
@@ -55,6 +57,7 @@ class _Options(TypedDict, total=False):
     answers: Mapping[str, str] | str | None
     follow_up: str | Message | None
     ask_again: bool
+    listen: bool
 
 
 def _predicate(until: Until | None) -> Callable[[Message], object] | None:
@@ -90,6 +93,7 @@ class Team:
         limits: Limits | None = None,
         hooks: Iterable[object] = (),
         ledger: str | os.PathLike[str] | None = None,
+        broker: str | None = None,
         workspace: str | os.PathLike[str] | None = None,
         investment: float | None = None,
         session: str | None = None,
@@ -101,6 +105,10 @@ class Team:
         self.limits = limits or _NO_LIMITS_GIVEN
         if ledger is not None:
             self.env._host.ledger = open_ledger(ledger)
+        if broker is not None:
+            from rolebus.environment.mqtt.address import Address
+
+            self.env._host.broker = Address(broker)
         self.hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
         self.workspace = workspace
         self._idea: Message | None = None
@@ -111,6 +119,8 @@ class Team:
         self._iterations_at_a_time: int | None = None
         self._allowed_tools: list[str] | None = None
         self._launch: dict[str, Any] | None = None
+        # Has the last word on a stretch, for whoever runs teams for others.
+        self._adjust: Callable[[Terms, Order], None] | None = None
         self.env._terms = self._terms
         handlers(self.hooks)
         self.hire(roles)
@@ -147,11 +157,13 @@ class Team:
         answers: Mapping[str, str] | str | None = None,
         follow_up: str | Message | None = None,
         ask_again: bool = False,
+        listen: bool = False,
     ) -> Result:
         """Runs until nobody has news, a role ends the run, `until` holds for a message, or a limit is reached.
 
         A known `run_id` resumes that run, and `n_round` counts from its idea. With neither an idea nor a run id, the
-        team's latest run goes on for `n_round` more rounds. Raises RunFailed if a role raises.
+        team's latest run goes on for `n_round` more rounds. With `listen`, a team without news waits for messages
+        from its broker. Raises RunFailed if a role raises.
         """
         return await self._run(
             None,
@@ -163,6 +175,7 @@ class Team:
             answers=answers,
             follow_up=follow_up,
             ask_again=ask_again,
+            listen=listen,
         )
 
     def run_sync(
@@ -213,6 +226,8 @@ class Team:
         """Runs today's code against a run's recorded calls. `run` is a run id, or the path of an exported run."""
         host = self.env._host
         await host.become_free()
+        for role in self.env._routes.remote:
+            raise UsageError(f"A replay runs the roles' code here. Build the team with {role.name} itself.")
         if isinstance(run, str) and run in host.ledger.run_ids():
             read: Any = host.ledger.open(run).read
         elif isinstance(run, os.PathLike) or run.lower().endswith(".jsonl"):
@@ -249,6 +264,15 @@ class Team:
         fork(ledger.open(run_id), ledger.open(new), new, round_count("round", round) or 0, edits or {}, folder)
         return new
 
+    def _twin(self, roles: list[Role] | None = None) -> Team:
+        """A team like this one that can hold a run of its own: with these roles, or else with copies of its own."""
+        twin, host = copy.copy(self), self.env._host
+        twin.env = Environment(self.env.desc, roles or copies(self.env.roles.values()))
+        twin.env._terms, twin.llm, twin.hooks = twin._terms, self.llm, list(self.hooks)
+        twin.env._host.ledger, twin.env._host.posts = host.ledger, list(host.posts) if roles else host.waiting()
+        twin.env._host.broker = host.broker
+        return twin
+
     def _terms(self, max_rounds: int | None, feed: Feed | None = None) -> Terms:
         return Terms(
             max_rounds=max_rounds,
@@ -275,9 +299,11 @@ class Team:
         answers: Mapping[str, str] | str | None = None,
         follow_up: str | Message | None = None,
         ask_again: bool = False,
+        listen: bool = False,
         further: int | None = None,
     ) -> Result:
-        terms = self._terms(self._default_rounds if n_round is _ROUNDS else round_count("n_round", n_round), feed)
+        usual = None if listen else self._default_rounds
+        terms = self._terms(usual if n_round is _ROUNDS else round_count("n_round", n_round), feed)
         terms.posts = [_addressed(follow_up, send_to)] if follow_up else []
         terms.until, terms.ask_again = _predicate(until), ask_again
         if not self.env._routes.roles:
@@ -293,11 +319,14 @@ class Team:
             answers=answers,
             further=further or (terms.max_rounds if run_id is None and first is None else None),
             default_limits=self.limits is _NO_LIMITS_GIVEN,
-            default_rounds=n_round is _ROUNDS,
+            default_rounds=n_round is _ROUNDS and not listen,
+            listen=listen and not further,
         )
         if (intercept := interceptor.get()) is not None:
             intercept(self, terms, order)
-        if first is None and run_id is None and host.run is None and not host.waiting() and not follow_up:
+        if self._adjust is not None:
+            self._adjust(terms, order)
+        if first is None and run_id is None and host.run is None and not (host.waiting() or follow_up or listen):
             raise UsageError("The team has nothing to do. Give it an idea: team.run(idea=...).")
         project, self._idea = self._idea, None
         try:

@@ -1,10 +1,13 @@
 """Runs the real `rolebus` command."""
 
+import contextlib
 import os
 import pty
 import select
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "rolebus"]
 
@@ -13,6 +16,38 @@ def rolebus(*arguments, stdin=b"", timeout=120):
     done = subprocess.run([*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=timeout)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     return done
+
+
+@contextlib.contextmanager
+def background():
+    """Gives a function that starts the command. What it has started is killed at the end."""
+    started = []
+
+    def start(*arguments):
+        with Path("background.log").open("a") as log:
+            command = [*COMMAND, *map(str, arguments)]
+            started.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
+        return started[-1]
+
+    try:
+        yield start
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+
+
+def until(holds, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := holds()):
+        log = Path("background.log")
+        assert time.monotonic() < deadline, log.read_text()[-3000:] if log.exists() else "It never came true."
+        time.sleep(0.05)
+    return found
+
+
+def lines_of(name):
+    return Path(name).read_text().splitlines() if Path(name).exists() else []
 
 
 class Terminal:

@@ -1,6 +1,7 @@
 """Small roles and actions for tests."""
 
 import inspect
+import os
 
 from rolebus import Action, Role, UserRequirement
 
@@ -30,3 +31,8 @@ def said(result):
 
 def transcript(result):
     return [message.model_dump() for message in result.messages]
+
+
+def ledger():
+    """Where the fixture `each_ledger` has put it."""
+    return os.environ["ROLEBUS_LEDGER"]

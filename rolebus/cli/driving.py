@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
 import shlex
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,20 +17,23 @@ import typer
 
 import rolebus
 from rolebus._text import printable
-from rolebus.cli.launch import ledger_path
+from rolebus.cli.launch import ledger_at
 from rolebus.cli.targets import Built
 from rolebus.cli.view import amounts, watching
 from rolebus.errors import RolebusError, RunFailed, UsageError
+from rolebus.ledger import open_ledger
+from rolebus.logs import logger
 from rolebus.roles.context import with_parts
 from rolebus.runtime.result import Result
+from rolebus.runtime.summary import RunSummary
 from rolebus.runtime.threads import block_on
 from rolebus.schema import StopReason, as_text
 from rolebus.team import Team
 from rolebus.tools import Sandbox
 
-_EXIT_STATUS = {StopReason.COMPLETED: 0, StopReason.WAITING: 3}
+_EXIT_STATUS: dict[StopReason | None, int] = {StopReason.COMPLETED: 0, StopReason.WAITING: 3}
 _ANSWERED = (StopReason.COMPLETED, StopReason.MAX_ITERATIONS, StopReason.STALLED)
-_LIFTED_BY = {
+_LIFTED_BY: dict[StopReason | None, str] = {
     StopReason.BUDGET: "--max-cost or --max-tokens",
     StopReason.MAX_STEPS: "--max-steps",
     StopReason.MAX_ITERATIONS: "--max-iterations",
@@ -38,7 +42,7 @@ _LIFTED_BY = {
 }
 
 
-def _check_sandboxes(team: Team) -> None:
+def check_sandboxes(team: Team) -> None:
     """Refuses, or asks, before anything is spent."""
     actions = (action for role in team.env.roles.values() for action in with_parts(role.actions).values())
     held = (value for action in actions for value in vars(action).values())
@@ -63,7 +67,7 @@ def _cancelled_by_sigterm(team: Team) -> Iterator[None]:
 
 def drive(built: Built, *, json: bool, quiet: bool, step: bool = False, **given: Any) -> NoReturn:
     team, arguments = built.team, built.arguments | given
-    _check_sandboxes(team)
+    check_sandboxes(team)
     cause = None
     try:
         # What roles print is progress, so that stdout holds the result alone.
@@ -81,16 +85,47 @@ def drive(built: Built, *, json: bool, quiet: bool, step: bool = False, **given:
         result = run.result()
     if cause is not None and not isinstance(cause, RolebusError):
         print(printable(_users_traceback(cause)), end="", file=sys.stderr)
-    report(result, json=json, quiet=quiet)
-    if advice := _next_command(result, getattr(team.env._host.ledger, "path", None), step):
+    ledger = getattr(team.env._host.ledger, "location", None)
+    conclude(result, ledger, json=json, quiet=quiet, step=step, misused=isinstance(cause, UsageError))
+
+
+def stay_up(serve: Callable[[], Awaitable[None]]) -> None:
+    """Runs a service until it ends, or until Ctrl-C or SIGTERM, which are no failure."""
+
+    async def main() -> None:
+        task, loop = asyncio.ensure_future(serve()), asyncio.get_running_loop()
+        signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(task.cancel))
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    logger.remove()
+    logger.add(
+        lambda line: print(printable(line), end="", file=sys.stderr), level="INFO", format="{time:HH:mm:ss} {message}"
+    )
+    with contextlib.suppress(KeyboardInterrupt):
+        block_on(main)
+
+
+def conclude(
+    result: Result | RunSummary,
+    ledger: str | None,
+    *,
+    json: bool,
+    quiet: bool,
+    step: bool = False,
+    misused: bool = False,
+) -> NoReturn:
+    _report(result, json=json, quiet=quiet)
+    if advice := _next_command(result, ledger, step):
         print(printable(advice), file=sys.stderr)
-    raise typer.Exit(2 if isinstance(cause, UsageError) else _EXIT_STATUS.get(result.stop_reason, 1))
+    raise typer.Exit(2 if misused else _EXIT_STATUS.get(result.stop_reason, 1))
 
 
-def _next_command(result: Result, ledger: Path | None, stepped: bool) -> str:
+def _next_command(result: Result | RunSummary, ledger: str | None, stepped: bool) -> str:
     if ledger is None or result.stop_reason in (StopReason.COMPLETED, StopReason.FAILED):
         return ""
-    run = shlex.join([result.run_id, *([] if ledger == ledger_path(None).absolute() else ["--ledger", str(ledger)])])
+    usual = getattr(open_ledger(ledger_at(None)), "location", None)
+    run = shlex.join([result.run_id, *([] if ledger == usual else ["--ledger", ledger])])
     if result.stop_reason is StopReason.WAITING:
         return f'Answer with: rolebus answer {run} "..."' + " --question ID" * (len(result.questions) > 1)
     if result.stop_reason is StopReason.STALLED:
@@ -99,7 +134,7 @@ def _next_command(result: Result, ledger: Path | None, stepped: bool) -> str:
     return f"Go on with: rolebus resume {run}" + (f" and a higher {flag}" if flag else "")
 
 
-def report(result: Result, *, json: bool, quiet: bool) -> None:
+def _report(result: Result | RunSummary, *, json: bool, quiet: bool) -> None:
     if json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     elif result.output is not None and result.stop_reason in _ANSWERED:
@@ -111,6 +146,6 @@ def report(result: Result, *, json: bool, quiet: bool) -> None:
         rounds = f"{result.rounds} round{'' if result.rounds == 1 else 's'}"
         lines.append(f"{result.stop_reason} after {rounds}, {result.duration_seconds:.0f} s, {amounts(result.usage)}")
         lines.append(f"Run: {result.run_id}")
-        lines += [f"Files: {result.workspace}"] if result.workspace else []
+        lines += [f"Files: {result.workspace}"] if result.workspace and isinstance(result, Result) else []
     for line in lines:
         print(printable(line), file=sys.stderr)

@@ -6,23 +6,29 @@ import contextlib
 import dataclasses
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from rolebus._text import printable
+from rolebus._text import printable, without_password
 from rolebus.cli.targets import Built, Target
+from rolebus.environment.mqtt.address import Address
 from rolebus.errors import UsageError
 from rolebus.events import Event, RunStarted, TermsSet
 from rolebus.ledger import open_ledger
 from rolebus.ledger.memory import MemoryLedger
 from rolebus.runtime.limits import Limits
+from rolebus.team import Team
 
 _DEFAULT_LEDGER = Path(".rolebus", "ledger.db")
 _LIMITS = ("max_cost", "max_tokens", "max_steps", "timeout_seconds", "max_iterations")
 
 
-def ledger_path(flag: str | None) -> Path:
-    return Path(flag or os.environ.get("ROLEBUS_LEDGER") or _DEFAULT_LEDGER).expanduser()
+def ledger_at(flag: str | None) -> str | Path:
+    """A path, or a URL as text."""
+    where = flag or os.environ.get("ROLEBUS_LEDGER") or str(_DEFAULT_LEDGER)
+    return where if "://" in where or where == ":memory:" else Path(where).expanduser()
 
 
 @dataclass(slots=True)
@@ -37,6 +43,10 @@ class Settings:
     sandbox: str | None = None
     python: str | None = None
     max_iterations: int | None = None
+    broker: str | None = None
+
+    def limits(self) -> dict[str, Any]:
+        return {name: value for name, value in self.given().items() if name in _LIMITS}
 
     def given(self) -> dict[str, object]:
         return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
@@ -51,25 +61,45 @@ def launch(target: Target, settings: Settings, ledger: str | Path | None, limits
     built = target.build()
     team, host = built.team, built.team.env._host
     team.llm = settings.model or team.llm
+    host.broker = Address(settings.broker) if settings.broker else host.broker
     base = limits if limits is not None and team.limits == Limits() else team.limits
-    team.limits = dataclasses.replace(base, **{n: getattr(settings, n) for n in _LIMITS if n in settings.given()})
+    team.limits = dataclasses.replace(base, **settings.limits())
     if ledger or isinstance(host.ledger, MemoryLedger):
-        path = ledger or ledger_path(None)
+        path = ledger or ledger_at(None)
         host.ledger = open_ledger(path)
         if path == _DEFAULT_LEDGER and not _DEFAULT_LEDGER.parent.exists():
             with contextlib.suppress(OSError):
                 _DEFAULT_LEDGER.parent.mkdir()
                 _DEFAULT_LEDGER.with_name(".gitignore").write_text("*\n")
     # A ledger never turns isolation off: that has to be asked for each time.
-    recorded = dataclasses.replace(settings, sandbox=None).given()
+    broker = settings.broker and without_password(settings.broker)
+    recorded = dataclasses.replace(settings, sandbox=None, broker=broker).given()
     team._launch = {"target": dataclasses.asdict(target), "settings": recorded, "cwd": str(Path.cwd())}
     return built
 
 
+def teams_of(target: Target, settings: Settings, ledger: str | None) -> tuple[Built, Callable[[], Team]]:
+    """The target, and a source of teams that share no state: built anew where the target can, else copied."""
+    first = launch(target, settings, ledger)
+    if not first.taken:
+        roles = set(first.team.env.roles.values())
+        if roles.isdisjoint(launch(target, settings, ledger).team.env.roles.values()):
+            return first, lambda: launch(target, settings, ledger).team
+    return first, first.team._twin
+
+
 def relaunch(
-    history: list[Event], ledger: Path | None, settings: Settings, other: str | None, rounds: int | None = None
+    history: list[Event],
+    ledger: str | Path | None,
+    settings: Settings,
+    other: str | None,
+    rounds: int | None = None,
+    whole: bool = False,
 ) -> Built:
-    """The team of a recorded run, with `settings` over the recorded ones. It changes to the run's folder."""
+    """The team of a recorded run, with `settings` over the recorded ones. It changes to the run's folder.
+
+    With `whole`, the roles that `--remote` left to other processes are built here.
+    """
     terms = next((event for event in reversed(history) if type(event) is TermsSet), None)
     recorded = (terms.launch if terms else None) or {}
     if other is None and not {"target", "script"} & recorded.keys():
@@ -84,11 +114,12 @@ def relaunch(
         raise UsageError(f"The run was started in a way that this rolebus does not know: {error}") from None
     if other is not None:
         target = dataclasses.replace(target, name=str(Path(other).absolute()) if "." in other else other, script=False)
+    target.remotes = [] if whole else target.remotes
     if rounds is not None:
         if target.ready_made:
             raise UsageError("A ready-made team keeps the --rounds that it started with.")
         target.rounds = rounds
-    ledger = ledger and ledger.absolute()
+    ledger = ledger.absolute() if isinstance(ledger, Path) else ledger
     if Path(folder := recorded.get("cwd", ".")).is_dir():
         os.chdir(folder)
     for path in target.files():

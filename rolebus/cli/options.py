@@ -19,8 +19,13 @@ TargetName = Annotated[
         help="software, coder, brainstorm, debate, agent, codeact, memact, file.py[:name], or a playbook file.",
     ),
 ]
+Idea = Annotated[str | None, typer.Argument(help="What the team is to do. - or a pipe reads stdin.")]
+IdeaFile = Annotated[Path | None, _option("--idea-file", "Read the idea from a file.", "FILE")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `rolebus runs` lists it.")]
-Ledger = Annotated[str | None, _option("--ledger", "Default: ROLEBUS_LEDGER, else .rolebus/ledger.db.", "FILE")]
+Ledger = Annotated[
+    str | None,
+    _option("--ledger", "A file or a postgresql:// URL. Default: ROLEBUS_LEDGER, else .rolebus/ledger.db.", "WHERE"),
+]
 NewRunId = Annotated[str | None, _option("--run-id", "Name the run.", "ID")]
 OtherTarget = Annotated[
     str | None, _option("--target", "Where the team is, if not where the run was started.", "file.py[:name]")
@@ -57,6 +62,14 @@ MaxIterations = Annotated[
     int | None, _option("--max-iterations", "The most replies in a tool loop (20).", "N", "Limits")
 ]
 Timeout = Annotated[float | None, _option("--timeout", "Stop after this long.", "SECONDS", "Limits")]
+
+Temporal = Annotated[
+    str | None, _option("--temporal", "Default: TEMPORAL_ADDRESS, else localhost:7233.", "HOST:PORT", "Cluster")
+]
+Queue = Annotated[str | None, _option("--queue", "Default: TARGET, without its folder.", "NAME", "Cluster")]
+Broker = Annotated[str | None, _option("--broker", "As mqtt://host:1883/room.", "URL", "MQTT")]
+Remotes = Annotated[list[str] | None, _option("--remote", "Leave this role to `rolebus join`.", "NAME", "MQTT")]
+Listen = Annotated[bool, _option("--listen", "Stay up for messages from the broker.", None, "MQTT")]
 
 SandboxLevel = Annotated[
     str | None, _option("--sandbox", "auto, bubblewrap, landlock, or none for no isolation.", "LEVEL", "Running code")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json as json_format
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rolebus._text import printable
+from rolebus._text import printable, without_password
 from rolebus.cli import options, report
-from rolebus.cli.launch import ledger_path
+from rolebus.cli.launch import ledger_at
 from rolebus.errors import UsageError
 from rolebus.runs import Runs
 
@@ -21,8 +22,8 @@ def runs(
     json: options.Json = False,
 ) -> None:
     """List the runs, the newest first."""
-    path = ledger_path(ledger)
-    if ledger and not path.exists():
+    path = ledger_at(ledger)
+    if ledger and isinstance(path, Path) and not path.exists():
         raise UsageError(f"There is no ledger {path}.")
     recorded = Runs(path)
     ids = recorded.ids()
@@ -38,7 +39,7 @@ def runs(
     elif summaries:
         print(printable(report.listed(summaries)), flush=True)
     if not ids or len(summaries) < len(ids):
-        print(f"{len(summaries)} of {len(ids)} runs in {path}.", file=sys.stderr)
+        print(f"{len(summaries)} of {len(ids)} runs in {without_password(str(path))}.", file=sys.stderr)
     if damage is not None:
         raise damage
 
@@ -49,11 +50,14 @@ def show(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
     json: options.Json = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print the run's events, to replay in a test.")] = False,
+    files: Annotated[Path | None, typer.Option(metavar="DIR", help="Write its workspace's files there.")] = None,
 ) -> None:
     """Show a run: why it stopped, its transcript, its steps, its cost by role, and who never woke."""
     if markdown + json + jsonl > 1:
         raise UsageError("Choose one of --markdown, --json and --jsonl.")
-    recorded = Runs(ledger_path(ledger))
+    recorded = Runs(ledger_at(ledger))
+    if files is not None:
+        recorded.write_files(run, files)
     if jsonl:
         print(recorded.export(run), end="")
     elif json:
@@ -64,12 +68,12 @@ def show(
 
 def cancel(run: options.RunId, ledger: options.Ledger = None) -> None:
     """Stop a run, also one in another process. It can still be resumed."""
-    recorded = Runs(ledger_path(ledger))
+    recorded = Runs(ledger_at(ledger))
     recorded.cancel(run)
     print(f"The run is {recorded.summary(run).status}.")
 
 
 def delete(run: options.RunId, ledger: options.Ledger = None) -> None:
     """Remove a run from the ledger. Its workspace stays."""
-    Runs(ledger_path(ledger)).delete(run)
+    Runs(ledger_at(ledger)).delete(run)
     print(f"Deleted {run}.")

@@ -13,9 +13,11 @@ import typer
 
 from rolebus._text import printable
 from rolebus.cli import options
+from rolebus.cli.clustering import hand_back, queue_of
 from rolebus.cli.driving import drive
-from rolebus.cli.launch import Settings, ledger_path, relaunch
+from rolebus.cli.launch import Settings, ledger_at, relaunch
 from rolebus.cli.targets import pairs
+from rolebus.errors import UsageError
 from rolebus.runs import Runs
 
 
@@ -37,11 +39,19 @@ def resume(
     timeout: options.Timeout = None,
     sandbox: options.SandboxLevel = None,
     python: options.Python = None,
+    broker: options.Broker = None,
+    temporal: options.Temporal = None,
 ) -> None:
     """Go on with a run, under its earlier flags unless new ones are given. Finished calls are not made again."""
-    path = ledger_path(ledger)
-    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations)
-    built = relaunch(Runs(path).events(run), path, settings, target, rounds)
+    path = ledger_at(ledger)
+    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations, broker)
+    history = Runs(path).events(run)
+    if target is None and (queue := queue_of(history)):
+        if step:
+            raise UsageError("Workers play a run until it stops. To step it here, give --target.")
+        given = {"follow_up": follow_up, "ask_again": ask_again, "max_rounds": rounds}
+        hand_back(run, path, queue, temporal, settings, **given)(json=json, quiet=quiet)
+    built = relaunch(history, path, settings, target, rounds)
     drive(built, json=json, quiet=quiet, step=step, run_id=run, follow_up=follow_up, ask_again=ask_again)
 
 
@@ -55,11 +65,16 @@ def answer(
     json: options.Json = False,
     quiet: options.Quiet = False,
     sandbox: options.SandboxLevel = None,
+    broker: options.Broker = None,
+    temporal: options.Temporal = None,
 ) -> None:
     """Answer a waiting run's question, and go on with the run."""
-    path = ledger_path(ledger)
-    built = relaunch(Runs(path).events(run), path, Settings(model, sandbox=sandbox), target)
-    drive(built, json=json, quiet=quiet, run_id=run, answers={question: text} if question else text)
+    path = ledger_at(ledger)
+    history, settings = Runs(path).events(run), Settings(model, sandbox=sandbox, broker=broker)
+    answers = {question: text} if question else text
+    if target is None and (queue := queue_of(history)):
+        hand_back(run, path, queue, temporal, settings, answers=answers)(json=json, quiet=quiet)
+    drive(relaunch(history, path, settings, target), json=json, quiet=quiet, run_id=run, answers=answers)
 
 
 def replay(
@@ -73,10 +88,10 @@ def replay(
         from rolebus.ledger.export import read_export
 
         source: str | Path = Path(run).absolute()
-        built = relaunch(list(read_export(Path(run), typed=False)), None, Settings(), target)
+        built = relaunch(list(read_export(Path(run), typed=False)), None, Settings(), target, whole=True)
     else:
-        source, path = run, ledger_path(ledger)
-        built = relaunch(Runs(path).events(run), path, Settings(), target)
+        source, path = run, ledger_at(ledger)
+        built = relaunch(Runs(path).events(run), path, Settings(), target, whole=True)
     with contextlib.redirect_stdout(sys.stderr):
         replayed = built.team.replay_sync(source)
     found, result = replayed.difference, replayed.result
@@ -106,7 +121,7 @@ def fork(
     sandbox: options.SandboxLevel = None,
 ) -> None:
     """Branch a run after a round, and run the branch. It has its own workspace, and pays only for what follows."""
-    path, folder = ledger_path(ledger), workspace and workspace.absolute()
+    path, folder = ledger_at(ledger), workspace and workspace.absolute()
     built = relaunch(Runs(path).events(run), path, Settings(model, max_cost, max_tokens, sandbox=sandbox), target)
     new = built.team.fork(run, round, edits=pairs("--edit", edit or []), new_run_id=run_id, workspace=folder)
     drive(built, json=json, quiet=quiet, step=step, run_id=new)

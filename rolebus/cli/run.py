@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from rolebus._text import decode
 from rolebus.cli import options
@@ -14,6 +11,7 @@ from rolebus.cli.driving import drive
 from rolebus.cli.launch import Settings, launch
 from rolebus.cli.targets import Target
 from rolebus.errors import UsageError
+from rolebus.team import Team
 
 MAX_IDEA_BYTES = 1_000_000
 
@@ -35,10 +33,17 @@ def _idea(idea: str | None, path: Path | None) -> str:
         raise UsageError(f"Cannot read the idea from {path or 'standard input'}: {reason}.") from None
 
 
+def idea_for(team: Team, target: str, idea: str | None, path: Path | None) -> str:
+    text = _idea(idea, path)
+    if not text and team._idea is None and not team._default_idea and not team.env._host.waiting():
+        raise UsageError(f'The team needs an idea: {target} "what to do", or --idea-file FILE.')
+    return text
+
+
 def run(
     target: options.TargetName,
-    idea: Annotated[str | None, typer.Argument(help="What the team is to do. - or a pipe reads stdin.")] = None,
-    idea_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Read the idea from a file.")] = None,
+    idea: options.Idea = None,
+    idea_file: options.IdeaFile = None,
     model: options.Model = None,
     workspace: options.Workspace = None,
     ledger: options.Ledger = None,
@@ -55,6 +60,9 @@ def run(
     variable: options.Variables = None,
     allow_python: options.AllowPython = False,
     allow_remote: options.AllowRemote = False,
+    broker: options.Broker = None,
+    remote: options.Remotes = None,
+    listen: options.Listen = False,
     max_cost: options.MaxCost = None,
     max_tokens: options.MaxTokens = None,
     max_steps: options.MaxSteps = None,
@@ -67,11 +75,10 @@ def run(
     chosen = Target(target, rounds, persona or [], role_model or [], role or [], human or [])
     chosen.tools, chosen.variables = tools or [], variable or []
     chosen.allow_python, chosen.allow_remote = allow_python, allow_remote
-    built = launch(
-        chosen, Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations), ledger
-    )
-    team, text = built.team, _idea(idea, idea_file)
-    if not text and team._idea is None and not team._default_idea and not team.env._host.waiting():
-        raise UsageError(f'The team needs an idea: rolebus run {target} "what to do", or --idea-file FILE.')
+    chosen.remotes, chosen.listen = remote or [], listen
+    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations, broker)
+    built = launch(chosen, settings, ledger)
+    team = built.team
+    text = _idea(idea, idea_file) if listen else idea_for(team, f"rolebus run {target}", idea, idea_file)
     team.workspace = workspace or team.workspace
     drive(built, json=json, quiet=quiet, step=step, idea=text, run_id=run_id)

@@ -17,6 +17,7 @@ from rolebus._importing import PYTHON_FILE, blamed_on, import_file
 from rolebus._text import listing, suggestion
 from rolebus.agent import Agent, CodeAct, MemAct
 from rolebus.environment.host import Order
+from rolebus.environment.remote import RemoteRole
 from rolebus.errors import UsageError
 from rolebus.playbooks import load
 from rolebus.playbooks._equipment import tools_in
@@ -25,7 +26,7 @@ from rolebus.roles import Role
 from rolebus.runtime.engine import Terms
 from rolebus.runtime.people import ask_user
 from rolebus.team import Team, interceptor
-from rolebus.teams._casting import cast
+from rolebus.teams._casting import cast, key
 from rolebus.tools import execute_python, list_files, read_file, run_shell, search_files, tool, write_file
 
 READY_MADE: dict[str, Any] = {name: getattr(teams, name) for name in ("software", "coder", "brainstorm", "debate")}
@@ -67,6 +68,9 @@ class Target:
     variables: list[str] = field(default_factory=list)
     allow_python: bool = False
     allow_remote: bool = False
+    # For a team on a broker.
+    remotes: list[str] = field(default_factory=list)
+    listen: bool = False
 
     @property
     def is_playbook(self) -> bool:
@@ -93,6 +97,15 @@ class Target:
             )
 
     def build(self) -> Built:
+        built = self._whole()
+        if self.remotes:
+            away = named(built.team, self.remotes)
+            staff = [RemoteRole(name=r.name) if r in away else r for r in built.team.env.roles.values()]
+            built.team = built.team._twin(staff)
+        built.arguments |= {"listen": True} if self.listen else {}
+        return built
+
+    def _whole(self) -> Built:
         options: Any = {
             "personas": pairs("--persona", self.personas),
             "models": pairs("--role-model", self.models),
@@ -113,7 +126,8 @@ class Target:
         if self.roles:
             raise UsageError("--role swaps a role of a ready-made team. In your own team, edit the file.")
         try:
-            found = self._playbooks() if self.is_playbook else _load(self.name, (Team, Role), self.script)
+            found = self._playbooks() if self.is_playbook else _load(self.name, (Team, Role, list), self.script)
+            found = Team(found) if isinstance(found, list) else found
             found = found.as_team() if isinstance(found, Agent) else found
             built = Built(found, {}) if isinstance(found, Team) else Built(Team([found]), {"send_to": found.name})
         except _Taken as taken:
@@ -132,6 +146,15 @@ class Built:
     arguments: dict[str, Any]
     # The run that a script was about to start with it.
     meant_for: str | None = None
+    # Whether it was taken from a script, which cannot be asked for another.
+    taken: bool = False
+
+
+def named(team: Team, names: list[str]) -> list[Role]:
+    roles = {key(role.name): role for role in team.env.roles.values()}
+    for name in (name for name in names if key(name) not in roles):
+        raise UsageError(f'There is no role "{name}". There is: {listing(role.name for role in roles.values())}.')
+    return [roles[key(name)] for name in names]
 
 
 class _Taken(BaseException):
@@ -145,9 +168,11 @@ def _take(team: Team, terms: Terms, order: Order) -> NoReturn:
     arguments: dict[str, Any] = {"until": terms.until}
     if order.idea is not None:
         arguments["send_to"] = order.idea.send_to
+    if order.listen:
+        arguments["listen"] = True
     if not order.default_rounds:
         arguments["n_round"] = terms.max_rounds
-    raise _Taken(Built(team, arguments, order.run_id))
+    raise _Taken(Built(team, arguments, order.run_id, taken=True))
 
 
 def pairs(flag: str, given: list[str]) -> dict[str, str]:
@@ -158,7 +183,7 @@ def pairs(flag: str, given: list[str]) -> dict[str, str]:
 
 
 def _pick(module: ModuleType, name: str | None, kinds: tuple[type, ...]) -> Any:
-    public = {key: value for key, value in vars(module).items() if not key.startswith("_")}
+    public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
     if name is not None:
         if name not in vars(module):
             raise UsageError(f'{module.__file__} defines no "{name}".{suggestion(name, public)}')
@@ -166,7 +191,7 @@ def _pick(module: ModuleType, name: str | None, kinds: tuple[type, ...]) -> Any:
     if Team in kinds and (isinstance(public.get("team"), Team) or inspect.isfunction(public.get("team"))):
         return public["team"]
     own = {key: v for key, v in public.items() if isinstance(v, type) and v.__module__ == module.__name__}
-    groups = [[key for key, value in public.items() if isinstance(value, kind)] for kind in kinds]
+    groups = [[key for key, value in public.items() if isinstance(value, kind)] for kind in kinds[:2]]
     found = next(filter(None, [*groups, [key for key, value in own.items() if issubclass(value, Role)]]), [])
     if len(found) != 1:
         has = f"has several to choose from ({listing(found)})" if found else "has no team or role at its top level"

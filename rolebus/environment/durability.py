@@ -10,6 +10,7 @@ from pydantic import BaseModel, SecretBytes, SecretStr
 
 from rolebus._text import listing
 from rolebus.actions.action import Part
+from rolebus.environment.routing import kinds_of
 from rolebus.errors import UsageError
 from rolebus.events import RunStarted
 from rolebus.ledger.codec import Unsavable, encode, savable_class
@@ -32,6 +33,7 @@ def describe(role: Role) -> dict[str, Any]:
     if seat.described is None:
         rules = {name: _plain(getattr(role, name)) for name in ("watch", "sees", "wait_for", "each")}
         seat.described = {"actions": [action._address() for action in role.actions], **rules}
+        seat.described |= {"kinds": kinds} if (kinds := kinds_of(role)[:-1]) else {}
     return seat.described
 
 
@@ -46,8 +48,10 @@ def check_match(started: RunStarted, now: dict[str, dict[str, Any]]) -> None:
     if not changes and list(then) != list(now):
         changes.append(f"the hire order was {listing(then)}, and is now {listing(now)}")
     for name in (name for name in then if name in now):
-        changed = ((key, old, now[name][key]) for key, old in then[name].items() if now[name][key] != old)
-        changes += [f"{name}'s {key} was {_shown(old)}, and is now {_shown(new)}" for key, old, new in changed]
+        changed = ((key, old, now[name][key]) for key, old in then[name].items() if key != "kinds")
+        changes += [
+            f"{name}'s {key} was {_shown(old)}, and is now {_shown(new)}" for key, old, new in changed if new != old
+        ]
     if changes:
         raise UsageError(
             f'The team no longer matches the run "{started.run_id}": {"; ".join(changes[:10])}. '

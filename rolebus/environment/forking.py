@@ -17,6 +17,7 @@ from rolebus.events import (
     RoleEntered,
     RoundFinished,
     RoundStarted,
+    RunQueued,
     RunStarted,
     RunStopped,
     StepFinished,
@@ -24,7 +25,7 @@ from rolebus.events import (
 from rolebus.ledger.base import Journal
 from rolebus.llm.output import problems
 from rolebus.logs import logger
-from rolebus.runtime.files import write_files
+from rolebus.runtime.files import is_vacant, write_files
 from rolebus.schema import Message, as_text, seal
 
 
@@ -66,7 +67,7 @@ def _edited(message: Message, text: str) -> Message:
 
 
 def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mapping[str, str], workspace: Path) -> None:
-    if workspace.exists() and (not workspace.is_dir() or any(workspace.iterdir())):
+    if not is_vacant(workspace):
         raise UsageError(f"A fork needs a workspace of its own, and {workspace} is not an empty folder.")
     kept = list(through(source.read(), round))
     # Only messages that nobody has reacted to yet can change without making the rounds after them false.
@@ -93,7 +94,7 @@ def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mappi
             elif type(event) is StepFinished:
                 # The original paid for these.
                 event = dataclasses.replace(event, usage=None)
-            if type(event) is not RunStopped:
+            if type(event) not in (RunStopped, RunQueued):
                 target.append(event)
         target.commit()
     finally:

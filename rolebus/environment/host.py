@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from rolebus._importing import needing_extra
 from rolebus._text import shorten, suggestion
 from rolebus.environment.routing import Routes
 from rolebus.errors import UsageError
@@ -26,6 +28,9 @@ from rolebus.runtime.result import Result
 from rolebus.runtime.turn import current
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
 
+if TYPE_CHECKING:
+    from rolebus.environment.mqtt.address import Address
+
 _RUN_ID = re.compile(r"\w[\w.:@+= -]{0,199}")
 _ENDED = (StopReason.COMPLETED, StopReason.FAILED, StopReason.STALLED)
 _AT_A_LIMIT = (StopReason.BUDGET, StopReason.MAX_STEPS, StopReason.MAX_ITERATIONS, StopReason.TIMEOUT)
@@ -38,7 +43,7 @@ def checked_run_id(run_id: str | None) -> str:
 
 
 def no_such_run(ledger: Ledger, run_id: str) -> UsageError:
-    where = getattr(ledger, "path", "this team's memory")
+    where = getattr(ledger, "path", None) or getattr(ledger, "location", "this team's memory")
     if isinstance(where, Path) and not where.exists():
         return UsageError(f'There is no run "{run_id}", since there is no ledger {where}.')
     return UsageError(f'There is no run "{run_id}" in {where}.{suggestion(run_id, ledger.run_ids()[:1000], 0.7)}')
@@ -56,6 +61,9 @@ class Order:
     # Whether the caller left these to their defaults, so that the recorded ones may come back.
     default_limits: bool = False
     default_rounds: bool = False
+    listen: bool = False
+    # Sees the run's events just before it is claimed, and raises to leave it alone.
+    admit: Callable[[list[Event]], None] | None = None
 
 
 class Host:
@@ -63,6 +71,7 @@ class Host:
         self.routes = routes
         self.ledger: Ledger = MemoryLedger()
         self.llm: Any = None
+        self.broker: Address | None = None
         self.run: Run | None = None
         self.task: asyncio.Task[Any] | None = None
         # Published while no run was under way: by anyone, and to single roles.
@@ -110,15 +119,31 @@ class Host:
         journal = live.gate.journal if live else MemoryJournal() if current.get() else self.ledger.open(run_id)
         self.task = asyncio.current_task()
         try:
-            if journal.durable:
-                terms.roles = self._described()
-            if live is None or not self._fits(live.started, terms, order) or not journal.claim():
-                live = self._load(run_id, journal, terms, order)
-            self.run = live
-            return await live.advance(self._settled(live, terms, order))
+            async with self._room(journal, terms, order):
+                if journal.durable:
+                    terms.roles = self._described()
+                if live is None or not self._fits(live.started, terms, order) or not journal.claim():
+                    live = self._load(run_id, journal, terms, order)
+                self.run = live
+                return await live.advance(self._settled(live, terms, order))
         finally:
             self.task = None
             journal.release()
+
+    def _room(self, journal: Journal, terms: Terms, order: Order) -> contextlib.AbstractAsyncContextManager[object]:
+        """The team's place on its broker, for one stretch."""
+        if self.broker is None:
+            if self.routes.remote or order.listen:
+                what = "Listening" if order.listen else f"{self.routes.remote[0].name} is a remote role, which"
+                raise UsageError(f'{what} needs a broker: Team(broker="mqtt://host:1883/room"), or --broker.')
+            return contextlib.nullcontext()
+        if current.get() is not None:
+            raise UsageError("A team inside a turn cannot have a broker.")
+        with needing_extra("mqtt", "A broker"):
+            from rolebus.environment.mqtt.room import Room
+
+        terms.listen = order.listen
+        return Room(self, self.broker, terms).opened(journal)
 
     def _described(self) -> dict[str, dict[str, Any]]:
         from rolebus.environment.durability import check_fields, describe
@@ -150,9 +175,15 @@ class Host:
         while True:
             events = journal.read()
             first = next(events, None)
-            if not self._fits(first, terms, order) and order.run_id and not (order.idea or self.waiting()):
+            if (
+                not self._fits(first, terms, order)
+                and order.run_id
+                and not (order.idea or order.listen or self.waiting())
+            ):
                 raise no_such_run(self.ledger, run_id)
             history = [first, *events] if first else []
+            if order.admit is not None:
+                order.admit(history)
             if journal.claim():
                 break
         run = Run(run_id, self.routes, journal)
@@ -194,7 +225,7 @@ class Host:
             moving_on = reason is not None or (run.started is not None and run.started.forked_from)
             if order.default_rounds and not (used_up and moving_on):
                 terms.max_rounds = run.terms.max_rounds
-        if run.started is not None and (run.started.forked_from or run.gate.workspace.is_dir()):
+        if run.started and not terms.roaming and (run.started.forked_from or run.gate.workspace.is_dir()):
             # A run keeps its folder, unless that has moved. For a fork, the team's folder is the original's.
             terms.workspace = None
         if terms.workspace is not None:

@@ -105,12 +105,14 @@ class _Files:
     """Gives each round the files that it had, since the calls that wrote them are not made."""
 
     def __init__(self, history: list[Event], workspace: Path) -> None:
-        self._changes = {event.round: event for event in history if type(event) is FilesChanged}
+        self._changes: dict[int, list[Event]] = {}
+        for event in history:
+            if type(event) is FilesChanged:
+                self._changes.setdefault(event.round, []).append(event)
         self._workspace = workspace
 
     def on_round_finished(self, event: RoundFinished) -> None:
-        if changed := self._changes.get(event.round):
-            write_files([changed], self._workspace)
+        write_files(self._changes.get(event.round, ()), self._workspace)
 
 
 async def _play(run: Run, history: list[Event], terms: Terms) -> None:

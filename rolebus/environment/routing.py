@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import Any
 
 from rolebus._text import listing, suggestion
 from rolebus.actions.action import Action
@@ -15,10 +16,16 @@ from rolebus.schema import ALL, EVERYONE, NONE, USER_REQUIREMENT, Message
 _NOBODY: dict[str, bool] = {}
 
 
+def kinds_of(role: Role) -> list[str]:
+    """The classes by which a message can address it. The last is `Role`."""
+    return [kind.__name__ for kind in type(role).__mro__ if issubclass(kind, Role)]
+
+
 class Routes:
     def __init__(self) -> None:
         self.roles: dict[str, Role] = {}
         self.waiters: dict[Role, None] = {}
+        self.remote: list[Any] = []
         self._ranks: dict[str, int] = {}
         self._classes: dict[str, set[str]] = {}
         self._actions: dict[str, tuple[Action, str]] = {}
@@ -48,10 +55,14 @@ class Routes:
         for role in roles:
             self._ranks[role.name] = len(self.roles)
             self.roles[role.name] = role
-            for kind in type(role).__mro__:
-                if issubclass(kind, Role):
-                    self._classes.setdefault(kind.__name__, set()).add(role.name)
+            self.classify(role.name, kinds_of(role))
             self.index(role)
+            if role.rc._seat.remote:
+                self.remote.append(role)
+
+    def classify(self, name: str, kinds: Iterable[str]) -> None:
+        for kind in kinds:
+            self._classes.setdefault(kind, set()).add(name)
 
     def index(self, role: Role) -> None:
         reach = dict.fromkeys([ALL] if role.sees == "all" else role.sees, False) | dict.fromkeys(role.watch, True)

@@ -4,18 +4,34 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from rolebus._importing import needing_extra
 from rolebus.errors import UsageError
 from rolebus.ledger.base import Ledger
 from rolebus.ledger.memory import MemoryLedger
 
+if TYPE_CHECKING:
+    from rolebus.ledger.stored import StoredLedger
+
 
 def open_ledger(where: str | os.PathLike[str] | None) -> Ledger:
     """The ledger that `ledger=` names. Nothing is read or created until a run needs it."""
-    if where is None or where == ":memory:":
-        return MemoryLedger()
-    if not isinstance(where, str | os.PathLike) or not os.fspath(where) or "://" in os.fspath(where):
-        raise UsageError('A ledger is the path of a SQLite file, such as "runs.db".')
+    return MemoryLedger() if where is None or where == ":memory:" else open_stored(where)
+
+
+def open_stored(where: str | os.PathLike[str] | StoredLedger) -> StoredLedger:
+    from rolebus.ledger.stored import StoredLedger
+
+    if isinstance(where, StoredLedger):
+        return where
+    if isinstance(where, str) and where.startswith(("postgresql://", "postgres://")):
+        with needing_extra("cluster", "A ledger in Postgres"):
+            from rolebus.ledger.postgres import PostgresLedger
+
+        return PostgresLedger(where)
+    if not isinstance(where, str | os.PathLike) or os.fspath(where) in ("", ":memory:") or "://" in os.fspath(where):
+        raise UsageError('A ledger is the path of a SQLite file, such as "runs.db", or a postgresql:// URL.')
     from rolebus.ledger.sqlite import SqliteLedger
 
     return SqliteLedger(Path(where).expanduser().absolute())

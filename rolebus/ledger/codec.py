@@ -6,6 +6,7 @@ import base64
 import dataclasses
 import datetime
 import enum
+import json
 import uuid
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -57,6 +58,25 @@ class Unsavable(UsageError):
     """A value that is not data."""
 
 
+class Foreign(dict[str, Any]):
+    """Plain JSON in the place of an object from another process whose class is not here. It is saved as it came."""
+
+    source: str
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.source)
+
+    def __deepcopy__(self, memo: object) -> Foreign:
+        return _foreign(json.loads(self.source))
+
+
+def _foreign(data: dict[str, Any]) -> Foreign:
+    plain = Decoder(typed=False)(data)
+    value = Foreign(plain if isinstance(plain, dict) else {"value": plain})
+    value.source = dumps(data)
+    return value
+
+
 def savable_class(kind: type) -> bool:
     known: Any = (*_PLAIN, list, dict, deque, *_COLLECTIONS.values(), *(entry[0] for entry in _TEXTS.values()))
     return issubclass(kind, known) or any(suits(kind) for suits in _BY_CLASS.values())
@@ -84,6 +104,8 @@ def encode(value: Any, other: Callable[[Any], Any] | None = None, names: bool = 
     def inner(part: Any) -> Any:
         return encode(part, other, names, depth + 1)
 
+    if kind is Foreign:
+        return {"$": "foreign", "value": json.loads(value.source)}
     if kind is list:
         return [inner(item) for item in value]
     if kind is dict and "$" not in value and all(type(key) is str for key in value):
@@ -128,10 +150,15 @@ def _parts(tag: str, value: Any) -> dict[str, Any]:
 
 
 class Decoder:
-    """Unless `typed`, it gives plain JSON: a model as a dict, a set as a list, a date as text."""
+    """Unless `typed`, it gives plain JSON: a model as a dict, a set as a list, a date as text.
 
-    def __init__(self, typed: bool) -> None:
+    If `lenient`, an object whose class is missing or has other fields becomes `Foreign`.
+    """
+
+    def __init__(self, typed: bool, lenient: bool = False) -> None:
         self.typed = typed
+        self._lenient = lenient
+        self._for_foreign = self if lenient or not typed else Decoder(typed, lenient=True)
         self._classes: dict[tuple[str, str], Any] = {}
 
     def __call__(self, data: Any) -> Any:
@@ -141,7 +168,10 @@ class Decoder:
             return data
         if "$" not in data:
             return {key: self(item) for key, item in data.items()}
-        tag, value = data["$"], self(data["value"])
+        tag = data["$"]
+        if tag == "foreign":
+            return self._for_foreign(data["value"])
+        value = self(data["value"])
         if not self.typed:
             return (
                 {key if isinstance(key, str) else dumps(key): item for key, item in value}
@@ -149,7 +179,14 @@ class Decoder:
                 else value
             )
         if tag in _BY_CLASS:
-            return self._instance(tag, data, value)
+            try:
+                return self._instance(tag, data, value)
+            except UsageError:
+                if not self._lenient:
+                    raise
+                # Looking for a class takes long, so its absence is remembered.
+                self._classes.setdefault((tag, data["class"]), None)
+                return _foreign(data)
         if tag == "defaultdict":
             return defaultdict(_FACTORIES[data["factory"]], value)
         if tag == "deque":
@@ -160,7 +197,11 @@ class Decoder:
 
     def _instance(self, tag: str, data: dict[str, Any], value: Any) -> Any:
         key = tag, data["class"]
-        kind = self._classes.get(key) or self._classes.setdefault(key, find_class(data["class"], _BY_CLASS[tag]))
+        if key not in self._classes:
+            self._classes[key] = find_class(data["class"], _BY_CLASS[tag])
+        kind = self._classes[key]
+        if self._lenient and not _is_twin(kind, tag, data["class"], value):
+            raise UsageError("That is another class of the same name.")
         if tag in ("enum", "url"):
             try:
                 return kind(value)
@@ -178,6 +219,17 @@ class Decoder:
                 )
             return record
         return _model(kind, value, self(data.get("private")))
+
+
+def _is_twin(kind: Any, tag: str, name: str, value: Any) -> bool:
+    if kind is None or kind.__module__.startswith("rolebus.") != name.startswith("rolebus."):
+        return False
+    if tag == "model":
+        fields = kind.model_fields.keys()
+        return bool(fields == value.keys() or (fields < value.keys() and kind.model_config.get("extra") == "allow"))
+    if tag == "dataclass":
+        return bool({field.name for field in dataclasses.fields(kind)} == value.keys())
+    return tag != "namedtuple" or len(kind._fields) == len(value)
 
 
 def _gained(kind: type, name: str) -> UsageError:

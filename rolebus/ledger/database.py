@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rolebus.errors import LedgerError, UsageError
-from rolebus.ledger.format import FORMAT
+from rolebus.ledger.format import FORMAT, damaged, too_new
 
 APPLICATION_ID = 0x52425553
 _BUSY_SECONDS = 30
@@ -25,16 +25,6 @@ _SCHEMA = [
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 ]
-
-
-def damaged(path: Path, detail: object) -> UsageError:
-    return UsageError(f"The ledger {path} is damaged ({detail}). It was left as it is.")
-
-
-def too_new(path: Path, version: object) -> UsageError:
-    return UsageError(
-        f"The ledger {path} has format {version}, and this rolebus reads format {FORMAT}. Upgrade rolebus."
-    )
 
 
 @contextlib.contextmanager

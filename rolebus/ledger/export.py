@@ -9,8 +9,8 @@ from pathlib import Path
 from rolebus._text import decode
 from rolebus.errors import UsageError
 from rolebus.events import Event, RunStarted
-from rolebus.ledger.database import damaged, too_new
-from rolebus.ledger.format import FORMAT, MALFORMED, Reader
+from rolebus.ledger.codec import Decoder
+from rolebus.ledger.format import FORMAT, MALFORMED, Reader, damaged, too_new
 from rolebus.ledger.packing import Packer
 
 MAX_BYTES = 1_000_000_000
@@ -38,7 +38,7 @@ def read_export(path: Path, *, requests: bool = False, typed: bool = True) -> It
         raise too_new(path, version)
     if len(lines) != count or not lines:
         raise damaged(path, f"it has {len(lines)} of its {count} events")
-    reader = Reader(Packer(), requests, typed)
+    reader = Reader(Packer(), requests, Decoder(typed))
     for number, line in enumerate(lines, 1):
         try:
             event = reader.event(json.loads(line))

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from rolebus import events
+from rolebus.errors import UsageError
 from rolebus.events import Changes, Ending, Event
 from rolebus.ledger.codec import Decoder, encode, named
 from rolebus.ledger.packing import Packer, dumps
@@ -22,7 +23,7 @@ _GETTERS = {kind: attrgetter(*(field.name for field in dataclasses.fields(kind))
 _MESSAGE_FIELDS = ("id", "content", "role", "cause_by", "sent_from")
 
 
-def _message(message: Message) -> Any:
+def message_row(message: Message) -> Any:
     if type(message) is not Message:
         return encode(message)
     values = message.__dict__
@@ -45,7 +46,7 @@ class Writer:
         row[1] = round(event.time, 3)
         match event:
             case events.MessagePublished():
-                row[4] = named(f"A message from {event.role or 'outside'}", _message, event.message)
+                row[4] = named(f"A message from {event.role or 'outside'}", message_row, event.message)
             case events.StepStarted() if event.request is not None:
                 row[8] = self._packer.pack(("request", event.role), dumps(event.request))
             case events.StepFinished():
@@ -69,7 +70,7 @@ class Writer:
 
     def _changes(self, role: str, changes: Changes) -> list[Any]:
         memory = changes.memory and [
-            entry if isinstance(entry, int) else named(f"A message in {role}'s memory", _message, entry)
+            entry if isinstance(entry, int) else named(f"A message in {role}'s memory", message_row, entry)
             for entry in changes.memory
         ]
         texts = {name: dumps(named(f"{role}'s field {name}", encode, value)) for name, value in changes.fields.items()}
@@ -80,16 +81,16 @@ class Writer:
 class Reader:
     """Turns one run's rows back into events, in order."""
 
-    def __init__(self, packer: Packer, requests: bool, typed: bool) -> None:
+    def __init__(self, packer: Packer, requests: bool, decoder: Decoder) -> None:
         self._packer = packer
         self._requests = requests
-        self._decode = Decoder(typed)
+        self._decode = decoder
 
     def event(self, row: list[Any]) -> Event:
         kind = _KINDS[row[0]]
         event: Any = kind(*row[1:], *[None] * (len(kind.__match_args__) + 1 - len(row)))
         if kind is events.MessagePublished:
-            event.message = self._message(event.message)
+            event.message = self.message(event.message)
         elif kind is events.StepStarted and event.request is not None:
             text = self._packer.unpack(("request", event.role), event.request)
             event.request = json.loads(text) if self._requests else None
@@ -111,7 +112,7 @@ class Reader:
         decoded: Event = event
         return decoded
 
-    def _message(self, data: Any) -> Message:
+    def message(self, data: Any) -> Message:
         if isinstance(data, dict):
             whole = self._decode(data)
             if isinstance(whole, Message):
@@ -137,10 +138,20 @@ class Reader:
         texts = {name: self._packer.unpack(("field", role, name), delta) for name, delta in fields.items()}
         return Changes(
             {name: self._decode(json.loads(text)) for name, text in texts.items()},
-            memory and [entry if isinstance(entry, int) else self._message(entry) for entry in memory],
+            memory and [entry if isinstance(entry, int) else self.message(entry) for entry in memory],
             rewritten,
         )
 
 
 # What a row of the wrong shape raises while it is read.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+def damaged(path: object, detail: object) -> UsageError:
+    return UsageError(f"The ledger {path} is damaged ({detail}). It was left as it is.")
+
+
+def too_new(path: object, version: object) -> UsageError:
+    return UsageError(
+        f"The ledger {path} has format {version}, and this rolebus reads format {FORMAT}. Upgrade rolebus."
+    )

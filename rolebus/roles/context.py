@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 class RoleContext:
     """`todo` is the action under way, `state` its index or -1, and `news` what the role is reacting to."""
 
-    def __init__(self, role: Role) -> None:
+    def __init__(self, role: Role, seat: type[Seat] | None = None) -> None:
         self.todo: Action | None = None
         self.state = -1
         self.news: list[Message] = []
         self.env: Any = None
         self.plan: Plan | None = None
         self.task: Task | None = None
-        self._seat = Seat(role, self)
+        self._seat: Seat = (seat or Seat)(role, self)
         self.memory = Memory(self._seat.note)
 
     @property
@@ -69,6 +69,8 @@ def with_parts(actions: Iterable[Action]) -> dict[str, Action]:
 
 class Seat:
     """The `Player` that the engine sees."""
+
+    remote = False
 
     def __init__(self, role: Role, rc: RoleContext) -> None:
         self.role = role

@@ -57,6 +57,16 @@ def _plus(old: Any, gained: Any) -> Any:
     return old + gained if type(old) is list else old | gained
 
 
+def fold(log: dict[str, Any], changes: dict[str, Any]) -> None:
+    """Makes `log` one set of changes that does what it and then `changes` do."""
+    for key, value in changes.items():
+        if not key.endswith(GAINED):
+            log[key] = value
+            log.pop(key + GAINED, None)
+        else:
+            log[key] = _plus(log[key], value) if key in log else value
+
+
 def _extend(held: Any, more: Any) -> None:
     (held.extend if isinstance(held, list) else held.update)(more)
 

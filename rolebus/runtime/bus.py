@@ -99,6 +99,10 @@ class Bus:
         """The transcript; unless `settled`, with what an unfinished round has published so far."""
         return self._transcript + ([] if settled else self._undelivered() + self._posted)
 
+    def since(self, count: int) -> list[Message]:
+        """The delivered messages after the first `count`."""
+        return self._transcript[count:]
+
     def last_said(self) -> Message | None:
         undelivered = self._undelivered()
         return undelivered[-1] if undelivered else self._last_said

@@ -52,6 +52,7 @@ class Call:
         """Raises Stop if the call may not make another attempt."""
         if self.scope is not None:
             await self._gates[0].pace()
+            await self._gates[0].saved()
             self._gates[0].check(self.scope, spends=True, counts=False)
 
 

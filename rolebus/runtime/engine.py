@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import re
 import secrets
 from collections.abc import Callable, Sequence
@@ -32,7 +33,7 @@ from rolebus.events import (
 from rolebus.ledger.base import Journal
 from rolebus.runtime.bus import Bus
 from rolebus.runtime.clock import Expired
-from rolebus.runtime.files import Files
+from rolebus.runtime.files import Files, is_vacant
 from rolebus.runtime.gate import Gate, describe
 from rolebus.runtime.hooks import Hooks
 from rolebus.runtime.limits import Limits
@@ -84,6 +85,12 @@ class Terms:
     llm: Any = None
     setting: str = ""
     workspace: Path | None = None
+    # Whether the next stretch may be on another machine, which knows the workspace only from the ledger.
+    roaming: bool = False
+    # Whether questions may be asked on this process's terminal.
+    attended: bool = True
+    # Whether to wait for messages from outside when nobody has news.
+    listen: bool = False
     # For a ledger on disk: what the roles are, and how the command line can build them again.
     roles: dict[str, dict[str, Any]] | None = None
     launch: dict[str, Any] | None = None
@@ -97,6 +104,8 @@ class Run:
         self.stopped: RunStopped | None = None
         self.terms: TermsSet | None = None
         self.files = Files()
+        self.post_ids: set[str] = set()
+        self._posted: asyncio.Event | None = None
         # Whether the roles may be ahead of the ledger, so that going on must start from the ledger.
         self.stale = False
         self._turns = Turns(self.gate, self.bus)
@@ -113,18 +122,28 @@ class Run:
         elif changes := player.carried():
             self.gate.emit(RoleEntered(time(), self.bus.round, player.name, changes))
 
-    def post(self, message: Message) -> None:
+    def post(self, message: Message, post_id: str | None = None) -> None:
         """Publishes a message from outside the team."""
         sealed = seal(message, f"{self.bus.round}::{self.bus.posts + 1}", "", USER_REQUIREMENT)
-        self.gate.emit(MessagePublished(time(), self.bus.round, "", sealed))
+        self.gate.emit(MessagePublished(time(), self.bus.round, "", sealed, post_id))
+        self.post_ids.update(filter(None, [post_id]))
         self.bus.post(sealed)
+        if self._posted is not None:
+            self._posted.set()
+
+    async def _news_comes(self) -> bool:
+        with self.gate.clock.paused():
+            while not self.bus.anyone_ready():
+                self._posted = asyncio.Event()
+                await self._posted.wait()
+        return True
 
     def steer(self, role: str, text: str) -> None:
         self.gate.share(GuidanceAdded(time(), self.gate.root.round, role, text), commit=True)
 
     async def advance(self, terms: Terms) -> Result:
         """Plays rounds until the run stops. Raises RunFailed if a role raised."""
-        if self.stopped and self.stopped.stop_reason is StopReason.COMPLETED and not terms.posts:
+        if self.stopped and self.stopped.stop_reason is StopReason.COMPLETED and not (terms.posts or terms.listen):
             return self.result()
         if self.gate.outer is None:
             await self._advance(terms)
@@ -197,7 +216,7 @@ class Run:
     def _begin(self, terms: Terms) -> None:
         gate = self.gate
         gate.limits, gate.hooks, gate.llm, gate.setting = terms.limits, terms.hooks, terms.llm, terms.setting
-        gate.iterations_left = terms.iterations
+        gate.iterations_left, gate.attended = terms.iterations, terms.attended
         gate.halted = gate.failure = self.stopped = None
         if terms.workspace is not None:
             gate.workspace = terms.workspace
@@ -219,6 +238,9 @@ class Run:
             gate.emit(self.started)
         else:
             gate.emit(RunResumed(time(), self.bus.round, gate.run_id))
+            if self.files.contents and is_vacant(gate.workspace):
+                self.files.write(gate.workspace)
+        gate.keep_files = functools.partial(self.files.record, gate) if terms.roaming else None
         gate.allowed_tools = self.started.allowed_tools
         if gate.journal.durable:
             self.terms = TermsSet(
@@ -247,7 +269,7 @@ class Run:
         gate, bus, turns = self.gate, self.bus, self._turns
         last_round = terms.max_rounds if terms.pause_after is None else terms.pause_after
         breathed = monotonic()
-        while (bus.open or bus.ending is None) and bus.anyone_ready():
+        while (bus.open or bus.ending is None) and (bus.anyone_ready() or (terms.listen and await self._news_comes())):
             if gate.halted is not None:
                 raise asyncio.CancelledError
             if not bus.open:

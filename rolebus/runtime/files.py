@@ -1,4 +1,4 @@
-"""Records a workspace's files round by round, so that a fork can have them as they were."""
+"""Records a workspace's files round by round, so that a fork or another machine can have them."""
 
 from __future__ import annotations
 
@@ -63,11 +63,13 @@ class Files:
             if str(path).startswith(gate.journal.location):
                 continue
             if status.st_size > MAX_FILE_BYTES:
-                gate.warn(f"{name} is larger than {MAX_FILE_BYTES:,} bytes, so a fork of this run will lack it.")
+                gate.warn(f"{name} is larger than {MAX_FILE_BYTES:,} bytes, so a fork or another worker will lack it.")
                 continue
             total += status.st_size
             if count >= MAX_FILES or total > MAX_TOTAL_BYTES:
-                gate.warn(f"The workspace is too large to record, so a fork will lack its files from {name} on.")
+                gate.warn(
+                    f"The workspace is too large, so a fork or another worker will lack its files from {name} on."
+                )
                 break
             changed.pop(name, None)
             stamp = status.st_ctime_ns, status.st_mtime_ns
@@ -82,18 +84,26 @@ class Files:
             gate.emit(event := FilesChanged(time(), gate.round, changed))
             self.absorb(event)
 
+    def write(self, root: Path) -> None:
+        """With no files, it makes nothing."""
+        for name, content in self.contents.items():
+            path = root / name
+            if not path.resolve().is_relative_to(root.resolve()) or any(part[0] == "." for part in Path(name).parts):
+                raise UsageError(f"The ledger names a file that no run could have recorded: {name!r}.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content[2:].encode() if content[1] == "t" else base64.b64decode(content[2:]))
+            if content[0] == "x":
+                path.chmod(path.stat().st_mode | stat.S_IXUSR)
+
+
+def is_vacant(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
 
 def write_files(history: Iterable[Event], root: Path) -> None:
-    """Makes a folder with the files as these events leave them. With no files, it makes nothing."""
+    """Makes a folder with the files as these events leave them."""
     files = Files()
     for event in history:
         if type(event) is FilesChanged:
             files.absorb(event)
-    for name, content in files.contents.items():
-        path = root / name
-        if not path.resolve().is_relative_to(root.resolve()) or any(part[0] == "." for part in Path(name).parts):
-            raise UsageError(f"The ledger names a file that no run could have recorded: {name!r}.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content[2:].encode() if content[1] == "t" else base64.b64decode(content[2:]))
-        if content[0] == "x":
-            path.chmod(path.stat().st_mode | stat.S_IXUSR)
+    files.write(root)

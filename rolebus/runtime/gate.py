@@ -10,7 +10,7 @@ from time import perf_counter, time
 from typing import Any, TypeVar
 
 from rolebus._snapshot import snapshot
-from rolebus.errors import LedgerError
+from rolebus.errors import LedgerError, RolebusError
 from rolebus.events import (
     ArtifactSaved,
     Event,
@@ -66,9 +66,12 @@ class Gate:
         self.hooks: Hooks | None = None
         self.llm: Any = None
         self.setting = ""
+        self.attended = True
         self.workspace = Path()
+        # Set if the files must be recorded with each call and turn that may have written them.
+        self.keep_files: Callable[[], None] | None = None
         self.halted: Stop | None = None
-        self.failure: LedgerError | None = None
+        self.failure: RolebusError | None = None
         self.interrupted: asyncio.Future[None] | None = None
         self.resources: dict[Hashable, Any] = {}
         self.closing = contextlib.AsyncExitStack()
@@ -99,7 +102,7 @@ class Gate:
         except LedgerError as error:
             self.fail(error)
 
-    def fail(self, error: LedgerError) -> None:
+    def fail(self, error: RolebusError) -> None:
         self.failure = self.failure or error
         self.interrupt(Stop(StopReason.ERROR, str(error), self))
 
@@ -144,13 +147,14 @@ class Gate:
     def out_of_time(self) -> Stop:
         return Stop(StopReason.TIMEOUT, f"The run reached its {self.limits.timeout_seconds:g} seconds.", self)
 
-    def _begin(self, scope: Scope, kind: str, name: str, request: Any, key: str | None = None) -> int:
+    def begin(self, scope: Scope, kind: str, name: str, request: Any, key: str | None = None, role: str = "") -> int:
+        """Starts a step. `role` is for one that a remote role runs inside its turn."""
         self.check(scope, spends=kind != "action")
         for gate in self.chain:
             gate.meter.steps += 1
         root = self.root
         step = root.last_step = root.last_step + 1
-        started = StepStarted(time(), root.round, scope.turn.role, step, scope.step, kind, name, request, key)
+        started = StepStarted(time(), root.round, role or scope.turn.role, step, scope.step, kind, name, request, key)
         self.share(started, commit=key is not None)
         return step
 
@@ -166,7 +170,7 @@ class Gate:
         self, scope: Scope, action: object, name: str, run: Callable[..., Awaitable[T]], args: Any, kwargs: Any
     ) -> T:
         """Runs an action as a step. Its result is not recorded: an unfinished turn runs it again."""
-        step = self._begin(scope, "action", name, None)
+        step = self.begin(scope, "action", name, None)
         scope.turn.actions += 1
         token = current.set(Scope(scope.turn, step, action, scope))
         error = None
@@ -213,7 +217,7 @@ class Gate:
             wanted = repeat is None or not doubts or await repeat(doubts)
             async with slot:
                 await self.pace()
-                call = Call(scope, self._begin(scope, kind, name, request, key if repeat else None), name, key)
+                call = Call(scope, self.begin(scope, kind, name, request, key if repeat else None), name, key)
                 value = await self._perform(scope, kind, call, perform if wanted else _nothing)
             self.record.follow(scope, key)
             return snapshot(value)
@@ -223,6 +227,7 @@ class Gate:
         began = perf_counter()
         try:
             await self.pace()
+            await self.saved()
             self._unless_halted(scope)
             seconds = self.limits.step_timeout_seconds
             value = await (perform(call) if seconds is None else self._timed(scope, call.name, seconds, perform(call)))
@@ -230,13 +235,21 @@ class Gate:
             error = describe(raised)
             raise
         finally:
+            if self.root.keep_files is not None and kind != "model":
+                self.root.keep_files()
             head = time(), self.root.round, scope.turn.role, call.step, kind, call.name
             self.share(
                 StepFinished(*head, perf_counter() - began, error or call.error, call.usage, value, call.key),
                 commit=True,
             )
+        await self.saved()
         self._unless_halted(scope)
         return value
+
+    async def saved(self) -> None:
+        """For a remote role, returns once the host has recorded and allowed what has happened so far."""
+        if self.root.hooks is not None:
+            await self.root.hooks.saved()
 
     def _unless_halted(self, scope: Scope) -> None:
         if self.root.halted is not None:

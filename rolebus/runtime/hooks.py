@@ -48,6 +48,10 @@ class Hooks:
         self._task: asyncio.Task[None] | None = None
         self.want_text = feed is not None or any(hasattr(hook, "on_text_delta") for hook in hooks)
 
+    def add(self, hook: object) -> None:
+        for kind, calls in handlers([hook]).items():
+            self._handlers[kind] += calls
+
     def send(self, event: events.Event) -> None:
         calls = self._handlers.get(type(event))
         if calls is None:
@@ -86,6 +90,9 @@ class Hooks:
     async def caught_up(self) -> None:
         if self._feed is not None:
             await self._feed.caught_up()
+
+    async def saved(self) -> None:
+        """Only a remote role has to wait for that."""
 
     async def heard(self) -> None:
         """Returns once every hook has dealt with the events so far, so that guidance from one is not late."""

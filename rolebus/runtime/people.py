@@ -40,11 +40,13 @@ async def ask_about(prompt: str, data: Any) -> str:
         question = Question(digest(key, 4), prompt, scope.turn.role, data)
         async with gate.root.resources.setdefault("terminal", asyncio.Lock()):
             gate.share(QuestionAsked(time(), gate.root.round, question, key), commit=True)
-            answer = await _on_terminal(scope, question) if _has_terminal() else None
+            await gate.saved()
+            answer = await _on_terminal(scope, question) if gate.root.attended and _has_terminal() else None
         if answer is None:
             detail = f"{question.role} is waiting for an answer to: {shorten(prompt, 200)}"
             raise scope.turn.halt(Stop(StopReason.WAITING, detail, gate.root))
         gate.share(QuestionAnswered(time(), gate.root.round, question.id, answer), commit=True)
+        await gate.saved()
         gate.record.follow(scope, key)
         return answer
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import hashlib
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -28,11 +29,23 @@ from rolebus.schema import address
 _previous: ContextVar[tuple[Turn, str] | None] = ContextVar("rolebus_previous_call", default=None)
 
 _PATIENCE = 20
-_SITE = 8
+_TURN = 4
+_SITE = 12
 
 
 def digest(value: Any, size: int = 10) -> str:
     return hashlib.blake2b(dumps(value).encode(errors="surrogatepass"), digest_size=size).hexdigest()
+
+
+@functools.lru_cache(maxsize=4096)
+def _of_turn(role: str, number: int) -> str:
+    return digest([role, number], _TURN // 2)
+
+
+def _owner(scope: Scope) -> str:
+    while (outer := scope.turn.gate.outer) is not None:
+        scope = outer
+    return _of_turn(scope.turn.role, scope.turn.number)
 
 
 def _place(scope: Scope) -> list[Any]:
@@ -40,7 +53,10 @@ def _place(scope: Scope) -> list[Any]:
 
 
 class Record:
-    """A key is `<site><request>.branch.occurrence`. The site is the turn, the enclosing actions and what is called."""
+    """A key is `<site><request>.branch.occurrence`. The site is the turn, the enclosing actions and what is called.
+
+    Every key and mark starts with a digest of the outermost turn that it was made in.
+    """
 
     replaying = False
 
@@ -57,8 +73,11 @@ class Record:
         self._unclaimed: dict[str, dict[str, Any]] = {}
         self._unexplained: set[str] = set()
         self._occurrences: dict[str, int] = {}
+        self._by_turn: dict[str, list[str]] = {}
 
     def absorb(self, event: Event) -> None:
+        if (key := getattr(event, "key", None)) is not None:
+            self._by_turn.setdefault(key[:_TURN], []).append(key)
         if type(event) is StepFinished and event.key is not None:
             # A tool's failure is its result, which the model has been shown.
             if event.error is None or event.value is not None:
@@ -70,7 +89,9 @@ class Record:
         elif type(event) is Marked:
             self.marks[event.key] = event.value
             for text in event.value[1] if event.value else ():
-                self.inbox.remove(next(entry for entry in self.inbox if entry in (("", text), (event.value[0], text))))
+                # Two remote roles may both have taken guidance that was for any role.
+                for entry in [entry for entry in self.inbox if entry in (("", text), (event.value[0], text))][:1]:
+                    self.inbox.remove(entry)
         elif type(event) is GuidanceAdded:
             self.inbox.append((event.role, event.text))
         elif type(event) is ModelChosen:
@@ -101,10 +122,20 @@ class Record:
         for key, value in self._values.items():
             self._unclaimed.setdefault(key.partition(".")[0], {})[key] = value
 
+    def part_of(self, turn: Turn) -> list[dict[str, Any]]:
+        """What earlier tries of a turn have left, for `take_part` in another process."""
+        keys = self._by_turn.get(_of_turn(turn.role, turn.number), ())
+        parts: list[dict[str, Any]] = [self._values, self.doubts, self.marks]
+        return [{key: part[key] for key in keys if key in part} for part in parts]
+
+    def take_part(self, part: list[dict[str, Any]]) -> None:
+        self._values, self.doubts, self.marks = part
+        self.reopen()
+
     def clear(self) -> None:
         if self._occurrences or self._values or self.asked or self.doubts or self.marks:
             self.asked, self.doubts, self._values, self._unclaimed, self._occurrences = {}, {}, {}, {}, {}
-            self.replies, self.marks, self._unexplained = [], {}, set()
+            self.replies, self.marks, self._unexplained, self._by_turn = [], {}, set(), {}
 
     async def began_otherwise(self, key: str) -> bool:
         """Whether an earlier try of this turn made a call at this site that the present try has not made."""
@@ -114,13 +145,13 @@ class Record:
 
     def mark(self, scope: Scope, label: str) -> str:
         """A key for this point of a turn, which is the same when the turn is entered again."""
-        stem = digest([_place(scope), self.last_key(scope), label], 6)
+        stem = _owner(scope) + digest([_place(scope), self.last_key(scope), label], 6)
         self._occurrences[stem] = self._occurrences.get(stem, -1) + 1
         return f"{stem}.{self._occurrences[stem]}"
 
     async def look_up(self, scope: Scope, kind: str, name: str, request: Any) -> tuple[str, bool, Any]:
         """The call's key, whether it has finished before, and if so its value."""
-        site = digest([_place(scope), kind, "" if kind == "model" else name], _SITE // 2)
+        site = _owner(scope) + digest([_place(scope), kind, "" if kind == "model" else name], 4)
         asked = site + digest(request, 8)
         stem = f"{asked}.{digest([self.last_key(scope), name], 4)}"
         occurrence = self._occurrences[stem] = self._occurrences.get(stem, -1) + 1

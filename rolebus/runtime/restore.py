@@ -14,6 +14,7 @@ from rolebus.events import (
     RoleEntered,
     RoundFinished,
     RoundStarted,
+    RunQueued,
     RunResumed,
     RunStarted,
     RunStopped,
@@ -39,14 +40,16 @@ def _reset_roles(run: Run, history: list[Event]) -> None:
 def time_spent(history: list[Event]) -> float:
     """The run's clock. A stretch that was killed counts up to its last event, less its waits for a person."""
     spent = last = 0.0
-    asking = False
+    asking = idle = False
     for event in history:
         if type(event) is RunStopped:
             spent = event.duration_seconds
-        elif type(event) not in (RunStarted, RunResumed) and not asking:
+        elif type(event) not in (RunStarted, RunResumed, RunQueued) and not asking and not idle:
             spent += max(event.time - last, 0)
         if type(event) in (QuestionAsked, QuestionAnswered, RunResumed):
             asking = type(event) is QuestionAsked
+        if type(event) in (RunStopped, RunQueued, RunResumed):
+            idle = type(event) is not RunResumed
         last = event.time
     return spent
 
@@ -65,12 +68,13 @@ def restore(run: Run, history: list[Event], upto: int | None = None) -> None:
             case RunStarted():
                 run.started, gate.born = event, round(event.time, 3)
                 gate.workspace = Path(event.workspace)
-            case RunResumed():
+            case RunResumed() | RunQueued():
                 run.stopped = None
             case RunStopped():
                 run.stopped = event
             case MessagePublished(role=""):
                 bus.post(event.message)
+                run.post_ids.update(filter(None, [event.post_id]))
             case MessagePublished():
                 published.setdefault(event.role, []).append(event.message)
             case RoundStarted():

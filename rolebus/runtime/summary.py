@@ -13,6 +13,7 @@ from rolebus.events import (
     Event,
     MessagePublished,
     RoundFinished,
+    RunQueued,
     RunStarted,
     RunStopped,
     StepFinished,
@@ -26,7 +27,7 @@ from rolebus.schema import Message, Question, StopReason, Usage
 
 
 class RunSummary(BaseModel):
-    """`status` is the `stop_reason`; or without one "running", or "interrupted" if no process has the run."""
+    """`status` is the `stop_reason`; or without one "running", "queued", or "interrupted" if no process has the run."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -79,9 +80,10 @@ def summarise(history: list[Event], running: bool) -> RunSummary:
     spoken = next((event.message.content for event in reversed(published) if event.role), None)
     stopped = last if type(last) is RunStopped else None
     spoken = (stopped and stopped.output) or spoken
+    idle = "queued" if type(last) is RunQueued else "interrupted"
     return RunSummary.model_construct(
         run_id=started.run_id,
-        status=str(stopped.stop_reason) if stopped else "running" if running else "interrupted",
+        status=str(stopped.stop_reason) if stopped else "running" if running else idle,
         stop_reason=stopped.stop_reason if stopped else None,
         success=stopped is not None and stopped.stop_reason is StopReason.COMPLETED,
         idea=started.idea,

@@ -6,12 +6,17 @@ import asyncio
 from time import time
 
 from rolebus._text import listing
+from rolebus.errors import RolebusError
 from rolebus.events import CallsDiscarded, Event, MessagePublished, TurnFinished, TurnStarted
 from rolebus.runtime.bus import Bus
 from rolebus.runtime.calls import NoUsableReply
 from rolebus.runtime.gate import Gate, describe
 from rolebus.runtime.mailbox import Mailbox
 from rolebus.runtime.turn import Scope, Stop, Turn, current
+
+
+class FailedElsewhere(RolebusError):
+    """A remote role raised. The text is the whole report of its own process."""
 
 
 class Turns:
@@ -56,6 +61,8 @@ class Turns:
         gate, now = self._gate, time()
         batch: list[Event] = [MessagePublished(now, turn.round, turn.role, message) for message in turn.outbox]
         batch.append(TurnFinished(now, turn.round, turn.role, turn.player.commit(turn), turn.ending))
+        if gate.keep_files is not None:
+            gate.keep_files()
         gate.journal.append_all(batch)
         if gate.journal.durable:
             if names := turn.player.unsaved():
@@ -103,6 +110,7 @@ class Turns:
     def _blame(self, turn: Turn, rank: int, error: BaseException) -> None:
         action = turn.player.doing()
         text = f"{turn.role} failed{f' in {action}' if action else ''} in round {turn.round}: {describe(error)}"
+        text = str(error) if isinstance(error, FailedElsewhere) else text
         if turn.served and not self._gate.record.replaying:
             text += "\nThe turn used recorded model replies. For new ones, resume with ask_again=True or --ask-again."
         self.errors.append((rank, text, error))

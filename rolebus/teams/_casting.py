@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     limits: Limits | None
     hooks: Iterable[object]
     ledger: str | os.PathLike[str] | None
+    broker: str | None
     workspace: str | os.PathLike[str] | None
     investment: float | None
 

@@ -1,4 +1,3 @@
-import asyncio
 import contextlib
 import sqlite3
 import subprocess
@@ -6,9 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from parts import role, said
+from parts import role
 
-from rolebus import LedgerError, RunFailed, Runs, Team, UsageError, UserRequirement, effect
+from rolebus import Runs, Team, UsageError, UserRequirement
 
 
 def pair():
@@ -100,42 +99,3 @@ def test_a_disk_that_takes_no_more_stops_the_run_with_all_before_it_intact():
     subprocess.run([sys.executable, "-c", FILLING], capture_output=True, check=True)
     summary = Runs("runs.db").summary("r")
     assert (len(summary.messages), summary.usage.input_tokens) == (41, 40)
-
-
-@pytest.mark.parametrize("wakes", [True, False])
-async def test_a_second_writer_takes_over_and_the_first_writes_nothing_more(wakes):
-    began, woken, acted = asyncio.Event(), asyncio.Event(), []
-
-    async def stuck(_):
-        began.set()
-        await woken.wait()
-        acted.append(await effect(str, "old"))
-        return "old"
-
-    first = asyncio.create_task(Team([role("A", "Work", body=stuck)], ledger="runs.db").run(idea="x", run_id="r"))
-    await began.wait()
-    with pytest.raises(UsageError, match="no longer matches"):
-        await Team([role("B", "Work")], ledger="runs.db").run(run_id="r")
-    assert Runs("runs.db").summary("r").status == "running"
-    assert said(await Team([role("A", "Work")], ledger="runs.db").run(run_id="r")) == ["x", "Work(x)"]
-    before = Runs("runs.db").export("r")
-    if wakes:
-        woken.set()
-    with pytest.raises(RunFailed, match="taken over") as caught:
-        await first
-    assert isinstance(caught.value.__cause__, LedgerError)
-    assert (Runs("runs.db").export("r"), acted) == (before, [])
-
-
-async def test_a_team_notices_that_another_has_advanced_its_run():
-    mine = Team(pair(), ledger="runs.db")
-    await mine.step("x", run_id="r")
-    await Team(pair(), ledger="runs.db").step(run_id="r")
-    assert [m.id for m in (await mine.step()).messages] == ["0::1", "1:A:1", "2:B:1", "3:A:1"]
-
-
-def test_many_processes_share_one_new_ledger():
-    code = "import sys; from rolebus import *; Team([Role()], ledger='runs.db').run_sync(idea='x', run_id=sys.argv[1])"
-    processes = [subprocess.Popen([sys.executable, "-c", code, f"r{n}"]) for n in range(4)]
-    assert [process.wait() for process in processes] == [0] * 4
-    assert sorted(Runs("runs.db").ids()) == ["r0", "r1", "r2", "r3"]

@@ -2,7 +2,7 @@ import contextlib
 from pathlib import Path
 
 import pytest
-from parts import Ask, role, said
+from parts import Ask, ledger, role, said
 from pydantic import BaseModel
 
 from rolebus import Action, ModelError, Role, RunFailed, Runs, Team, UsageError, ask_user, effect
@@ -11,9 +11,11 @@ from rolebus.teams import software
 from rolebus.testing import ScriptedModel
 from rolebus.tools import workspace_path
 
+pytestmark = pytest.mark.usefixtures("each_ledger")
+
 
 def writers(second=lambda text: Ask().run(f"Improve this.\nBe kind.\n{text}"), **options):
-    return Team([Role(name="A", actions=[Ask]), role("B", "Improve", Ask, body=second)], ledger="runs.db", **options)
+    return Team([Role(name="A", actions=[Ask]), role("B", "Improve", Ask, body=second)], ledger=ledger(), **options)
 
 
 @pytest.fixture
@@ -24,10 +26,10 @@ async def recorded():
 
 async def test_a_replay_needs_no_model_and_changes_nothing(recorded, monkeypatch):
     monkeypatch.delenv("ROLEBUS_MODEL")
-    before, team = Runs("runs.db").export("r"), writers()
+    before, team = Runs(ledger()).export("r"), writers()
     replayed = await team.replay("r")
     assert (replayed.difference, replayed.result.messages) == (None, recorded.messages)
-    assert (Runs("runs.db").export("r"), team.env.get_role("A").get_memories()) == (before, [])
+    assert (Runs(ledger()).export("r"), team.env.get_role("A").get_memories()) == (before, [])
 
 
 async def also_asks(text):
@@ -60,15 +62,15 @@ async def test_the_first_difference_has_role_round_and_diff(recorded, today, wha
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_fixture_replays_an_export_however_it_was_saved(recorded, replay, tmp_path, encoding):
-    (tmp_path / "run.jsonl").write_text(Runs("runs.db").export("r"), encoding=encoding, newline="\r\n")
-    Path("runs.db").unlink()
+    (tmp_path / "run.jsonl").write_text(Runs(ledger()).export("r"), encoding=encoding, newline="\r\n")
+    Runs(ledger()).delete("r")
     assert replay(writers(), tmp_path / "run.jsonl").output == "final"
     with pytest.raises(pytest.fail.Exception, match="In round 2, B says something else"):
         replay(writers(shouts), tmp_path / "run.jsonl")
 
 
 async def test_a_cut_export_is_refused(recorded):
-    Path("run.jsonl").write_text("".join(Runs("runs.db").export("r").splitlines(keepends=True)[:-2]))
+    Path("run.jsonl").write_text("".join(Runs(ledger()).export("r").splitlines(keepends=True)[:-2]))
     with pytest.raises(UsageError, match="damaged"):
         await writers().replay("run.jsonl")
 
@@ -84,7 +86,7 @@ async def test_replay_serves_failures_answers_sandbox_runs_nested_roles_and_foll
         return f"{await RunCode().run('import os; print(os.urandom(9))')} {helped.content} {await ask_user('Ok?')}"
 
     def build(**options):
-        return Team([role("A", "Busy", body=busy)], ledger="runs.db", **options)
+        return Team([role("A", "Busy", body=busy)], ledger=ledger(), **options)
 
     with ScriptedModel([ModelError("down"), "one", ModelError("down"), ModelError("down"), "two"]) as model:
         await build(llm=model).run(idea="x", run_id="r")
@@ -98,7 +100,7 @@ async def test_replay_fits_prompts_to_the_recorded_window():
     def build(**options):
         talk = [Action(name=name, instruction="Go on.") for name in ("Tick", "Tock")]
         roles = [Role(name="A", actions=talk[:1], watch=talk[1:]), Role(name="B", actions=talk[1:], watch=talk[:1])]
-        return Team(roles, ledger="runs.db", **options)
+        return Team(roles, ledger=ledger(), **options)
 
     await build(llm=ScriptedModel([f"{n} " * 100 for n in range(12)], context_window=600)).run(12, "x", "A", run_id="r")
     assert (await build().replay("r")).difference is None
@@ -112,7 +114,7 @@ async def test_a_failed_run_replays_up_to_its_failure():
 
 
 async def test_a_fork_pays_only_for_what_follows_and_leaves_the_original(recorded):
-    before = Runs("runs.db").export("r")
+    before = Runs(ledger()).export("r")
     with ScriptedModel(["other final"], usage=(1, 1)) as model:
         team = writers(llm=model)
         result = await team.run(run_id=team.fork("r", 1, edits={"1:A:1": "my draft"}, new_run_id="f"))
@@ -120,7 +122,7 @@ async def test_a_fork_pays_only_for_what_follows_and_leaves_the_original(recorde
     assert (
         model.requests[0].prompt.endswith("my draft") and team.env.get_role("A").get_memories()[1].content == "my draft"
     )
-    assert (Runs("runs.db").export("r"), Runs("runs.db").summary("f").forked_from) == (before, ("r", 1))
+    assert (Runs(ledger()).export("r"), Runs(ledger()).summary("f").forked_from) == (before, ("r", 1))
     assert (await writers().replay("f")).difference is None
     with ScriptedModel(["a", "b"]) as team.llm:
         assert said(await team.run(idea="y", run_id=team.fork("r", 0, edits={"0::1": "y"}))) == ["y", "a", "b"]
@@ -136,9 +138,10 @@ async def test_a_fork_pays_only_for_what_follows_and_leaves_the_original(recorde
     ],
 )
 def test_a_fork_that_cannot_be_made_says_why(recorded, arguments, complaint):
+    Path("taken.txt").touch()
     with pytest.raises(UsageError, match=complaint):
         writers().fork("r", **arguments)
-    assert Runs("runs.db").ids() == ["r"]
+    assert Runs(ledger()).ids() == ["r"]
 
 
 class Size(BaseModel):
@@ -196,9 +199,9 @@ async def test_the_software_team_steps_across_restarts_replays_and_forks():
     }
     with ScriptedModel(script) as model:
         for _ in range(6):
-            result = await software(llm=model, ledger="runs.db").step("Write double(n).", run_id="r")
-        assert (await software(ledger="runs.db").replay("r")).difference is None
-        team = software(llm=model, ledger="runs.db")
+            result = await software(llm=model, ledger=ledger()).step("Write double(n).", run_id="r")
+        assert (await software(ledger=ledger()).replay("r")).difference is None
+        team = software(llm=model, ledger=ledger())
         fork = await team.run(run_id=team.fork("r", 4))
     assert result.success and fork.success and fork.workspace != result.workspace
     assert (fork.workspace / "twice.py").read_text() == (result.workspace / "twice.py").read_text()

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from parts import Ask, role, said
+from parts import Ask, ledger, role, said
 from pydantic import BaseModel, Field, SecretStr
 from random_teams import outcome, random_roles, reply_to
 
@@ -28,13 +28,15 @@ from rolebus import (
 )
 from rolebus.testing import ScriptedModel
 
+pytestmark = pytest.mark.usefixtures("each_ledger")
+
 
 class Order(BaseModel):
     items: list[str]
 
 
 def team_of(*roles, **options):
-    return Team(roles, ledger="runs.db", **options)
+    return Team(roles, ledger=ledger(), **options)
 
 
 @pytest.mark.parametrize("payload", [Order(items=["tea"]), {"items": ("tea",), "order": Order(items=[])}])
@@ -113,7 +115,7 @@ async def test_random_teams_restarted_at_random_limits_end_the_same_for_the_same
         roles, limits = random_roles(seed), Limits(max_tokens=len(pieces.requests) + pick.randint(1, 20))
         result = await team_of(*roles, llm=pieces, limits=limits).run(3, "go", run_id="r")
     assert (outcome(result, roles), len(pieces.requests)) == (expected, len(whole.requests))
-    assert [m.id for m in Runs("runs.db").summary("r").messages] == [m.id for m in result.messages]
+    assert [m.id for m in Runs(ledger()).summary("r").messages] == [m.id for m in result.messages]
     assert (await team_of(*random_roles(seed)).replay("r")).difference is None
 
 
@@ -144,7 +146,7 @@ async def test_mail_is_sent_once_across_a_restart_while_waiting(declared):
         return team_of(Role(actions=[ByField if declared == "field" else ByAttribute, Confirm], react_mode="by_order"))
 
     (question,) = (await build().run(idea="hello", run_id="r")).questions
-    assert (await build().run(run_id="r")).questions == Runs("runs.db").summary("r").questions == [question]
+    assert (await build().run(run_id="r")).questions == Runs(ledger()).summary("r").questions == [question]
     for _ in range(2):
         assert (await build().run(idea="hello", run_id="r", answers={question.id: "yes"})).output == "1 yes"
     assert outbox == ["hello"]
@@ -194,13 +196,13 @@ async def test_an_effect_that_was_cut_off_is_repeated_only_by_leave(safe, answer
     assert (result.output, keys) == ("paid" if tries == 2 else None, keys[:1] * tries)
     assert ("It runs again" in str(logged)) == safe
     assert (await build().replay("r")).difference is None
-    assert b"hunter2" not in Path("runs.db").read_bytes()
+    assert "hunter2" not in Runs(ledger()).export(*Runs(ledger()).ids())
 
 
 async def test_a_finished_turn_is_on_disk_while_a_slow_one_goes_on():
     async def peek(_):
         await asyncio.sleep(0.01)
-        summary = Runs("runs.db").summary("r")
+        summary = Runs(ledger()).summary("r")
         return f"{summary.status} {len(summary.messages)}"
 
     assert (
@@ -266,7 +268,7 @@ async def test_excluded_fields_keys_and_ad_hoc_attributes_are_not_saved(logged):
     equipped.early = equipped._private = 0
     assert (await team_of(equipped).run(idea="x")).success
     assert "Equipped's _private, early." in logged[0] and "later" in logged[1]
-    assert b"hunter2" not in Path("runs.db").read_bytes()
+    assert "hunter2" not in Runs(ledger()).export(*Runs(ledger()).ids())
 
 
 async def test_a_value_that_turns_out_not_to_be_data_fails_the_run_and_loses_nothing():
@@ -300,6 +302,7 @@ async def test_a_team_that_no_longer_matches_is_told_what_changed(roles, complai
         await team_of(*roles()).run(run_id="r")
 
 
+@pytest.mark.parametrize("each_ledger", ["sqlite"], indirect=True)
 async def test_the_ledger_doubles_with_the_run_when_every_prompt_holds_the_whole_history():
     class Talk(Action):
         async def run(self, history):

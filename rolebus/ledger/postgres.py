@@ -1,0 +1,168 @@
+"""The ledger on Postgres. Every write is one statement, so a frozen writer holds no lock that another needs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from rolebus._text import without_password
+from rolebus.errors import LedgerError, UsageError
+from rolebus.ledger.format import FORMAT, damaged, too_new
+from rolebus.ledger.stored import StoredLedger
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+# Unless the URL says otherwise, a server that has gone is noticed within half a minute.
+_DEFAULTS: dict[str, Any] = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+    "application_name": "rolebus",
+}
+_SCHEMA = f"""
+SELECT pg_advisory_xact_lock(1380078931);
+CREATE TABLE IF NOT EXISTS rolebus_format AS SELECT {FORMAT} AS version;
+CREATE TABLE IF NOT EXISTS rolebus_runs (
+    number integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY, id text UNIQUE NOT NULL,
+    epoch integer NOT NULL DEFAULT 0, commits integer NOT NULL DEFAULT 0, cancel boolean NOT NULL DEFAULT false);
+CREATE TABLE IF NOT EXISTS rolebus_commits (
+    run integer REFERENCES rolebus_runs ON DELETE CASCADE, place integer, checksum bigint NOT NULL,
+    events bytea NOT NULL, PRIMARY KEY (run, place))
+"""
+_CLAIM = """
+INSERT INTO rolebus_runs AS r (id) VALUES (%s)
+ON CONFLICT (id) DO UPDATE SET epoch = r.epoch + 1, cancel = false RETURNING number, epoch, commits
+"""
+# Updating the run's row makes this and a claim wait for each other. Only reading the epoch would not.
+_APPEND = """
+WITH ours AS (
+    UPDATE rolebus_runs SET commits = commits + 1
+    WHERE number = %(number)s AND epoch = %(epoch)s AND commits = %(place)s RETURNING number)
+INSERT INTO rolebus_commits SELECT number, %(place)s, %(checksum)s, %(data)b FROM ours
+"""
+_APPENDED = """
+SELECT FROM rolebus_commits JOIN rolebus_runs ON run = number
+WHERE number = %(number)s AND epoch = %(epoch)s AND place = %(place)s AND events = %(data)b
+"""
+# The owner's session holds a lock that stands for this ledger, the run and its epoch. It only feeds a status.
+_LOCK = "hashtextextended(concat_ws('.', tableoid, number, epoch), 0)"
+_MARK = f"SELECT pg_try_advisory_lock_shared({_LOCK}) FROM rolebus_runs WHERE number = %(number)s AND epoch = %(epoch)s"
+_MARKED = f"""
+SELECT FROM rolebus_runs JOIN pg_locks ON (classid::bigint << 32 | objid::bigint) = {_LOCK} AND objsubid = 1
+WHERE id = %s AND locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+
+
+class PostgresLedger(StoredLedger):
+    def __init__(self, url: str) -> None:
+        self.location = without_password(url)
+        try:
+            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+        except psycopg.Error:
+            # Its own message may quote the password.
+            raise UsageError(f"{self.location} is not a valid URL of a Postgres database.") from None
+        if url.count("@") > 1 or "@" in f"{self._settings.get('dbname')}":
+            raise UsageError(f"In {self.location}, write an @ or / of the name or password as %40 or %2F.")
+        self._checked = False
+
+    @contextlib.contextmanager
+    def translated(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise LedgerError(f"Cannot use the ledger {self.location}: {cause}") from None
+
+    def connect(self) -> Connection:
+        return psycopg.connect(autocommit=True, **self._settings)
+
+    def exists(self, db: Connection) -> bool:
+        """Whether the database has a ledger. Raises if that has another format."""
+        if not self._checked and db.execute("SELECT to_regclass('rolebus_format')").fetchall()[0][0]:
+            versions = db.execute("SELECT version FROM rolebus_format").fetchall()
+            if len(versions) != 1:
+                raise damaged(self.location, "it does not say its format")
+            if versions[0][0] != FORMAT:
+                raise too_new(self.location, versions[0][0])
+            self._checked = True
+        return self._checked
+
+    def _query(self, statement: str, *values: object) -> list[Any]:
+        with self.translated(), self.connect() as db:
+            cursor = db.execute(statement, values, binary=True) if self.exists(db) else None
+            return cursor.fetchall() if cursor else []
+
+    def run_ids(self) -> list[str]:
+        return [run_id for (run_id,) in self._query("SELECT id FROM rolebus_runs WHERE commits > 0 ORDER BY -number")]
+
+    def running(self, run_id: str) -> bool:
+        return bool(self._query(_MARKED, run_id))
+
+    def ask_to_stop(self, run_id: str) -> None:
+        self._query("UPDATE rolebus_runs SET cancel = true WHERE id = %s RETURNING number", run_id)
+
+    def delete(self, run_id: str) -> None:
+        self._query("DELETE FROM rolebus_runs WHERE id = %s RETURNING number", run_id)
+
+    def rows(self, run_id: str) -> list[tuple[int, int, bytes]]:
+        rows = self._query(
+            "SELECT place, checksum, events, commits FROM rolebus_runs LEFT JOIN rolebus_commits ON run = number"
+            " WHERE id = %s AND commits > 0 ORDER BY place",
+            run_id,
+        )
+        if rows and rows[0][3] != len(rows):
+            raise damaged(self.location, f'the run "{run_id}" lacks some of its {rows[0][3]} commits')
+        return [row[:3] for row in rows]
+
+    def hold(self, run_id: str) -> _Hold:
+        return _Hold(self, run_id)
+
+
+class _Hold:
+    def __init__(self, ledger: PostgresLedger, run_id: str) -> None:
+        self._ledger, self._run_id = ledger, run_id
+        self._ours: dict[str, Any] = {}
+        with ledger.translated():
+            self._db = ledger.connect()
+
+    def claim(self) -> int:
+        with self._ledger.translated():
+            if not self._ledger.exists(self._db):
+                self._db.execute(_SCHEMA)
+            [(number, epoch, commits)] = self._db.execute(_CLAIM, [self._run_id]).fetchall()
+            self._ours = {"number": number, "epoch": epoch}
+            self._db.execute(_MARK, self._ours)
+        return int(commits)
+
+    def _execute(self, statement: str, **values: object) -> psycopg.Cursor[Any]:
+        """A connection that has broken is made again, once."""
+        with self._ledger.translated():
+            try:
+                return self._db.execute(statement, self._ours | values)
+            except psycopg.OperationalError:
+                if not self._db.closed:
+                    raise
+            self._db = self._ledger.connect()
+            self._db.execute(_MARK, self._ours)
+            return self._db.execute(statement, self._ours | values)
+
+    def append(self, place: int, checksum: int, data: bytes) -> bool:
+        written = self._execute(_APPEND, place=place, checksum=checksum, data=data).rowcount
+        # The connection may have broken between the write and its answer.
+        return bool(written or self._execute(_APPENDED, place=place, data=data).rowcount)
+
+    def asked_to_stop(self) -> bool | None:
+        query = "SELECT cancel FROM rolebus_runs WHERE number = %(number)s AND epoch = %(epoch)s"
+        found = self._execute(query).fetchone()
+        return None if found is None else bool(found[0])
+
+    def release(self) -> None:
+        # Closing alone frees the lock a moment later, when the run could still be seen as running.
+        with contextlib.closing(self._db), contextlib.suppress(psycopg.Error):
+            self._db.execute("SELECT pg_advisory_unlock_all()")

@@ -1,0 +1,104 @@
+import asyncio
+import contextlib
+from pathlib import Path
+
+import pytest
+import spread_teams
+from commands import lines_of, until
+from parts import ledger, role
+from services import free_port
+
+from rolebus import Action, Limits, Role, Team, TransportError, UsageError, UserRequirement
+from rolebus.cluster import Cluster
+from rolebus.flows import Flow
+
+
+@contextlib.asynccontextmanager
+async def working(cluster, team, **options):
+    task = asyncio.create_task(cluster.work(team, **options))
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def test_runs_of_one_team_share_no_state_and_temporal_sees_only_ids(cluster, queue):
+    class Count(Action):
+        seen: list[str] = []
+
+        async def run(self, text: str) -> str:
+            self.seen.append(text)
+            await asyncio.sleep(0.2)
+            return f"{self.seen}"
+
+    team = Team([Role(actions=[Flow(Count, name="Counting")])])
+    async with working(cluster, team):
+        ids = [await cluster.submit(team, f"secret {n}") for n in range(3)]
+        assert [(await cluster.wait(id)).output for id in ids] == [f"['secret {n}']" for n in range(3)]
+    history = await cluster._client.get_workflow_handle(f"{queue}/{ids[0]}").fetch_history()
+    sent = b"".join(event.SerializeToString() for event in history.events)
+    assert ids[0].encode() in sent and b"secret" not in sent
+
+
+async def test_a_run_is_cancelled_in_the_queue_and_at_work_and_goes_on(cluster):
+    team = spread_teams.chores
+    for _ in range(2):
+        await cluster.submit(team, "hang", run_id="r")
+    with pytest.raises(UsageError, match="another idea"):
+        await cluster.submit(team, "write", run_id="r")
+    assert cluster.runs.summary("r").status == "queued"
+    cluster.runs.cancel("r")
+    async with working(cluster, team):
+        assert ((await cluster.wait("r")).status, lines_of("calls")) == ("cancelled", [])
+        await cluster.resume("r")
+        await asyncio.to_thread(until, lambda: lines_of("calls"))
+        with pytest.raises(UsageError, match="is running"):
+            await cluster.resume("r", follow_up="write")
+        await asyncio.to_thread(cluster.runs.cancel, "r")
+        assert (await cluster.wait("r")).status == "cancelled"
+        Path("go-on").touch()
+        await cluster.resume("r")
+        assert (await cluster.wait("r")).output == "hung"
+        await cluster.resume("r", follow_up="write")
+        assert (await cluster.wait("r")).output == "hung wrote"
+
+
+async def test_limits_are_the_submitters_and_can_be_raised(cluster):
+    def pair(**options):
+        return Team([role("A", "Ping", [UserRequirement, "Pong"]), role("B", "Pong", "Ping")], **options)
+
+    async with working(cluster, pair):
+        await cluster.submit(pair(limits=Limits(max_steps=3)), "x", run_id="r", n_round=5)
+        stops = [await cluster.wait("r")]
+        for raised in ({}, {"limits": Limits()}, {"n_round": 30}):
+            await cluster.resume("r", **raised)
+            stops.append(await cluster.wait("r"))
+    assert [(each.status, len(each.messages)) for each in stops] == [
+        ("max_steps", 4),
+        ("max_steps", 4),
+        ("max_rounds", 6),
+        ("max_rounds", 31),
+    ]
+
+
+async def test_a_role_that_blocks_past_the_heartbeat_keeps_its_run(cluster):
+    async with working(cluster, spread_teams.chores):
+        assert (await cluster.wait(await cluster.submit(spread_teams.chores, "block"))).output == "blocked"
+    assert lines_of("calls") == ["blocking"]
+
+
+async def test_failures_are_said_in_the_ledger_and_not_tried_for_ever(cluster, queue, postgres):
+    failing = Team([role("A", "Work", body=lambda _: 1 / 0)])
+    async with working(cluster, failing):
+        assert "ZeroDivisionError" in (await cluster.wait(await cluster.submit(failing, "x"))).error
+        assert "A is new" in (await cluster.wait(await cluster.submit(spread_teams.chores, "x"))).error
+        elsewhere = Cluster(postgres.new_ledger(), queue=queue)
+        with pytest.raises(TransportError, match="lacks the run"):
+            await elsewhere.wait(await elsewhere.submit(failing, "x"))
+
+
+async def test_without_temporal_nothing_is_recorded(cluster):
+    with pytest.raises(TransportError, match="refused"):
+        await Cluster(ledger(), temporal=f"127.0.0.1:{free_port()}").submit(spread_teams.chores, "x")
+    assert cluster.runs.ids() == []
