@@ -21,6 +21,8 @@ NONE = "<none>"
 SELF = "<self>"
 EVERYONE = frozenset({ALL})
 USER_REQUIREMENT = "UserRequirement"
+# A payload with this one key only says where the message's text belongs.
+ENVELOPE = "<envelope>"
 # An id is round:sender:sequence, so this is the first message of every run.
 IDEA_ID = "0::1"
 

@@ -34,15 +34,30 @@ def _the_manuals_files():
 
 
 def succeeds(*command, **options):
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=200, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
+@pytest.fixture
+def on_loopback(request):
+    """Puts the test's own servers in the place of those that a block names."""
+
+    def rewrite(code):
+        if "1883" in code:
+            code = code.replace("localhost", "127.0.0.1").replace("1883", str(request.getfixturevalue("broker").port))
+        if "7233" in code:
+            code = code.replace("localhost:7233", request.getfixturevalue("temporal").address)
+            code = re.sub(r"postgresql://[\w:@/]+", request.getfixturevalue("postgres").new_ledger(), code)
+        return code
+
+    return rewrite
+
+
 @pytest.mark.parametrize("code", list(blocks("python")))
-def test_python_blocks_run(served, code):
+def test_python_blocks_run(served, on_loopback, code):
     served.default = pliant.reply
-    Path("block.py").write_text(code)
+    Path("block.py").write_text(on_loopback(code))
     Path("pytest.ini").write_text("[pytest]\nasyncio_default_fixture_loop_scope = function\n")
     succeeds(sys.executable, "-W", "error", "block.py")
 
@@ -51,14 +66,14 @@ def test_python_blocks_run(served, code):
 @pytest.mark.parametrize(
     "script", [b for b in blocks("sh") if not re.search("scripts/|pip |--model local", b.values[0])]
 )
-def test_shell_blocks_run(served, script):
+def test_shell_blocks_run(served, on_loopback, script):
     served.default = pliant.reply
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     # With no terminal, a run that has a person in it exits as waiting.
     succeeds(
         "bash",
-        "-ec",
-        f'rolebus() {{ command rolebus "$@" || [ $? = 3 ]; }}\n{script}',
+        "-c",
+        f"trap '[ $? = 3 ] || exit 1' ERR\n{on_loopback(script)}\ntrue",
         env={**os.environ, "PATH": path},
     )
 

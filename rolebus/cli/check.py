@@ -7,15 +7,15 @@ from typing import Annotated
 
 import typer
 
-from rolebus._text import printable
+from rolebus._text import listing, printable
 from rolebus.cli import options
 from rolebus.cli.drawing import mermaid_of, text_of
 from rolebus.cli.targets import Target
 from rolebus.environment.wiring import Wiring
 from rolebus.playbooks import parse
+from rolebus.playbooks._checks import unreached, warnings_of
 from rolebus.playbooks._loading import roles_of
 from rolebus.playbooks._role import PlaybookRole
-from rolebus.roles import Role
 from rolebus.schema import addresses
 
 
@@ -23,17 +23,23 @@ def _wiring(target: Target) -> tuple[Wiring, list[str]]:
     """With further lines about it. A playbook file is only parsed, so nothing of it runs."""
     if target.is_playbook:
         program = parse(target.name)
-        roles: list[Role] = list(roles_of(program, [], {}))
+        agents = roles_of(program, [], {})
+        lead = next(agent.name for agent in agents if agent.leads)
         lines = [f"{agent.name} (MCP server)" for agent in program.agents if agent.kind == "mcp"]
-        for warning in program.warnings:
+        for warning in warnings_of(program, lead):
             print(printable(f"Warning: {warning}"), file=sys.stderr)
-        return Wiring(roles, frozenset(role.name for role in roles)), lines
+        return Wiring(
+            list(agents), frozenset({a.name for a in agents} - {a.name for a in unreached(program, lead)})
+        ), lines
     built = target.build()
     team, send_to = built.team, addresses(built.arguments.get("send_to"))
     given = [*team.env._host.waiting(), *filter(None, [team._idea])]
     # Agents call each other by name.
-    agents = [name for name, role in team.env.roles.items() if isinstance(role, PlaybookRole)]
-    addressed = frozenset(send_to).union(agents, *(message.send_to for message in given))
+    named = [name for name, role in team.env.roles.items() if isinstance(role, PlaybookRole)]
+    if remote := [role.name for role in team.env._host.routes.remote]:
+        everyone = Wiring(list(team.env.roles.values()), frozenset(team.env.roles))
+        return everyone, [f"Remote, so their actions and watches are not known here: {listing(remote)}"]
+    addressed = frozenset(send_to).union(named, *(message.send_to for message in given))
     return Wiring(list(team.env.roles.values()), addressed), []
 
 

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from rolebus import teams
 from rolebus._importing import PYTHON_FILE, blamed_on, import_file
 from rolebus._text import listing, suggestion
+from rolebus.actions import Action
 from rolebus.agent import Agent, CodeAct, MemAct
 from rolebus.environment.host import Order
 from rolebus.environment.remote import RemoteRole
@@ -126,7 +127,8 @@ class Target:
         if self.roles:
             raise UsageError("--role swaps a role of a ready-made team. In your own team, edit the file.")
         try:
-            found = self._playbooks() if self.is_playbook else _load(self.name, (Team, Role, list), self.script)
+            found = self._playbooks() if self.is_playbook else _load(self.name, (Team, Role, Action, list), self.script)
+            found = Role(name=found.name, actions=[found]) if isinstance(found, Action) else found
             found = Team(found) if isinstance(found, list) else found
             found = found.as_team() if isinstance(found, Agent) else found
             built = Built(found, {}) if isinstance(found, Team) else Built(Team([found]), {"send_to": found.name})
@@ -191,7 +193,7 @@ def _pick(module: ModuleType, name: str | None, kinds: tuple[type, ...]) -> Any:
     if Team in kinds and (isinstance(public.get("team"), Team) or inspect.isfunction(public.get("team"))):
         return public["team"]
     own = {key: v for key, v in public.items() if isinstance(v, type) and v.__module__ == module.__name__}
-    groups = [[key for key, value in public.items() if isinstance(value, kind)] for kind in kinds[:2]]
+    groups = [[key for key, value in public.items() if isinstance(value, kind)] for kind in kinds[:3]]
     found = next(filter(None, [*groups, [key for key, value in own.items() if issubclass(value, Role)]]), [])
     if len(found) != 1:
         has = f"has several to choose from ({listing(found)})" if found else "has no team or role at its top level"

@@ -26,7 +26,7 @@ from rolebus.ledger.base import Journal
 from rolebus.llm.output import problems
 from rolebus.logs import logger
 from rolebus.runtime.files import is_vacant, write_files
-from rolebus.schema import Message, as_text, seal
+from rolebus.schema import ENVELOPE, Message, as_text, seal
 
 
 def through(history: Iterable[Event], round: int) -> Iterator[Event]:
@@ -45,6 +45,10 @@ def through(history: Iterable[Event], round: int) -> Iterator[Event]:
 
 def _edited(message: Message, text: str) -> Message:
     payload = message.instruct_content
+    if isinstance(payload, dict) and payload.keys() == {ENVELOPE}:
+        if "arguments" in payload[ENVELOPE]:
+            raise UsageError(f"{message.id} is a call of a playbook, which cannot be edited. Edit its reply.")
+        return seal(message.model_copy(update={"content": text}), message.id, "", "")
     try:
         data = json.loads(text) if payload is not None else None
     except ValueError:

@@ -9,7 +9,7 @@ from typing import Any
 from rolebus._text import listing, suggestion
 from rolebus.actions.action import Action
 from rolebus.errors import UsageError
-from rolebus.roles.context import Seat
+from rolebus.roles.context import Seat, with_parts
 from rolebus.roles.role import Role
 from rolebus.schema import ALL, EVERYONE, NONE, USER_REQUIREMENT, Message
 
@@ -78,6 +78,10 @@ class Routes:
     def misspelt_watches(self) -> Iterator[str]:
         """Warnings about causes that no action has, but one nearly has. Other causes may be set by a role's code."""
         known = {*self._actions, USER_REQUIREMENT}
+        inner = (part for action, _ in self._actions.values() for part in list(with_parts([action]).values())[1:])
+        for cause in sorted({part._address() for part in inner} - known):
+            if self._audience.get(cause):
+                yield f'{listing(self._audience[cause])} watches "{cause}", a part of a flow. Only the flow publishes.'
         for cause in islice((cause for cause in self._audience if cause not in known and cause != ALL), 20):
             if self._audience[cause] and (hint := suggestion(cause, islice(known, 1000), cutoff=0.85)):
                 yield f'{listing(self._audience[cause])} watches "{cause}", which is no role\'s action.{hint}'

@@ -4,17 +4,17 @@ from rolebus.actions.flow.context import Context
 from rolebus.actions.flow.control import DoWhile, If, Parallel, While
 from rolebus.actions.flow.flow import Flow
 from rolebus.flows._agents import react, step_driven
-from rolebus.flows._chat import Chat, build_messages, call_model, chat, commit_memory, load_session, render_prompt
-from rolebus.flows._steps import Progress
+from rolebus.flows._chat import ChatState, build_messages, call_model, chat, commit_memory, load_session, render_prompt
+from rolebus.flows._steps import PlanState
 
 __all__ = [
-    "Chat",
+    "ChatState",
     "Context",
     "DoWhile",
     "Flow",
     "If",
     "Parallel",
-    "Progress",
+    "PlanState",
     "While",
     "build_messages",
     "call_model",

@@ -13,7 +13,7 @@ from rolebus.actions.flow.flow import Flow
 from rolebus.actions.loop.loop import ToolLoop
 from rolebus.errors import UsageError
 from rolebus.flows import _chat, _steps
-from rolebus.flows._chat import Chat
+from rolebus.flows._chat import ChatState
 from rolebus.schema import Message
 
 
@@ -21,9 +21,9 @@ def _loop(tools: Iterable[Any] | ToolLoop) -> ToolLoop:
     return tools if isinstance(tools, ToolLoop) else ToolLoop(tools=tools)
 
 
-def take_task(task: str, chat: Chat) -> None:
-    """A bare block works on its input, unless an earlier node has built the messages."""
-    if not chat.messages:
+def take_task(task: str, chat: ChatState) -> None:
+    """A bare block works on its input, unless an earlier node has built the messages and no block has used them."""
+    if not chat.messages or chat.findings:
         chat.task, chat.messages = task, [Message(task)]
 
 
@@ -32,7 +32,7 @@ class UseTools(Action):
 
     _open_ended: ClassVar[bool] = True
 
-    async def run(self, chat: Chat) -> str:
+    async def run(self, chat: ChatState) -> str:
         system = "\n".join(filter(None, [chat.system, self.loop.system_prompt]))
         answer = str(await self.loop.model_copy(update={"system_prompt": system}).run(chat.messages))
         chat.findings.append(answer)
@@ -46,7 +46,7 @@ def _framed(
         raise UsageError("The prompt is rendered by the opening. With opening=False, put render_prompt(...) before it.")
     ending: list[Any] = [_chat.call_model, _chat.commit_memory] if closing else []
     start = _chat.opening(prompt, variables) if opening else [take_task]
-    return Flow(*start, *block, *ending, name=name)
+    return (_chat.Whole if opening and closing else Flow)(*start, *block, *ending, name=name)
 
 
 def react(

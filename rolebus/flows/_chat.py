@@ -10,7 +10,9 @@ from pydantic import Field
 from rolebus._prompts import check_template, render
 from rolebus.actions.action import Action
 from rolebus.actions.flow.context import Context
+from rolebus.actions.flow.control import in_order
 from rolebus.actions.flow.flow import Flow
+from rolebus.actions.flow.state import State
 from rolebus.flows import prompts
 from rolebus.llm.asking import ask
 from rolebus.llm.model import INHERITED
@@ -19,7 +21,7 @@ from rolebus.runtime.turn import current
 from rolebus.schema import Message
 
 
-class Chat(Context):
+class ChatState(Context):
     """`history` is what was said before `task`. `findings` is what an agent block has worked out."""
 
     task: str = ""
@@ -29,12 +31,28 @@ class Chat(Context):
     findings: list[str] = []
 
 
+class Whole(Flow):
+    """A ready-made flow with its opening and closing. Its contexts are its own, so that several can be combined."""
+
+    def __init__(self, *nodes: Any, name: str) -> None:
+        Flow.__init__(self, *nodes, name=name)
+
+    async def _walk(self, state: State) -> None:
+        def taken() -> dict[type, Any]:
+            return {kind: state.values.pop(kind) for kind in state.contexts if kind.__module__.startswith("rolebus.")}
+
+        around = taken()
+        await super()._walk(state)
+        taken()
+        state.values |= around
+
+
 def speaker() -> str:
     scope = current.get()
     return scope.turn.role if scope else ""
 
 
-def load_session(history: list[Message], chat: Chat) -> None:
+def load_session(history: list[Message], chat: ChatState) -> None:
     """Takes the role's memory, which `Team(session=...)` carries from one run to the next."""
     chat.task, chat.history = history[-1].content, history[:-1]
 
@@ -43,7 +61,7 @@ class RenderPrompt(Action):
     template: str = Field(exclude=True)
     variables: dict[str, Any] = Field(exclude=True)
 
-    async def run(self, chat: Chat) -> None:
+    async def run(self, chat: ChatState) -> None:
         chat.system = render(self.template, **{"task": chat.task, "name": speaker(), **self.variables})
 
 
@@ -53,16 +71,16 @@ def render_prompt(template: str, variables: Mapping[str, Any] | None = None) -> 
     return RenderPrompt(name="render_prompt", template=template, variables=dict(variables or {}))
 
 
-def build_messages(chat: Chat) -> None:
+def build_messages(chat: ChatState) -> None:
     chat.messages = [*chat.history, Message(chat.task)]
 
 
-def system_of(chat: Chat) -> list[str]:
+def system_of(chat: ChatState) -> list[str]:
     scope = current.get()
     return [*(scope.turn.player.role._system() if scope else ()), chat.system]
 
 
-async def call_model(chat: Chat) -> str:
+async def call_model(chat: ChatState) -> str:
     """Answers the messages that fit the model's window, from the findings if there are any."""
     closing = render(prompts.CLOSE, findings=chat.findings, task=chat.task) if chat.findings else ""
     return await ask(INHERITED, conversation(chat.messages, speaker(), closing), system_of(chat), str)
@@ -74,7 +92,8 @@ def commit_memory(answer: str) -> Message:
     if scope is None:
         return Message(answer)
     role = scope.turn.player.role
-    role.rc.memory.add(said := Message(answer, role=role.profile or role.name))
+    said = Message(answer, role=role.profile or role.name)
+    in_order(lambda: role.rc.memory.add(said))
     return said
 
 
@@ -84,4 +103,4 @@ def opening(prompt: str, variables: Mapping[str, Any] | None) -> list[Any]:
 
 def chat(prompt: str = "", variables: Mapping[str, Any] | None = None, *, name: str = "Chat") -> Flow:
     """One reply to the conversation so far. `prompt` is a Jinja2 template of the system prompt."""
-    return Flow(*opening(prompt, variables), call_model, commit_memory, name=name)
+    return Whole(*opening(prompt, variables), call_model, commit_memory, name=name)

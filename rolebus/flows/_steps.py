@@ -13,7 +13,7 @@ from rolebus.actions.loop.loop import ToolLoop
 from rolebus.actions.loop.session import active, granted
 from rolebus.events import Thought
 from rolebus.flows import prompts
-from rolebus.flows._chat import Chat, speaker, system_of
+from rolebus.flows._chat import ChatState, speaker, system_of
 from rolebus.llm.asking import ask, schema_of
 from rolebus.llm.model import INHERITED
 from rolebus.llm.output import parse, problems
@@ -27,7 +27,7 @@ from rolebus.tools.tool import of_the_loop
 _SUMMARY_CHARS = 1000
 
 
-class Progress(Context):
+class PlanState(Context):
     """`current` is the id of the task under way. Setting `stopped` to a reason ends the loop after that task."""
 
     plan: Plan = Field(default_factory=lambda: Plan(tasks=[]))
@@ -64,7 +64,7 @@ def _plan(kept: list[Task], parts: list[Part]) -> Plan:
 class SplitTask(Action):
     loop: ToolLoop = Field(exclude=True)
 
-    async def run(self, chat: Chat, progress: Progress) -> None:
+    async def run(self, chat: ChatState, progress: PlanState) -> None:
         def read(reply: str) -> Plan:
             return _plan([], parse(reply, Split).tasks or [Part(id=1, instruction=chat.task)])
 
@@ -75,11 +75,11 @@ class SplitTask(Action):
         progress.stopped = None
 
 
-def tasks_left(progress: Progress) -> bool:
+def tasks_left(progress: PlanState) -> bool:
     return progress.stopped is None and any(task.result is None for task in progress.plan.tasks)
 
 
-def introduce(chat: Chat, progress: Progress) -> str:
+def introduce(chat: ChatState, progress: PlanState) -> str:
     # A plan is in an order in which it can be done, so the first open task is ready.
     task = next(task for task in progress.plan.tasks if task.result is None)
     progress.current = task.id
@@ -87,7 +87,7 @@ def introduce(chat: Chat, progress: Progress) -> str:
     return render(prompts.INTRO, whole=chat.task, brief=progress.plan._brief(task))
 
 
-async def _revise_plan(tasks: list[Part], deps: Progress) -> str:
+async def _revise_plan(tasks: list[Part], deps: PlanState) -> str:
     kept = [task for task in deps.plan.tasks if task.result is not None or task.id == deps.current]
     if taken := {task.id for task in kept} & {part.id for part in tasks}:
         raise ValueError(f"the id {min(taken)} is taken. Number the new tasks from {max(t.id for t in kept) + 1}")
@@ -95,7 +95,7 @@ async def _revise_plan(tasks: list[Part], deps: Progress) -> str:
     return "The plan is changed. Now finish the present task."
 
 
-async def _stop_plan(reason: str, deps: Progress) -> str:
+async def _stop_plan(reason: str, deps: PlanState) -> str:
     session = active.get()
     assert session is not None
     deps.stopped = session.answer = reason
@@ -115,7 +115,7 @@ class DoTask(Action):
 
     _open_ended: ClassVar[bool] = True
 
-    async def run(self, brief: str, chat: Chat, progress: Progress) -> str:
+    async def run(self, brief: str, chat: ChatState, progress: PlanState) -> str:
         count_afresh()
         later = [task for task in progress.plan.tasks if task.result is None and task.id != progress.current]
         system = [chat.system, self.loop.system_prompt]
@@ -127,7 +127,7 @@ class DoTask(Action):
         return str(await loop.run(chat.messages if brief == chat.task else brief, deps=progress))
 
 
-async def summarise(outcome: str, chat: Chat, progress: Progress) -> None:
+async def summarise(outcome: str, chat: ChatState, progress: PlanState) -> None:
     task = progress._task()
     if len(outcome) > _SUMMARY_CHARS and len(progress.plan.tasks) > 1:
         question = render(prompts.SUMMARISE, task=task.instruction, outcome=outcome)
@@ -135,7 +135,7 @@ async def summarise(outcome: str, chat: Chat, progress: Progress) -> None:
     task.result = outcome
 
 
-def gather_findings(chat: Chat, progress: Progress) -> str:
+def gather_findings(chat: ChatState, progress: PlanState) -> str:
     done = [task for task in progress.plan.tasks if task.result is not None]
     findings = [f"{task.instruction}\n{task.result}" for task in done]
     if progress.stopped is not None and len(done) < len(progress.plan.tasks):

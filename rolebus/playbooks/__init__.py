@@ -2,6 +2,6 @@
 
 from rolebus.playbooks._loading import load
 from rolebus.playbooks._parser import parse
-from rolebus.playbooks._program import Agent, Playbook, Program
+from rolebus.playbooks._program import Program
 
-__all__ = ["Agent", "Playbook", "Program", "load", "parse"]
+__all__ = ["Program", "load", "parse"]

@@ -10,14 +10,13 @@ from pydantic_core import to_jsonable_python
 
 from rolebus.actions.action import Action
 from rolebus.actions.loop.calling import carry_out
-from rolebus.actions.loop.session import granted
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm.asking import ask
 from rolebus.llm.window import single
 from rolebus.playbooks import _expressions
-from rolebus.playbooks._forms import Form, filled, form_of
+from rolebus.playbooks._forms import Form, call_in, filled, form_of
 from rolebus.playbooks._frames import Frame, Suspended
-from rolebus.playbooks._offer import tool_name
+from rolebus.playbooks._offer import named_tools, tool_name
 from rolebus.playbooks._program import Placeholder, key
 from rolebus.playbooks._thinking import think
 from rolebus.playbooks._work import PythonFailed, Work
@@ -51,7 +50,7 @@ class PlaybookAction(Action):
             elif playbook.steps:
                 await _walk(work)
             elif playbook.metadata.get("execution_mode") == "raw":
-                work.end(await ask(self.llm, single(frame.description), [], str))
+                work.end(await ask(self.llm, single(f"{frame.description}\n\n{playbook.notes}".strip()), [], str))
             else:
                 answer = await think(work)
                 work.end(answer or None, frame.ends_program)
@@ -71,12 +70,18 @@ async def _piece(piece: str | Placeholder, work: Work) -> str:
         raise piece.place.fault(f"{{{piece.source}}} cannot be filled in: {error}.") from None
     if key(name) in {key(each.name) for each in work.role.spec._all()}:
         return as_text(await work.call_now(name, args, named))
-    tools = await granted(work.role.tools, None)
-    name = tool_name(name.replace(".", "_"))
-    given = dict(zip(tools[name].parameters.get("properties", ()), args, strict=False)) if name in tools else {}
-    (outcome,) = await carry_out([{"id": "", "name": name, "arguments": given | named}], tools, None, 2)
+    return await _use_tool(work, name, args, named, f"{piece.place}: {{{piece.source}}} cannot be filled in.")
+
+
+async def _use_tool(work: Work, name: str, args: list[Any], named: dict[str, Any], failure: str) -> str:
+    tools, name = await named_tools(work), tool_name(name.replace(".", "_"))
+    parameters = list(tools[name].parameters.get("properties", ())) if name in tools else []
+    if name in tools and len(args) > len(parameters):
+        raise UsageError(f"{failure} {name} takes {len(parameters)} arguments, but was given {len(args)}.")
+    call = {"id": "", "name": name, "arguments": dict(zip(parameters, args, strict=False)) | named}
+    (outcome,) = await carry_out([call], tools, None, 2)
     if outcome.get("error"):
-        raise piece.place.fault(f"{{{piece.source}}} cannot be filled in. {outcome['text']}")
+        raise UsageError(f"{failure} {outcome['text']}")
     return str(outcome["text"])
 
 
@@ -134,7 +139,7 @@ async def _step(work: Work, step: str) -> None:
     if frame.waits and frame.loop is None:
         result, variable = await _awaited(work), frame.variable
     else:
-        form = form_of(step, work)
+        form = form_of(step, work, await named_tools(work) if call_in(step) else ())
         # The step may have set the variable itself before it had to wait.
         variable = frame.variable = form.variable if frame.loop is None else frame.variable
         before = dict(frame.variables)
@@ -171,6 +176,11 @@ async def _move(work: Work, form: Form, step: str) -> Any:
             return await work.ask_user(as_text(form.value))
         case "ask":
             work.ask(as_text(form.value), form.to)
+        case "tool":
+            place = work.playbook._step_places[work.frame.step]
+            result = await _use_tool(work, form.to, form.value[0], form.value[1], f"{place}: The step failed.")
+            work.note(f"{form.to} gave: {result}")
+            return result
         case "listen":
             work.listen(form.to)
         case "call":

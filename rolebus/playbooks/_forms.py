@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from rolebus._text import suggestion
 from rolebus.playbooks import _expressions
 from rolebus.playbooks._expressions import VARIABLE
+from rolebus.playbooks._offer import tool_name
 from rolebus.playbooks._program import Playbook, key
 from rolebus.playbooks._work import Refused, Work, bound
+from rolebus.runtime.calls import warn
 from rolebus.schema import as_text
 
 _END = re.compile(r"(?:end|exit|stop|quit) (?:the )?program", re.IGNORECASE)
@@ -22,6 +26,11 @@ _COMPOUND = re.compile(
     r"|(?:\band|[,.]) (?:ask|wait|call|return|end|exit|save|tell)\b",
     re.IGNORECASE,
 )
+_CALLING = re.compile(r"^(?:call|run|(?:have|hold|start) (?:an?|the)) ", re.IGNORECASE)
+_ASKED_FOR = re.compile(
+    rf"ask .{{1,60}}? for (?:(?:their|his|her|its|an?|another|the) )?{VARIABLE.pattern}", re.IGNORECASE
+)
+_NESTED = re.compile(r"\n *(?:- |```|~~~|<)")
 _QUOTED = re.compile(r'"[^"]*"')
 _UNSET: Any = object()
 
@@ -30,7 +39,7 @@ _UNSET: Any = object()
 class Form:
     """`value` is set where the step itself gives what is said or returned. `to` is an agent, "user" or nobody."""
 
-    move: Literal["any", "end", "say", "ask", "listen", "return", "value", "call"]
+    move: Literal["any", "end", "say", "ask", "listen", "return", "value", "call", "tool"]
     to: str = ""
     value: Any = _UNSET
     variable: str | None = None
@@ -58,30 +67,47 @@ def _known(node: ast.expr, variables: dict[str, Any]) -> Any:
     return value
 
 
-def _literal(text: str, variables: dict[str, Any]) -> Any:
+def _literal(text: str, work: Work) -> Any:
     try:
-        return _known(_expressions.expression(text), variables)
+        node = _expressions.expression(text)
+        return _known(node, work.variables())
     except ValueError:
+        for name in VARIABLE.findall(text) if re.fullmatch(r'\$[\w.]+|"[^"]*"', text) else ():
+            if name not in work.variables():
+                hint = suggestion(name, work.variables())
+                warn(f"In {work.playbook.name}, ${name} is not set, so the model has to supply it.{hint}")
         return _UNSET
 
 
-def _call(text: str, work: Work) -> Form | None:
-    """`Name(arguments)`, `Agent.Name(arguments)` or `Say(to, text)`; or a playbook without parameters, by name."""
-    named = re.sub(r"(?i)^(?:call|run|(?:have|hold|start) (?:an?|the)) ", "", text)
-    variables = work.variables()
+def call_in(step: str) -> ast.Call | None:
+    """The call that a step consists of, or assigns."""
+    text = _head(step)
+    text = _CALLING.sub("", assigned[3] if (assigned := _ASSIGN.fullmatch(text)) else text)
     try:
-        node = _expressions.expression(named) if named.endswith(")") else None
-        name = _expressions.callee(node) or "" if node else named
+        node = _expressions.expression(text) if text.endswith(")") else None
+    except ValueError:
+        return None
+    return node if isinstance(node, ast.Call) and _expressions.callee(node) else None
+
+
+def _call(text: str, work: Work, tools: Container[str]) -> Form | None:
+    """`Name(arguments)`, `Agent.Name(arguments)` or `Say(to, text)`; or a playbook without parameters, by name."""
+    node, variables = call_in(text), work.variables()
+    name = _expressions.callee(node) or "" if node else _CALLING.sub("", text)
+    try:
         for owner, playbook in work.role._callable():
             if key(name) == key(playbook.name if owner == work.role.name else owner + playbook.name):
                 args, given = _expressions.arguments_of(node, variables) if node else ([], {})
                 return Form("call", owner, bound(playbook, args, given), playbook=playbook)
-        if isinstance(node, ast.Call) and key(name) == "say" and len(node.args) == 2:
+        if node and key(name) == "say" and len(node.args) == 2:
             to = _expressions.value_of(node.args[0], {"user": "user"} | work.role._peers() | variables)
             return Form("say", str(to), _known(node.args[1], variables))
+        if node and tool_name(name.replace(".", "_")) in tools:
+            return Form("tool", name, _expressions.arguments_of(node, variables))
     except (ValueError, Refused):
-        pass
-    return None
+        # The model has to work out the arguments, and then make the call.
+        return Form("any")
+    return Form("any") if node else None
 
 
 def _addressee(words: list[str], work: Work) -> tuple[str, str]:
@@ -104,9 +130,15 @@ def _spoken(text: str, work: Work) -> Form | None:
     elsewhere = not meeting and any(name in key(bare) for name in work.role._peers() if len(name) > 2)
     if verb == "wait" and (to or meeting):
         return Form("ask", "user", "") if to == "user" else Form("listen", to)
-    if _COMPOUND.search(bare) or (elsewhere and not to):
+    if verb == "ask" and rest.lower().startswith("yourself"):
+        return Form("value")
+    if meeting and not to:
+        rest = re.sub(r"(?i)^(?:to )?(?:everyone|all|the meeting) ", "", rest)
+    # A name that nobody has must not turn a private word into a public one.
+    stranger = verb in ("tell", "ask", "inform") and not to and rest[:1].isupper()
+    if _COMPOUND.search(bare) or (elsewhere and not to) or stranger:
         return None
-    value = _literal(rest, work.variables()) if rest[:1] in ('"', "$") else _UNSET
+    value = _literal(rest, work) if rest[:1] in ('"', "$") else _UNSET
     if verb == "ask":
         return Form("ask", to or ("" if meeting else "user"), value)
     if re.fullmatch(_SAYING, verb):
@@ -114,29 +146,38 @@ def _spoken(text: str, work: Work) -> Form | None:
     return None
 
 
-def _form(text: str, work: Work) -> Form | None:
+def _form(text: str, work: Work, tools: Container[str]) -> Form | None:
     if _END.fullmatch(text):
         return Form("end")
     if assigned := _ASSIGN.fullmatch(text):
         rest = assigned[3]
-        form = _call(rest, work) or (_spoken(rest, work) if rest.lower().startswith("ask ") else None)
-        form = form or Form(
-            "any" if _COMPOUND.search(_QUOTED.sub("", rest)) else "value", "", _literal(rest, work.variables())
-        )
+        form = _call(rest, work, tools) or (_spoken(rest, work) if rest.lower().startswith("ask ") else None)
+        form = form or Form("any" if _COMPOUND.search(_QUOTED.sub("", rest)) else "value", "", _literal(rest, work))
         form.variable = assigned[1] or assigned[2]
         return form
     if text.lower().split()[0] == "return":
-        value = _literal(text[7:], work.variables()) if text[7:] else None
-        compound = value is _UNSET and _COMPOUND.search(text)
+        value = _literal(text[7:], work) if text[7:] else None
+        compound = value is _UNSET and (_COMPOUND.search(text) or text.lower().startswith("return to "))
         return None if compound else Form("return", value=value)
-    return _call(text, work) or _spoken(text, work)
+    return _call(text, work, tools) or _spoken(text, work)
 
 
-def form_of(step: str, work: Work) -> Form:
-    """A step that names one variable that is not set yet gives it its result."""
-    text = step.rstrip(". ") or step
-    form = (_form(text, work) if "\n" not in step and len(step) <= _expressions.MAX_CHARS else None) or Form("any")
-    unset = set(VARIABLE.findall(step)) - work.variables().keys()
-    if form.variable is None and len(unset) == 1 and "\n" not in step and not re.match(r"(?i)if\b", step):
-        form.variable = unset.pop()
+def _head(step: str) -> str:
+    """The step's own sentence on one line, without what is nested in it."""
+    head = " ".join(line.strip() for line in _NESTED.split(step, 1)[0].split("\n"))
+    return head.rstrip(". ") or head
+
+
+def form_of(step: str, work: Work, tools: Container[str]) -> Form:
+    """A step that names one variable that is not set yet gives it its result, and does so each time from then on."""
+    text, plain = _head(step), not _NESTED.search(step) and len(step) <= _expressions.MAX_CHARS
+    form = (_form(text, work, tools) if plain else None) or Form("any")
+    if form.variable is None and not re.match(r"(?i)(?:if|for|while|until|when|repeat|otherwise)\b", text):
+        place, unset = f"{work.playbook.name}:{work.frame.step}", set(VARIABLE.findall(text)) - work.variables().keys()
+        if named := _ASSIGN.fullmatch(text) or _ASKED_FOR.match(text):
+            form.variable = named[1] or named[2]
+        elif len(unset) == 1 and form.move not in ("return", "end"):
+            form.variable = work.role.targets[place] = unset.pop()
+        else:
+            form.variable = work.role.targets.get(place)
     return form

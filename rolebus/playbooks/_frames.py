@@ -10,11 +10,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from rolebus.schema import ALL, NONE, Message
+from rolebus.schema import ALL, ENVELOPE, NONE, Message
 
 USER = "User"
-# The one key of the payload of a message between agents.
-_ENVELOPE = "playbook"
 
 
 class _Data(BaseModel):
@@ -35,6 +33,7 @@ class Letter(_Data):
     sender: str = ""
     to: list[str] = [ALL]
     cause: str = ""
+    round: int = 0
     kind: Literal["say", "call", "reply", "invite", "adjourn", "silence"] = "say"
     id: str = ""
     answers: str = ""
@@ -52,15 +51,15 @@ class Letter(_Data):
             sent_from=self.sender,
             send_to=self.to or NONE,
             cause_by=self.cause,
-            instruct_content={_ENVELOPE: extras} if extras else None,
+            instruct_content={ENVELOPE: extras} if extras else None,
         )
 
     @classmethod
     def of(cls, message: Message, from_an_agent: bool) -> Letter:
-        extras = (message.instruct_content or {}).get(_ENVELOPE, {}) if from_an_agent else {}
-        return cls(
-            text=message.content, sender=message.sent_from, to=sorted(message.send_to), cause=message.cause_by, **extras
-        )
+        extras = (message.instruct_content or {}).get(ENVELOPE, {}) if from_an_agent else {}
+        sent = message.id.partition(":")[0]
+        extras |= {"round": int(sent) if sent.isdecimal() else 0, "cause": message.cause_by}
+        return cls(text=message.content, sender=message.sent_from, to=sorted(message.send_to), **extras)
 
 
 class Wait(_Data):
@@ -69,6 +68,7 @@ class Wait(_Data):
     kind: Literal["child", "call", "ask", "floor", "message"]
     id: str
     label: str = ""
+    round: int = 0
     frame: Frame | None = None
     senders: list[str] = []
     heard: list[str] = []

@@ -11,6 +11,7 @@ from rolebus.errors import UsageError
 from rolebus.logs import logger
 from rolebus.playbooks import _expressions, _triggers
 from rolebus.playbooks._action import PlaybookAction
+from rolebus.playbooks._checks import warnings_of
 from rolebus.playbooks._equipment import equip, run_code
 from rolebus.playbooks._parser import parse
 from rolebus.playbooks._program import Agent, Placeholder, Program, key
@@ -42,7 +43,7 @@ def _check_calls(agent: Agent, program: Program, tools: list[Any]) -> None:
     names = [*(each.name for each in agent._all()), *(each.name for each in tools if isinstance(each, Tool))]
     servers = {key(each.name) for each in program.agents if each.kind == "mcp"}
     unlisted = sum(not isinstance(each, Tool) for each in tools) > len(servers)
-    known = {*map(key, names)}
+    known = {*map(key, names), "saveartifact", "loadartifact"}
     for piece in (piece for each in agent.playbooks for piece in each._pieces if isinstance(piece, Placeholder)):
         name = _expressions.check(piece.source)
         if name and key(name) not in known and key(name.partition(".")[0]) not in servers and not unlisted:
@@ -96,10 +97,11 @@ def load(
     program = parse(path)
     equipment = equip(program, tools, allow_python, allow_remote)
     roles = roles_of(program, equipment, variables or {})
+    warnings = warnings_of(program, next(role.name for role in roles if role.leads))
     for role in roles:
         _check_calls(role.spec, program, equipment)
         role.functions = run_code(role.spec, allow_python)
-    for warning in program.warnings:
+    for warning in warnings:
         logger.warning("{}", warning)
     team = Team(roles, **team_options)
     team._default_rounds, team._default_idea = ROUNDS, NO_IDEA

@@ -15,7 +15,9 @@ def _fits(letter: Letter, frame: Frame, wait: Wait, agents: Container[str]) -> b
     if letter.kind not in ("say", "reply") or wait.kind == "call":
         return False
     if letter.sender not in agents:
-        # A role written in Python answers with a broadcast.
+        # A role written in Python answers with a broadcast, and not before it has heard the question.
+        if wait.kind != "message" and letter.round <= wait.round:
+            return False
         return letter.sender in wait.senders or (not wait.senders and ALL not in letter.to)
     here = frame.meeting.id if frame.meeting and wait.kind != "ask" else None
     if (letter.meeting.id if letter.meeting else None) != here or ALL in letter.to:

@@ -111,6 +111,12 @@ def _moves(work: Work, mentioned: str | None) -> list[Tool]:
     return found
 
 
+async def named_tools(work: Work) -> dict[str, Tool]:
+    """What a step or a placeholder can call by name, besides playbooks."""
+    artifacts = {tool.name: tool for tool in _moves(work, None) if tool.name.endswith("Artifact")}
+    return artifacts | await granted(work.role.tools, None)
+
+
 def tool_name(name: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9_-]+", "_", name)
     # Servers take only ASCII names, and two names in another script must not become one.

@@ -188,6 +188,7 @@ def _playbook(part: _Part, warnings: list[str]) -> Playbook:
         notes=_joined(part.sections.get("Notes", [])),
         _place=part.place,
         _pieces=_pieces(shown),
+        _step_places=[place for _, place in steps],
     )
 
 

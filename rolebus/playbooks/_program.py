@@ -52,12 +52,13 @@ class Playbook:
     notes: str = ""
     _place: Place = field(default=NOWHERE, compare=False, repr=False)
     _pieces: list[str | Placeholder] = field(default_factory=list, compare=False, repr=False)
+    _step_places: list[Place] = field(default_factory=list, compare=False, repr=False)
     # For a `@playbook` function, its name in the code.
     _function: str | None = field(default=None, repr=False)
 
     @property
-    def kind(self) -> Literal["steps", "react"]:
-        return "steps" if self.steps else "react"
+    def kind(self) -> Literal["steps", "react", "python"]:
+        return "python" if self._function else "steps" if self.steps else "react"
 
 
 @dataclass(frozen=True, slots=True)

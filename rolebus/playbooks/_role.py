@@ -40,6 +40,8 @@ class PlaybookRole(Role):
     # For each `After ...` trigger, what it has heard; and the triggers on state that were true when last judged.
     heard: dict[str, dict[str, str]] = {}
     holding: list[str] = []
+    # The variable that each step has given its result to.
+    targets: dict[str, str] = {}
     begun: int = 0
     read: int = 0
 
@@ -83,7 +85,12 @@ class PlaybookRole(Role):
     def _awaiting(self) -> list[str]:
         own = (frame for frame in self.frames if frame.request is None)
         waits = (wait for frame in own for _, wait in frame.open_waits())
-        return list(dict.fromkeys(name for wait in waits for name in wait.senders or ["a message"]))
+        names = [name for wait in waits for name in wait.senders or ["a message"]]
+        known = self._known()
+        for playbook, trigger in ((each, trigger) for each in self.spec._all() for trigger in each.triggers):
+            if heard := self.heard.get(f"{playbook.name}: {trigger}"):
+                names += [known[name] for name in _triggers.followed(trigger, known) or () if name not in heard]
+        return list(dict.fromkeys(names))
 
     async def _react(self) -> None:
         memory = self.rc.memory._messages
@@ -128,6 +135,14 @@ class PlaybookRole(Role):
         frames = []
         for playbook in playbooks:
             given = self._arguments(playbook, text, self.variables)
+            first = next(iter(playbook.parameters), "")
+            if (
+                text
+                and text not in given.values()
+                and first not in self.variables
+                and isinstance(playbook.defaults.get(first), str)
+            ):
+                given[first] = text
             for name in (name for name in playbook.parameters if name not in given and name not in playbook.defaults):
                 given[name] = await ask_user(f"{playbook.name} needs a value for ${name}.")
             frames.append(self._begin(playbook, arguments=given))
@@ -147,7 +162,7 @@ class PlaybookRole(Role):
 
     def _known(self) -> dict[str, Any]:
         roles = self._team().values()
-        return dict.fromkeys(key(part._address()) for role in roles for part in (role, *role.actions))
+        return {key(part._address()): part._address() for role in roles for part in (role, *role.actions)}
 
     async def _judged(self, news: list[str], variables: dict[str, Any], busy: set[str]) -> list[Playbook]:
         """With no news, only the triggers that name a variable are judged. Those fire when they become true."""
@@ -210,7 +225,9 @@ class PlaybookRole(Role):
                 playbook = self._for_meeting(letter.meeting.name) or RESPOND
                 wanted = self.name in letter.floor and not playbook.steps
             elif not letter.sender:
-                wanted = (direct or self.leads) and not user_is_answered
+                others = (role for role in self._team().values() if not isinstance(role, PlaybookRole))
+                leads = self.leads and not any(letter.cause in role.watch for role in others)
+                wanted = (direct or leads) and not user_is_answered
             else:
                 # One that wants no answer may be what a playbook under way is about to wait for.
                 wanted = direct and (bool(letter.id) or not (self.frames or self.is_human))

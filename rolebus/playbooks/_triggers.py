@@ -34,12 +34,17 @@ def starts(playbook: Playbook) -> bool:
     return bool(playbook.metadata.get("cli_entry")) or any(map(is_start, playbook.triggers))
 
 
+def named_in(trigger: str) -> list[str]:
+    found = _AFTER.fullmatch(" ".join(trigger.split()))
+    return [name.strip() for name in re.split(r",? and |,", found[1])] if found else []
+
+
 def followed(trigger: str, known: Mapping[str, Any]) -> list[str] | None:
     """For `After A and B`, the keys of A and B, if each names a playbook, an action or a role."""
     found = _AFTER.fullmatch(" ".join(trigger.split()))
     if found is None:
         return None
-    names = [key(found[1])] if key(found[1]) in known else [key(n) for n in re.split(r",? and |,", found[1])]
+    names = [key(found[1])] if key(found[1]) in known else [key(name) for name in named_in(trigger)]
     return names if all(name in known for name in names) else None
 
 

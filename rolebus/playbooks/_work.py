@@ -82,7 +82,8 @@ class Work:
         self.note(f"You said to the meeting: {text}")
 
     def _wait(self, kind: Any, senders: Sequence[str], label: str = "") -> Wait:
-        self.frame.waits.append(wait := Wait(kind=kind, id=self.frame.new_id(), senders=list(senders), label=label))
+        wait = Wait(kind=kind, id=self.frame.new_id(), senders=list(senders), label=label, round=here().turn.round)
+        self.frame.waits.append(wait)
         return wait
 
     def say(self, text: str, to: str = "") -> None:

@@ -232,3 +232,28 @@ async def test_a_tag_in_a_loop_suspends_each_time():
         counts.append(result.questions[0].data["state"]["Tally"]["count"])
         result = await team.run(answers="go")
     assert (counts, result.output) == ([0, 1, 2], "3")
+
+
+async def test_an_edit_replaces_a_typed_input_and_what_later_prompts_see():
+    team = team_of(Flow(specify, build, suspend_before=build))
+    await team.run(idea="old")
+    assert "the input is a Spec" in (await team.run(answers='{"input": {"title": 5}}')).questions[0].prompt
+    assert (await team.run(answers='{"input": {"title": "new"}}')).output == "built new"
+    with ScriptedModel(["Sent."]) as llm:
+        team = team_of(Flow(Shout, Action(name="Send", instruction="Send it."), suspend_before="Send"), llm=llm)
+        await team.run(idea="secret")
+        await team.run(answers='{"input": "[removed]"}')
+    assert "[removed]" in llm.requests[0].prompt and "SECRET" not in llm.requests[0].prompt
+
+
+async def test_a_condition_may_not_return_a_model():
+    with pytest.raises(UsageError, match="returned a Spec"):
+        await If(specify, Shout).run("no")
+
+
+async def test_a_prompt_tells_parallel_results_apart_and_a_watch_on_a_part_warns(logged):
+    flow = Parallel(Shout, specify) >> Action(name="Judge", instruction="Judge.")
+    with ScriptedModel(["Fine."]) as llm:
+        await Team([Role(name="Flo", actions=[flow]), Role(name="Wat", watch=Shout)], llm=llm).run(idea="tea")
+    assert "Shout: TEA" in llm.requests[0].prompt
+    assert logged == ['Wat watches "Shout", a part of a flow. Only the flow publishes.']

@@ -1,8 +1,10 @@
+import asyncio
+
 import pytest
 
 from rolebus import Limits, Role, RunFailed, Team, UsageError
 from rolebus.actions import ToolLoop
-from rolebus.flows import Chat, Flow, Progress, chat, react, step_driven
+from rolebus.flows import ChatState, Flow, Parallel, PlanState, chat, react, step_driven
 from rolebus.testing import ScriptedModel, ToolCall
 
 
@@ -53,7 +55,7 @@ async def test_react_comes_whole_without_its_closing_and_bare():
     assert all("Be kind." in request.messages[0]["content"] for request in requests)
     assert (await run(react([look_up], closing=False), block))[0].output == "Ann is 30."
 
-    def findings(chat: Chat) -> str:
+    def findings(chat: ChatState) -> str:
         return f"{chat.task} {chat.findings}"
 
     bare = react([look_up], opening=False, closing=False)
@@ -79,7 +81,7 @@ async def test_the_model_may_decline_to_split():
 
 
 async def test_the_model_may_edit_the_plan_or_stop():
-    def tasks(progress: Progress) -> list:
+    def tasks(progress: PlanState) -> list:
         return [(task.instruction, task.result) for task in progress.plan.tasks]
 
     new = [{"id": 2, "instruction": "C"}, {"id": 3, "instruction": "D"}]
@@ -99,3 +101,17 @@ async def test_the_call_limit_and_a_stall_stop_the_run(limit, calls, reason):
     replies = [plan("A", "B"), *[ToolCall("look_up", name="Ann")] * calls, "Ann is 30."]
     result, _ = await run(step_driven([look_up]), replies, limits=Limits(max_iterations=limit))
     assert (result.stop_reason, result.output) == (reason, "Ann is 30.")
+
+
+async def test_ready_made_flows_combine():
+    async def slow_if_kind(request):
+        mood = request.messages[0]["content"].split()[-1]
+        await asyncio.sleep(0.05 * (mood == "kind"))
+        return mood
+
+    panel = Role(name="Flo", actions=[Parallel(chat("kind"), chat("harsh"))])
+    await Team([panel], llm=ScriptedModel([slow_if_kind] * 2)).run(idea="Well?")
+    assert [message.content for message in panel.get_memories()][1:3] == ["kind", "harsh"]
+
+    bare = react(opening=False, closing=False)
+    assert (await run(bare >> (lambda text: text + "!") >> bare, ["one", "two"]))[1][1].prompt == "one!"

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from rolebus._text import shorten
 from rolebus.actions.action import Action
@@ -17,6 +20,13 @@ from rolebus.runtime.turn import Stop, current
 from rolebus.runtime.workers import all_of
 from rolebus.schema import StopReason
 
+_put_off: ContextVar[list[Callable[[], None]] | None] = ContextVar("rolebus_branch", default=None)
+
+
+def in_order(change: Callable[[], None]) -> None:
+    """Makes a change now; or in a parallel branch, when all have ended and in their order."""
+    change() if (later := _put_off.get()) is None else later.append(change)
+
 
 class _Control(Flow):
     def _spelt(self) -> str:
@@ -26,8 +36,9 @@ class _Control(Flow):
         """A condition's answer is not a result, so the next node still gets the one before it."""
         answer = await self._call(condition, state.aside() if isinstance(condition, Flow) else state)
         # A model's "No." would count as true.
-        if isinstance(answer, str):
-            raise UsageError(f"The condition {condition.name} returned text. It must return True or False.")
+        if isinstance(answer, str | BaseModel) or dataclasses.is_dataclass(answer):
+            what = "text" if isinstance(answer, str) else f"a {type(answer).__name__}"
+            raise UsageError(f"The condition {condition.name} returned {what}. It must return True or False.")
         return bool(answer)
 
 
@@ -105,5 +116,16 @@ class Parallel(_Control):
 
     async def _walk(self, state: State) -> None:
         branches = [state.branch() for _ in self.nodes]
-        await all_of(self._do(node, branch) for node, branch in zip(self.nodes, branches, strict=True))
+        changes = await all_of(self._branch(node, branch) for node, branch in zip(self.nodes, branches, strict=True))
         state.join(branches)
+        for change in (change for some in changes for change in some):
+            in_order(change)
+
+    async def _branch(self, node: Action, state: State) -> list[Callable[[], None]]:
+        changes: list[Callable[[], None]] = []
+        token = _put_off.set(changes)
+        try:
+            await self._do(node, state)
+        finally:
+            _put_off.reset(token)
+        return changes

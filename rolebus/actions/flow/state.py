@@ -47,6 +47,12 @@ class State:
             self.value, self.text, self.has_result = result, text_of(result), True
             self.history.append(result if isinstance(result, Message) else Message(self.text, cause_by=node))
 
+    def replace(self, node: str, result: Any) -> None:
+        """Has later nodes see this in the place of the last result."""
+        if self.history and self.history[-1].content == self.text:
+            node = self.history.pop().cause_by or node
+        self.take(node, result)
+
     def find(self, kinds: Sequence[Kind]) -> Any:
         for held, value in reversed(self.values.items()):
             if any(fits(held, kind) for kind in kinds):
@@ -98,7 +104,10 @@ class State:
             else:
                 self.hold(copies[-1])
         for branch in branches:
-            self.history += branch.history[known:]
+            # With a sender, so that a prompt tells the branches apart.
+            self.history += [
+                m.model_copy(update={"sent_from": m.sent_from or m.cause_by}) for m in branch.history[known:]
+            ]
             for kind, value in branch.values.items():
                 if not isinstance(value, Context) and value is not before.get(kind):
                     self.hold(value)

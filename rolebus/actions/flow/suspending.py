@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from rolebus._text import listing, suggestion
 from rolebus.actions.flow.state import State
 from rolebus.llm.output import problems
 from rolebus.runtime.people import ask_about
-from rolebus.schema import as_text
+from rolebus.schema import Message, as_text
 
 _GO_ON = ("", "go", "y", "yes")
 _INPUT = "input"
@@ -28,6 +28,25 @@ def _shown(state: State) -> dict[str, Any]:
             if isinstance(value, set | frozenset) and name in plain[kind.__name__]:
                 plain[kind.__name__][name].sort(key=repr)
     return {_INPUT: state.text, **plain}
+
+
+def _like(old: Any, edit: Any) -> Any:
+    """The edit, as a value of the input's type. For a model, it needs only the fields that change."""
+    if isinstance(old, Message):
+        return (
+            old.model_copy(update={"content": as_text(edit)})
+            if old.instruct_content is None
+            else _like(old.instruct_content, edit)
+        )
+    if isinstance(old, str):
+        return as_text(edit)
+    try:
+        data = json.loads(edit) if isinstance(edit, str) else edit
+        whole = dict(old) | data if isinstance(old, BaseModel) and isinstance(data, dict) else data
+        return TypeAdapter(type(old)).validate_python(whole)
+    except (ValueError, TypeError) as error:
+        detail = problems(error) if isinstance(error, ValidationError) else "give it as JSON"
+        raise ValueError(f"the input is a {type(old).__name__}: {detail}") from None
 
 
 def _edit(state: State, node: str, answer: str) -> None:
@@ -52,10 +71,10 @@ def _edit(state: State, node: str, answer: str) -> None:
                 contexts[name].__pydantic_validator__.validate_assignment(contexts[name], field, value)
             except ValidationError as error:
                 raise ValueError(problems(error)) from None
+    if text is not None and text != state.text:
+        state.replace(node, _like(state.value, text))
     for kind, context in state.contexts.items():
         context.__dict__.update(contexts[kind.__name__].__dict__)
-    if text is not None and text != state.text:
-        state.take(node, as_text(text))
 
 
 async def suspend(state: State, node: str) -> None:
