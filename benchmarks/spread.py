@@ -105,7 +105,7 @@ def main():
         where = "--ledger", ledger, "--temporal", server.address, "--queue", "rolebus"
         workers = [stack.enter_context(command("worker", *where)).pid for _ in range(WORKERS)]
         parts = {"workers": workers, "Postgres": [database.process.pid], "Temporal": [server.process.pid]}
-        asyncio.run(runs(Cluster(ledger, temporal=server.address), parts))
+        asyncio.run(runs(Cluster(ledger, queue="rolebus", temporal=server.address), parts))
 
 
 if __name__ == "__main__":

@@ -60,4 +60,7 @@ def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
 
 def without_password(url: str) -> str:
     """For showing and recording. It also holds for a URL that is not well formed."""
-    return re.sub(r"(?is)([?&]\w*password=)[^&]*", r"\1", re.sub(r"(?s)(://[^:/@]*):.*@", r"\1@", url))
+    before, at, after = url.rpartition("@")
+    scheme = found[0] if (found := re.match(r"\w+:/+", before)) else ""
+    user = before.removeprefix(scheme).partition(":")[0]
+    return re.sub(r"(?is)(password\s*=)[^&]*", r"\1", scheme + user + at + after)

@@ -93,6 +93,7 @@ class RunQueued(Event):
     """The run is left to the workers of this task queue."""
 
     queue: str
+    heartbeat_seconds: float
 
 
 @dataclass(slots=True)

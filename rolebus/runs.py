@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rolebus.environment.host import no_such_run
 from rolebus.environment.replaying import Difference, Replay
@@ -15,6 +16,9 @@ from rolebus.runtime.files import is_vacant, write_files
 from rolebus.runtime.restore import time_spent
 from rolebus.runtime.summary import RunSummary, summarise
 from rolebus.schema import StopReason
+
+if TYPE_CHECKING:
+    from rolebus.ledger.stored import StoredLedger
 
 __all__ = ["Difference", "Replay", "RunSummary", "Runs"]
 
@@ -33,7 +37,7 @@ def stopped(history: list[Event], reason: StopReason, why: str) -> list[Event]:
 class Runs:
     """The runs in a SQLite or Postgres ledger. Payloads and outputs come as plain JSON."""
 
-    def __init__(self, ledger: str | os.PathLike[str]) -> None:
+    def __init__(self, ledger: str | os.PathLike[str] | StoredLedger) -> None:
         self._ledger = open_stored(ledger)
 
     def ids(self) -> list[str]:

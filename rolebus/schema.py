@@ -230,7 +230,7 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """Something that a role has asked a person. For a suspended flow, `data` holds its contexts."""
+    """Something that a role has asked a person. `data` holds the call to approve, or a suspended flow's contexts."""
 
     id: str
     prompt: str

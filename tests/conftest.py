@@ -23,7 +23,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def _apart_from_the_user(monkeypatch, tmp_path):
     """No test sees the developer's keys or writes into the checkout, and one that names no model reaches none."""
     for name in [
-        name for name in os.environ if name.startswith(("OPENAI_", "ROLEBUS_", "TEMPORAL_")) and name != "ROLEBUS_CACHE"
+        name
+        for name in os.environ
+        if name.startswith(("OPENAI_", "ROLEBUS_", "TEMPORAL_", "OTEL_")) and name != "ROLEBUS_CACHE"
     ]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("ROLEBUS_MODEL", "no-model-was-scripted")

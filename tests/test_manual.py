@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pliant
 import pytest
+from services import free_port
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -49,7 +50,7 @@ def on_loopback(request):
         if "7233" in code:
             code = code.replace("localhost:7233", request.getfixturevalue("temporal").address)
             code = re.sub(r"postgresql://[\w:@/]+", request.getfixturevalue("postgres").new_ledger(), code)
-        return code
+        return code.replace("localhost:8420", "127.0.0.1:8420").replace("8420", str(free_port()))
 
     return rewrite
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from rolebus._text import printable
-from rolebus.cli import check, clustering, joining, reading, resuming, run
+from rolebus.cli import check, clustering, joining, reading, resuming, run, serving
 from rolebus.errors import RolebusError, UsageError
 
 # Typer's own tracebacks can show local variables, which may hold a key.
@@ -22,7 +22,7 @@ app = typer.Typer(
 for _command in (
     *(run.run, check.check, reading.runs, reading.show, resuming.resume, resuming.answer),
     *(reading.cancel, resuming.replay, resuming.fork, reading.delete),
-    *(joining.join, clustering.worker, clustering.submit),
+    *(joining.join, clustering.worker, clustering.submit, serving.serve),
 ):
     app.command()(_command)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -17,15 +16,15 @@ from rolebus.cli.launch import Settings, launch, teams_of
 from rolebus.cli.run import idea_for
 from rolebus.cli.targets import Target
 from rolebus.errors import UsageError
-from rolebus.events import Event, RunQueued
 from rolebus.runtime.limits import Limits
+from rolebus.runtime.summary import queued
 from rolebus.runtime.threads import block_on
 
 if TYPE_CHECKING:
     from rolebus.cluster import Cluster
 
 
-def _cluster(ledger: Any, queue: str, temporal: str | None, **more: Any) -> Cluster:
+def _cluster(ledger: Any, queue: str | None, temporal: str | None, **more: Any) -> Cluster:
     from rolebus.cluster import Cluster
 
     return Cluster(ledger, queue=queue, temporal=temporal, **more)
@@ -36,30 +35,24 @@ def _queue(flag: str | None, target: Target) -> str:
 
 
 def _await(cluster: Cluster, run_id: str, *, json: bool, quiet: bool) -> NoReturn:
-    if not quiet:
-        print(
-            printable(f'Waiting for a worker on the queue "{cluster._queue}". Ctrl-C only ends the wait.'),
-            file=sys.stderr,
-        )
+    if not quiet and (place := queued(cluster.runs.events(run_id))):
+        waiting = f'Waiting for the workers of the queue "{place.queue}". Ctrl-C only ends the wait.'
+        print(printable(waiting), file=sys.stderr)
     conclude(block_on(lambda: cluster.wait(run_id)), cluster.runs._ledger.location, json=json, quiet=quiet)
 
 
-def queue_of(history: list[Event]) -> str | None:
-    return next((event.queue for event in reversed(history) if type(event) is RunQueued), None)
-
-
 def hand_back(
-    run_id: str, ledger: str | Path, queue: str, temporal: str | None, settings: Settings, **given: Any
-) -> Callable[..., NoReturn]:
-    """Queues the run again, and returns the function that waits for it."""
+    run_id: str, ledger: str | Path, temporal: str | None, settings: Settings, *, json: bool, quiet: bool, **given: Any
+) -> NoReturn:
+    """Queues the run again, and waits for it."""
     if settings.model or settings.sandbox or settings.python:
         raise UsageError("The workers choose the model and the sandbox. To run it here instead, give --target.")
     Limits(**settings.limits())
-    cluster = _cluster(ledger, queue, temporal)
+    cluster = _cluster(ledger, given.get("queue"), temporal)
     from rolebus.cluster._amending import Amendment
 
-    block_on(lambda: cluster._queue_up(run_id, Amendment(queue=queue, limits=settings.limits(), **given)))
-    return lambda **shown: _await(cluster, run_id, **shown)
+    block_on(lambda: cluster._resume(run_id, Amendment(limits=settings.limits(), **given)))
+    _await(cluster, run_id, json=json, quiet=quiet)
 
 
 def worker(
@@ -77,14 +70,14 @@ def worker(
     tools: options.Tools = None,
     variable: options.Variables = None,
     allow_python: options.AllowPython = False,
-    allow_remote: options.AllowRemote = False,
+    allow_servers: options.AllowServers = False,
     sandbox: options.SandboxLevel = None,
     python: options.Python = None,
 ) -> None:
     """Play the runs that are submitted for a team, until stopped. Start any number, on any machines."""
     chosen = Target(target, rounds, persona or [], role_model or [], role or [], human or [])
     chosen.tools, chosen.variables = tools or [], variable or []
-    chosen.allow_python, chosen.allow_remote = allow_python, allow_remote
+    chosen.allow_python, chosen.allow_servers = allow_python, allow_servers
     if rounds is not None and not chosen.ready_made:
         raise UsageError("For your own team, give --rounds to `rolebus submit`.")
     first, build = teams_of(chosen, Settings(model, sandbox=sandbox, python=python), ledger)
@@ -110,7 +103,7 @@ def submit(
     role: options.Roles = None,
     tools: options.Tools = None,
     allow_python: options.AllowPython = False,
-    allow_remote: options.AllowRemote = False,
+    allow_servers: options.AllowServers = False,
     max_cost: options.MaxCost = None,
     max_tokens: options.MaxTokens = None,
     max_steps: options.MaxSteps = None,
@@ -118,7 +111,7 @@ def submit(
     timeout: options.Timeout = None,
 ) -> None:
     """Queue a run for the workers, and print its id."""
-    chosen = Target(target, roles=role or [], tools=tools or [], allow_python=allow_python, allow_remote=allow_remote)
+    chosen = Target(target, roles=role or [], tools=tools or [], allow_python=allow_python, allow_servers=allow_servers)
     if rounds is not None and chosen.ready_made:
         raise UsageError("For a ready-made team, give --rounds to `rolebus worker`.")
     if workspace is not None and not workspace.is_dir():

@@ -89,6 +89,13 @@ def drive(built: Built, *, json: bool, quiet: bool, step: bool = False, **given:
     conclude(result, ledger, json=json, quiet=quiet, step=step, misused=isinstance(cause, UsageError))
 
 
+def log_plainly() -> None:
+    logger.remove()
+    logger.add(
+        lambda line: print(printable(line), end="", file=sys.stderr), level="INFO", format="{time:HH:mm:ss} {message}"
+    )
+
+
 def stay_up(serve: Callable[[], Awaitable[None]]) -> None:
     """Runs a service until it ends, or until Ctrl-C or SIGTERM, which are no failure."""
 
@@ -98,10 +105,7 @@ def stay_up(serve: Callable[[], Awaitable[None]]) -> None:
         with contextlib.suppress(asyncio.CancelledError):
             await task
 
-    logger.remove()
-    logger.add(
-        lambda line: print(printable(line), end="", file=sys.stderr), level="INFO", format="{time:HH:mm:ss} {message}"
-    )
+    log_plainly()
     with contextlib.suppress(KeyboardInterrupt):
         block_on(main)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from rolebus._text import printable, without_password
 from rolebus.cli.targets import Built, Target
+from rolebus.cli.tracing import tracing
 from rolebus.environment.mqtt.address import Address
 from rolebus.errors import UsageError
 from rolebus.events import Event, RunStarted, TermsSet
@@ -61,6 +62,8 @@ def launch(target: Target, settings: Settings, ledger: str | Path | None, limits
     built = target.build()
     team, host = built.team, built.team.env._host
     team.llm = settings.model or team.llm
+    if (hook := tracing()) is not None and hook not in team.hooks:
+        team.hooks = [*team.hooks, hook]
     host.broker = Address(settings.broker) if settings.broker else host.broker
     base = limits if limits is not None and team.limits == Limits() else team.limits
     team.limits = dataclasses.replace(base, **settings.limits())

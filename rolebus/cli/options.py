@@ -53,7 +53,7 @@ Humans = Annotated[list[str] | None, _option("--human", "Play this role yourself
 Tools = Annotated[list[str] | None, _option("--tools", "Give the agents this file's tools.", "file.py", "Playbooks")]
 Variables = Annotated[list[str] | None, _option("--set", "Set a $variable.", "NAME=VALUE", "Playbooks")]
 AllowPython = Annotated[bool, _option("--allow-python", "Run the file's Python, unsandboxed.", None, "Playbooks")]
-AllowRemote = Annotated[bool, _option("--allow-remote", "Contact the servers that it names.", None, "Playbooks")]
+AllowServers = Annotated[bool, _option("--allow-servers", "Contact the servers that it names.", None, "Playbooks")]
 
 MaxCost = Annotated[float | None, _option("--max-cost", "Stop after spending this much.", "DOLLARS", "Limits")]
 MaxTokens = Annotated[int | None, _option("--max-tokens", "Stop after this many tokens in all.", "N", "Limits")]

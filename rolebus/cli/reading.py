@@ -23,9 +23,9 @@ def runs(
 ) -> None:
     """List the runs, the newest first."""
     path = ledger_at(ledger)
+    recorded = Runs(path)
     if ledger and isinstance(path, Path) and not path.exists():
         raise UsageError(f"There is no ledger {path}.")
-    recorded = Runs(path)
     ids = recorded.ids()
     summaries, damage = [], None
     for run_id in ids[: limit or None]:
@@ -50,16 +50,24 @@ def show(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
     json: options.Json = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print the run's events, to replay in a test.")] = False,
+    html: Annotated[bool, typer.Option("--html", help="Print a web page in one file, with every prompt.")] = False,
     files: Annotated[Path | None, typer.Option(metavar="DIR", help="Write its workspace's files there.")] = None,
 ) -> None:
     """Show a run: why it stopped, its transcript, its steps, its cost by role, and who never woke."""
-    if markdown + json + jsonl > 1:
-        raise UsageError("Choose one of --markdown, --json and --jsonl.")
+    if markdown + json + jsonl + html > 1:
+        raise UsageError("Choose one of --markdown, --json, --jsonl and --html.")
     recorded = Runs(ledger_at(ledger))
     if files is not None:
         recorded.write_files(run, files)
     if jsonl:
         print(recorded.export(run), end="")
+    elif html:
+        from rolebus.page.document import shareable
+
+        running = recorded.summary(run).status == "running"
+        sys.stdout.buffer.write(
+            shareable(recorded._ledger.open(run).read(requests=True, typed=False), running).encode()
+        )
     elif json:
         print(recorded.summary(run).model_dump_json(indent=2, ensure_ascii=True))
     else:

@@ -13,12 +13,13 @@ import typer
 
 from rolebus._text import printable
 from rolebus.cli import options
-from rolebus.cli.clustering import hand_back, queue_of
+from rolebus.cli.clustering import hand_back
 from rolebus.cli.driving import drive
 from rolebus.cli.launch import Settings, ledger_at, relaunch
 from rolebus.cli.targets import pairs
 from rolebus.errors import UsageError
 from rolebus.runs import Runs
+from rolebus.runtime.summary import queued
 
 
 def resume(
@@ -41,16 +42,17 @@ def resume(
     python: options.Python = None,
     broker: options.Broker = None,
     temporal: options.Temporal = None,
+    queue: Annotated[str | None, typer.Option(metavar="NAME", help="Leave it to the workers of this queue.")] = None,
 ) -> None:
     """Go on with a run, under its earlier flags unless new ones are given. Finished calls are not made again."""
     path = ledger_at(ledger)
     settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations, broker)
     history = Runs(path).events(run)
-    if target is None and (queue := queue_of(history)):
+    if target is None and (queue or queued(history)):
         if step:
             raise UsageError("Workers play a run until it stops. To step it here, give --target.")
-        given = {"follow_up": follow_up, "ask_again": ask_again, "max_rounds": rounds}
-        hand_back(run, path, queue, temporal, settings, **given)(json=json, quiet=quiet)
+        given = {"follow_up": follow_up, "ask_again": ask_again, "max_rounds": rounds, "queue": queue}
+        hand_back(run, path, temporal, settings, json=json, quiet=quiet, **given)
     built = relaunch(history, path, settings, target, rounds)
     drive(built, json=json, quiet=quiet, step=step, run_id=run, follow_up=follow_up, ask_again=ask_again)
 
@@ -72,8 +74,8 @@ def answer(
     path = ledger_at(ledger)
     history, settings = Runs(path).events(run), Settings(model, sandbox=sandbox, broker=broker)
     answers = {question: text} if question else text
-    if target is None and (queue := queue_of(history)):
-        hand_back(run, path, queue, temporal, settings, answers=answers)(json=json, quiet=quiet)
+    if target is None and queued(history):
+        hand_back(run, path, temporal, settings, json=json, quiet=quiet, answers=answers)
     drive(relaunch(history, path, settings, target), json=json, quiet=quiet, run_id=run, answers=answers)
 
 

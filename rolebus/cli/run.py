@@ -59,7 +59,7 @@ def run(
     tools: options.Tools = None,
     variable: options.Variables = None,
     allow_python: options.AllowPython = False,
-    allow_remote: options.AllowRemote = False,
+    allow_servers: options.AllowServers = False,
     broker: options.Broker = None,
     remote: options.Remotes = None,
     listen: options.Listen = False,
@@ -74,7 +74,7 @@ def run(
     """Run a team on an idea. Exit status: 0 completed, 2 usage error, 3 waiting for a person, 1 anything else."""
     chosen = Target(target, rounds, persona or [], role_model or [], role or [], human or [])
     chosen.tools, chosen.variables = tools or [], variable or []
-    chosen.allow_python, chosen.allow_remote = allow_python, allow_remote
+    chosen.allow_python, chosen.allow_servers = allow_python, allow_servers
     chosen.remotes, chosen.listen = remote or [], listen
     settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations, broker)
     built = launch(chosen, settings, ledger)

@@ -68,7 +68,7 @@ class Target:
     tools: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
     allow_python: bool = False
-    allow_remote: bool = False
+    allow_servers: bool = False
     # For a team on a broker.
     remotes: list[str] = field(default_factory=list)
     listen: bool = False
@@ -94,7 +94,7 @@ class Target:
                 tools=[each for spec in self.tools for each in tools_in(spec)],
                 variables=pairs("--set", self.variables),
                 allow_python=self.allow_python,
-                allow_remote=self.allow_remote,
+                allow_servers=self.allow_servers,
             )
 
     def build(self) -> Built:
@@ -114,8 +114,8 @@ class Target:
             "humans": self.humans,
         }
         rounds = {} if self.rounds is None else {"rounds" if self.ready_made else "n_round": self.rounds}
-        if not self.is_playbook and (self.tools or self.variables or self.allow_python or self.allow_remote):
-            raise UsageError("--tools, --set, --allow-python and --allow-remote are for a playbook file.")
+        if not self.is_playbook and (self.tools or self.variables or self.allow_python or self.allow_servers):
+            raise UsageError("--tools, --set, --allow-python and --allow-servers are for a playbook file.")
         if self.ready_made:
             return Built(READY_MADE[self.name.lower()](**options, **rounds), {})
         if not PYTHON_FILE.fullmatch(self.name) and not self.is_playbook:

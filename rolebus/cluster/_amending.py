@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from time import time
 from typing import Any
 
+from rolebus.errors import UsageError
 from rolebus.events import (
     CallsDiscarded,
     Event,
@@ -19,14 +20,16 @@ from rolebus.events import (
 )
 from rolebus.runtime.people import matched_answers
 from rolebus.runtime.record import Record
+from rolebus.runtime.summary import queued
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
 
 
 @dataclasses.dataclass(kw_only=True)
 class Amendment:
-    """`limits` has only those that change."""
+    """`limits` has only those that change. Without `queue`, the run goes back to where it was queued last."""
 
-    queue: str
+    queue: str | None = None
+    heartbeat_seconds: float = 20
     answers: Mapping[str, str] | str | None = None
     follow_up: str | None = None
     ask_again: bool = False
@@ -53,4 +56,9 @@ class Amendment:
             terms = next(event for event in reversed(history) if type(event) is TermsSet)
             rounds = terms.max_rounds if self.max_rounds is None else self.max_rounds
             added.append(TermsSet(*now, terms.limits | self.limits, rounds, terms.launch))
-        return [*added, RunQueued(*now, self.queue)]
+        before = queued(history)
+        if self.queue is not None:
+            return [*added, RunQueued(*now, self.queue, before.heartbeat_seconds if before else self.heartbeat_seconds)]
+        if before is None:
+            raise UsageError("The run has never been in a queue. Name one, with queue= or --queue.")
+        return [*added, RunQueued(*now, before.queue, before.heartbeat_seconds)]

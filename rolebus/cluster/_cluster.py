@@ -20,23 +20,27 @@ from rolebus.cluster._amending import Amendment
 from rolebus.cluster._stretch import Stretch
 from rolebus.cluster._workflow import ACTIVITY, WAKE, WORKFLOW, RunWorkflow
 from rolebus.environment.environment import round_count
-from rolebus.environment.host import Order
-from rolebus.errors import TransportError, UsageError
+from rolebus.environment.host import Order, checked_run_id
+from rolebus.errors import RunFailed, TransportError, UsageError
+from rolebus.events import Event, RoundStarted, RunQueued, RunStopped
 from rolebus.logs import logger
 from rolebus.runs import Runs, RunSummary
 from rolebus.runtime.engine import Terms
 from rolebus.runtime.limits import Limits
+from rolebus.runtime.summary import queued
 from rolebus.runtime.threads import in_thread
 from rolebus.schema import Message
-from rolebus.team import _ROUNDS, Team
+from rolebus.team import _ROUNDS, Team, Until
 
+_LOOKS = 25
 _PATIENCE = timedelta(seconds=15)
 
 
 class Cluster:
     """The runs of one team: a ledger that all machines reach, and a task queue on Temporal.
 
-    `temporal` is host:port. Without it, and for the namespace, TLS and an API key, Temporal's own settings hold.
+    `queue` is needed to submit and to work. `temporal` is host:port; without it, and for the namespace, TLS and an
+    API key, Temporal's own settings hold.
     A worker that is silent for `heartbeat_seconds` loses the runs that were submitted with that value.
     """
 
@@ -44,11 +48,13 @@ class Cluster:
         self,
         ledger: str | os.PathLike[str],
         *,
-        queue: str = "rolebus",
+        queue: str | None = None,
         temporal: str | None = None,
         heartbeat_seconds: float = 20,
     ) -> None:
-        if not (isinstance(queue, str) and queue.strip() and queue.isprintable() and len(queue) <= 200):
+        if queue is not None and not (
+            isinstance(queue, str) and queue.strip() and queue.isprintable() and len(queue) <= 200
+        ):
             raise UsageError(f"A queue's name is up to 200 printable characters; got {queue!r}.")
         if not (isinstance(heartbeat_seconds, int | float) and 1 <= heartbeat_seconds <= 86_400):
             raise UsageError(f"The heartbeat is from 1 to 86,400 seconds; got {heartbeat_seconds!r}.")
@@ -72,8 +78,10 @@ class Cluster:
         except RPCError as error:
             raise TransportError(f"{where}: {error.message.rstrip('.')}.{advice}") from None
 
-    def _workflow_id(self, run_id: str) -> str:
-        return f"{self._queue}/{run_id}"
+    def _own_queue(self) -> str:
+        if self._queue is None:
+            raise UsageError('Name the queue of this team, as in Cluster(ledger, queue="debate").')
+        return self._queue
 
     async def submit(
         self,
@@ -86,7 +94,7 @@ class Cluster:
     ) -> str:
         """Records the start of a run under the team's limits, queues it, and returns its id. No role acts here.
 
-        The same `run_id` again starts nothing new, and queues the run again if it has not completed.
+        The same `run_id` again starts nothing new.
         """
 
         def only_start(terms: Terms, order: Order) -> None:
@@ -98,15 +106,21 @@ class Cluster:
 
         twin = team._twin()
         twin.env._host.ledger, twin.env._host.broker, twin._adjust, twin.hooks = self.runs._ledger, None, only_start, []
+        first = Amendment(queue=self._own_queue(), heartbeat_seconds=self._heartbeat)
+        run_id = checked_run_id(run_id)
+
+        def unless_taken_up(history: list[Event]) -> list[Event]:
+            return [] if any(type(event) in (RunQueued, RoundStarted) for event in history) else first.events(history)
+
         # Without Temporal, nothing is recorded.
         async with self._temporal():
-            with contextlib.suppress(_Begun):
-                run_id = (await twin.run(n_round, idea, send_to, run_id=run_id)).run_id
-                await self._queue_up(run_id, Amendment(queue=self._queue), fresh=True)
-                return run_id
-        assert run_id is not None
-        if not await in_thread(lambda: self.runs._ledger.running(run_id)):
-            await self.resume(run_id)
+            try:
+                await twin.run(n_round, idea, send_to, run_id=run_id)
+            except (_Begun, RunFailed) as error:
+                # Another submitter of the same id may have taken it over.
+                if not await in_thread(lambda: self.runs._ledger.commits(run_id)):
+                    raise error.__cause__ or error from None
+        await self._queue_up(run_id, unless_taken_up)
         return run_id
 
     async def resume(
@@ -119,48 +133,68 @@ class Cluster:
         limits: Limits | None = None,
         n_round: int | None = None,
     ) -> None:
-        """Queues a stopped run again, under its recorded limits unless new ones are given. It needs no team."""
-        amendment = Amendment(queue=self._queue, answers=answers, follow_up=follow_up, ask_again=ask_again)
+        """Queues a stopped run again, where it was before. `limits` replace the recorded ones. It needs no team."""
+        amendment = Amendment(answers=answers, follow_up=follow_up, ask_again=ask_again)
         amendment.limits = dataclasses.asdict(limits) if limits else {}
         amendment.max_rounds = round_count("n_round", n_round)
-        await self._queue_up(run_id, amendment)
+        await self._resume(run_id, amendment)
 
-    async def _queue_up(self, run_id: str, amendment: Amendment, fresh: bool = False) -> None:
-        def record() -> bool:
-            if not fresh and not amendment.events(self.runs.events(run_id)):
-                return False
-            if not fresh and self.runs._ledger.running(run_id):
-                raise UsageError(f'The run "{run_id}" is running. Wait until it has stopped, or cancel it.')
-            self.runs._ledger.amend(run_id, amendment.events)
-            return True
+    async def _resume(self, run_id: str, amendment: Amendment) -> None:
+        history = await in_thread(lambda: self.runs.events(run_id))
+        if queued(history) is None:
+            amendment.queue, amendment.heartbeat_seconds = amendment.queue or self._queue, self._heartbeat
+        running = await in_thread(lambda: self.runs._ledger.running(run_id))
+        if amendment.events(history) and running:
+            raise UsageError(f'The run "{run_id}" is running. Wait until it has stopped, or cancel it.')
+        await self._queue_up(run_id, amendment.events)
 
+    async def _queue_up(self, run_id: str, decide: Callable[[list[Event]], list[Event]]) -> None:
+        """The ledger first, so that a crash in between leaves a run that can be queued again."""
         async with self._temporal(f' The run "{run_id}" is recorded; resume it to queue it.') as client:
-            if await in_thread(record):
+            await in_thread(lambda: self.runs._ledger.amend(run_id, decide))
+            history = await in_thread(lambda: self.runs.events(run_id))
+            if type(history[-1]) is not RunStopped and (place := queued(history)) is not None:
                 await client.start_workflow(
                     WORKFLOW,
-                    args=[run_id, self._heartbeat],
-                    id=self._workflow_id(run_id),
-                    task_queue=self._queue,
+                    args=[run_id, place.heartbeat_seconds],
+                    id=f"{place.queue}/{run_id}",
+                    task_queue=place.queue,
                     start_signal=WAKE,
                     rpc_timeout=_PATIENCE,
                 )
 
     async def wait(self, run_id: str) -> RunSummary:
         """Returns when the run has stopped, for any reason. With no worker on the queue, that is never."""
-        async with self._temporal(f' The run "{run_id}" goes on without this.') as client:
-            try:
-                await client.get_workflow_handle(self._workflow_id(run_id)).result()
-            except WorkflowFailureError as error:
-                cause = getattr(error.cause, "cause", None) or error.cause
-                raise TransportError(f'Temporal has given up the run "{run_id}": {cause}') from None
-            except RPCError as error:
-                if error.status is not RPCStatusCode.NOT_FOUND:
-                    raise
-        return await in_thread(lambda: self.runs.summary(run_id))
+        stranded = 0
+        while (summary := await in_thread(lambda: self.runs.summary(run_id))).stop_reason is None:
+            place = queued(await in_thread(lambda: self.runs.events(run_id)))
+            if place is None or stranded > _LOOKS:
+                raise UsageError(f'The run "{run_id}" has not stopped, but Temporal does not have it. Resume it.')
+            await asyncio.sleep(0.2 * bool(stranded))
+            async with self._temporal(f' The run "{run_id}" goes on without this.') as client:
+                try:
+                    await client.get_workflow_handle(f"{place.queue}/{run_id}").result()
+                except WorkflowFailureError as error:
+                    cause = getattr(error.cause, "cause", None) or error.cause
+                    raise TransportError(f'Temporal has given up the run "{run_id}": {cause}') from None
+                except RPCError as error:
+                    if error.status is not RPCStatusCode.NOT_FOUND:
+                        raise
+            stranded += 1
+        # The worker lets go a moment after it has recorded the stop, and only then can the run be resumed.
+        for _ in range(_LOOKS):
+            if not await in_thread(lambda: self.runs._ledger.running(run_id)):
+                break
+            await asyncio.sleep(0.05)
+        return summary
 
-    async def work(self, team: Team | Callable[[], Team], *, concurrency: int = 20) -> None:
+    async def cancel(self, run_id: str) -> None:
+        """Stops a run, at work or in the queue. It can still be resumed."""
+        await in_thread(lambda: self.runs.cancel(run_id))
+
+    async def work(self, team: Team | Callable[[], Team], *, concurrency: int = 20, until: Until | None = None) -> None:
         """Plays queued runs until it is cancelled, each with a copy of the team or with a new one from the function."""
-        await self._work(team._twin if isinstance(team, Team) else team, {}, concurrency)
+        await self._work(team._twin if isinstance(team, Team) else team, {"until": until}, concurrency)
 
     async def _work(self, build: Callable[[], Team], arguments: dict[str, Any], concurrency: int) -> None:
         if not isinstance(concurrency, int) or concurrency < 1:
@@ -169,6 +203,7 @@ class Cluster:
             raise UsageError("A worker needs a Team, or a function that returns one.")
         if first.env._host.broker is not None:
             raise UsageError("A room holds one run at a time, so a worker's team cannot have a broker.")
+        self._own_queue()
         # An unusable ledger is reported now, not with each run.
         self.runs._ledger.running("")
 
@@ -179,7 +214,7 @@ class Cluster:
         async with self._temporal() as client:
             worker = Worker(
                 client,
-                task_queue=self._queue,
+                task_queue=self._own_queue(),
                 workflows=[RunWorkflow],
                 activities=[advance],
                 workflow_runner=UnsandboxedWorkflowRunner(),
@@ -189,7 +224,7 @@ class Cluster:
                 max_heartbeat_throttle_interval=timedelta(seconds=1),
                 disable_eager_activity_execution=True,
             )
-            logger.info('Working on the queue "{}".', self._queue)
+            logger.info('Working on the queue "{}", with the ledger {}.', self._queue, self.runs._ledger.location)
             try:
                 await worker.run()
             except RuntimeError as error:

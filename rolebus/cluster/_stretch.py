@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import tempfile
 from pathlib import Path
 from time import monotonic
@@ -25,6 +24,7 @@ from rolebus.schema import StopReason
 from rolebus.team import Team
 
 _UNWINDING_SECONDS = 5
+_TRIES = 30
 
 
 class _AlreadyStopped(Exception):
@@ -35,7 +35,7 @@ class Stretch:
     def __init__(self, team: Team, arguments: dict[str, Any], ledger: StoredLedger, run_id: str) -> None:
         self._team, self._arguments, self._ledger, self._run_id = team, arguments, ledger, run_id
         info = activity.info()
-        self._retry = info.attempt > 1
+        self._attempt = info.attempt
         self._patience = info.heartbeat_timeout.total_seconds() if info.heartbeat_timeout else 60
         self._beaten = monotonic()
         self._abandoned = False
@@ -55,7 +55,8 @@ class Stretch:
             raise ApplicationError("The worker lost the run.", type="LedgerError") from None
         finally:
             if not done.done():
-                self._abandon()
+                self._abandoned = True
+                self._team.env._host.abandon()
                 done.add_done_callback(lambda _: done.exception())
                 await asyncio.wait([done], timeout=_UNWINDING_SECONDS)
 
@@ -63,32 +64,20 @@ class Stretch:
         if self._abandoned or monotonic() - self._beaten > self._patience:
             raise LedgerError("This worker has missed its heartbeat, or is stopping.")
 
-    def _abandon(self) -> None:
-        """Lets go of the ledger first, so that the run is not recorded as cancelled."""
-        self._abandoned = True
-        host = self._team.env._host
-
-        def let_go() -> None:
-            if host.run is not None:
-                host.run.gate.journal.release()
-                host.run.cancel()
-
-        if (task := host.task) is not None:
-            with contextlib.suppress(RuntimeError):
-                task.get_loop().call_soon_threadsafe(let_go)
-
     def _admit(self, history: list[Event]) -> None:
         self._unless_lost()
         last = history[-1] if history else None
         # An error that a retry finds may be the ledger's own.
-        if type(last) is RunStopped and not (self._retry and last.stop_reason is StopReason.ERROR):
+        if type(last) is RunStopped and not (self._attempt > 1 and last.stop_reason is StopReason.ERROR):
             raise _AlreadyStopped
 
     async def _advance(self) -> None:
         with tempfile.TemporaryDirectory(prefix="rolebus-", ignore_cleanup_errors=True) as folder:
 
             def adjust(terms: Terms, order: Order) -> None:
-                terms.workspace, terms.roaming, terms.attended, terms.launch = Path(folder), True, False, None
+                terms.workspace, terms.roaming, terms.attended = Path(folder), True, False
+                # With the flags that shaped the team here, which a replay or a fork needs.
+                terms.launch = self._team._launch
                 order.idea, order.admit = None, self._admit
                 order.default_limits = order.default_rounds = True
 
@@ -117,4 +106,7 @@ class Stretch:
         except UsageError:
             known = False
         if not known:
-            raise ApplicationError("A worker's ledger lacks the run, or is damaged.", non_retryable=True)
+            # Another worker may have the right ledger.
+            raise ApplicationError(
+                "A worker's ledger lacks the run, or is damaged.", non_retryable=self._attempt >= _TRIES
+            )

@@ -103,6 +103,18 @@ class Host:
         names.update(name for m in self.waiting() for name, wakes in self.routes.recipients(m, "") if wakes)
         return names
 
+    def abandon(self) -> None:
+        """Ends the run under way as a crash would, so that it is not recorded as cancelled. For any thread."""
+
+        def let_go() -> None:
+            if self.run is not None:
+                self.run.gate.journal.release()
+                self.run.cancel()
+
+        if (task := self.task) is not None:
+            with contextlib.suppress(RuntimeError):
+                task.get_loop().call_soon_threadsafe(let_go)
+
     async def become_free(self) -> None:
         if self.task is not None and self.task.cancelling() and self.task is not asyncio.current_task():
             await asyncio.wait([self.task])
@@ -217,7 +229,7 @@ class Host:
         """The terms, completed from the run so far."""
         reason = run.stopped.stop_reason if run.stopped else None
         if run.terms is not None:
-            terms.launch = terms.launch if terms.launch and "target" in terms.launch else run.terms.launch
+            terms.launch = terms.launch if {"target", "served"} & {*(terms.launch or ())} else run.terms.launch
             if order.default_limits and reason not in _AT_A_LIMIT:
                 terms.limits = Limits(**run.terms.limits)
             recorded = run.terms.max_rounds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -65,8 +66,15 @@ class SplitTask(Action):
     loop: ToolLoop = Field(exclude=True)
 
     async def run(self, chat: ChatState, progress: PlanState) -> None:
+        replies = itertools.count()
+
         def read(reply: str) -> Plan:
-            return _plan([], parse(reply, Split).tasks or [Part(id=1, instruction=chat.task)])
+            parts = parse(reply, Split).tasks or [Part(id=1, instruction=chat.task)]
+            # A model that has had a second try and still ties knots is taken to mean the order of its list.
+            if next(replies):
+                for place, part in enumerate(parts):
+                    part.depends_on = [other.id for other in parts[:place] if other.id in part.depends_on]
+            return _plan([], parts)
 
         question = render(prompts.SPLIT, tools=(await granted(self.loop.tools, None)).values())
         prompt = conversation(chat.messages, speaker(), question)

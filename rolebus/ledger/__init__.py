@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,12 +16,16 @@ if TYPE_CHECKING:
     from rolebus.ledger.stored import StoredLedger
 
 
+# Mistyped URLs, and libpq's other form, must not become the name of a file.
+_NO_PATH = re.compile(r"(?i)^$|^:memory:$|://|(^|[/\\])postgres(ql)?:|\b(host|dbname|password)\s*=")
+
+
 def open_ledger(where: str | os.PathLike[str] | None) -> Ledger:
     """The ledger that `ledger=` names. Nothing is read or created until a run needs it."""
     return MemoryLedger() if where is None or where == ":memory:" else open_stored(where)
 
 
-def open_stored(where: str | os.PathLike[str] | StoredLedger) -> StoredLedger:
+def open_stored(where: str | os.PathLike[str] | Ledger) -> StoredLedger:
     from rolebus.ledger.stored import StoredLedger
 
     if isinstance(where, StoredLedger):
@@ -30,7 +35,7 @@ def open_stored(where: str | os.PathLike[str] | StoredLedger) -> StoredLedger:
             from rolebus.ledger.postgres import PostgresLedger
 
         return PostgresLedger(where)
-    if not isinstance(where, str | os.PathLike) or os.fspath(where) in ("", ":memory:") or "://" in os.fspath(where):
+    if not isinstance(where, str | os.PathLike) or _NO_PATH.search(os.fspath(where)):
         raise UsageError('A ledger is the path of a SQLite file, such as "runs.db", or a postgresql:// URL.')
     from rolebus.ledger.sqlite import SqliteLedger
 

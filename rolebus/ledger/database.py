@@ -67,7 +67,7 @@ def _inspect(path: Path) -> None:
         _identify(db, path)
 
 
-def connect(path: Path, create: bool) -> sqlite3.Connection | None:
+def connect(path: Path, create: bool, check: bool) -> sqlite3.Connection | None:
     """A connection in autocommit mode, or None if there is no ledger yet and none is to be created."""
     if not path.exists():
         if not create:
@@ -93,7 +93,8 @@ def connect(path: Path, create: bool) -> sqlite3.Connection | None:
                 return None
             _create(db, path)
         elif (
-            path.stat().st_size <= _CHECKED_BYTES
+            check
+            and path.stat().st_size <= _CHECKED_BYTES
             and (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok"
         ):
             raise damaged(path, " ".join(verdict.split()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Container
 from operator import attrgetter
 from typing import Any
 
@@ -81,7 +82,8 @@ class Writer:
 class Reader:
     """Turns one run's rows back into events, in order."""
 
-    def __init__(self, packer: Packer, requests: bool, decoder: Decoder) -> None:
+    def __init__(self, packer: Packer, requests: bool | Container[int], decoder: Decoder) -> None:
+        """`requests` can name the steps whose requests are wanted."""
         self._packer = packer
         self._requests = requests
         self._decode = decoder
@@ -93,7 +95,8 @@ class Reader:
             event.message = self.message(event.message)
         elif kind is events.StepStarted and event.request is not None:
             text = self._packer.unpack(("request", event.role), event.request)
-            event.request = json.loads(text) if self._requests else None
+            wanted = self._requests if isinstance(self._requests, bool) else event.step in self._requests
+            event.request = json.loads(text) if wanted else None
         elif kind is events.StepFinished:
             event.usage = event.usage and Usage(*event.usage)
             event.value = self._decode(event.value)

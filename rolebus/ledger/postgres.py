@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ _DEFAULTS: dict[str, Any] = {
     "tcp_user_timeout": 30_000,
     "application_name": "rolebus",
 }
+_OUTAGE_SECONDS = 15
 _SCHEMA = f"""
 SELECT pg_advisory_xact_lock(1380078931);
 CREATE TABLE IF NOT EXISTS rolebus_format AS SELECT {FORMAT} AS version;
@@ -53,10 +55,9 @@ WHERE number = %(number)s AND epoch = %(epoch)s AND place = %(place)s AND events
 # The owner's session holds a lock that stands for this ledger, the run and its epoch. It only feeds a status.
 _LOCK = "hashtextextended(concat_ws('.', tableoid, number, epoch), 0)"
 _MARK = f"SELECT pg_try_advisory_lock_shared({_LOCK}) FROM rolebus_runs WHERE number = %(number)s AND epoch = %(epoch)s"
-_MARKED = f"""
-SELECT FROM rolebus_runs JOIN pg_locks ON (classid::bigint << 32 | objid::bigint) = {_LOCK} AND objsubid = 1
-WHERE id = %s AND locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-"""
+_MARKED = f"""{_LOCK} IN (
+SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE objsubid = 1 AND locktype = 'advisory'
+AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))"""
 
 
 class PostgresLedger(StoredLedger):
@@ -99,10 +100,18 @@ class PostgresLedger(StoredLedger):
             return cursor.fetchall() if cursor else []
 
     def run_ids(self) -> list[str]:
-        return [run_id for (run_id,) in self._query("SELECT id FROM rolebus_runs WHERE commits > 0 ORDER BY -number")]
+        return [
+            run_id for (run_id,) in self._query("SELECT id FROM rolebus_runs WHERE commits > 0 ORDER BY number DESC")
+        ]
 
     def running(self, run_id: str) -> bool:
-        return bool(self._query(_MARKED, run_id))
+        return bool(self._query(f"SELECT FROM rolebus_runs WHERE id = %s AND {_MARKED}", run_id))
+
+    def overview(self, limit: int) -> list[tuple[str, tuple[int, int], bool]]:
+        query = (
+            f"SELECT id, number, commits, {_MARKED} FROM rolebus_runs WHERE commits > 0 ORDER BY number DESC LIMIT %s"
+        )
+        return [(run_id, (number, commits), running) for run_id, number, commits, running in self._query(query, limit)]
 
     def ask_to_stop(self, run_id: str) -> None:
         self._query("UPDATE rolebus_runs SET cancel = true WHERE id = %s RETURNING number", run_id)
@@ -110,13 +119,15 @@ class PostgresLedger(StoredLedger):
     def delete(self, run_id: str) -> None:
         self._query("DELETE FROM rolebus_runs WHERE id = %s RETURNING number", run_id)
 
-    def rows(self, run_id: str) -> list[tuple[int, int, bytes]]:
+    def rows(self, run_id: str, start: int = 0) -> list[tuple[int, int, bytes]]:
         rows = self._query(
             "SELECT place, checksum, events, commits FROM rolebus_runs LEFT JOIN rolebus_commits ON run = number"
-            " WHERE id = %s AND commits > 0 ORDER BY place",
+            " AND place >= %s WHERE id = %s AND commits > %s ORDER BY place",
+            start,
             run_id,
+            start,
         )
-        if rows and rows[0][3] != len(rows):
+        if rows and rows[0][3] != start + len(rows):
             raise damaged(self.location, f'the run "{run_id}" lacks some of its {rows[0][3]} commits')
         return [row[:3] for row in rows]
 
@@ -128,6 +139,7 @@ class _Hold:
     def __init__(self, ledger: PostgresLedger, run_id: str) -> None:
         self._ledger, self._run_id = ledger, run_id
         self._ours: dict[str, Any] = {}
+        self._gave_up = False
         with ledger.translated():
             self._db = ledger.connect()
 
@@ -141,16 +153,21 @@ class _Hold:
         return int(commits)
 
     def _execute(self, statement: str, **values: object) -> psycopg.Cursor[Any]:
-        """A connection that has broken is made again, once."""
+        """A connection that breaks is made again, so that a short outage does not cost the calls in flight."""
+        deadline = time.monotonic() + _OUTAGE_SECONDS * (not self._gave_up)
         with self._ledger.translated():
-            try:
-                return self._db.execute(statement, self._ours | values)
-            except psycopg.OperationalError:
-                if not self._db.closed:
-                    raise
-            self._db = self._ledger.connect()
-            self._db.execute(_MARK, self._ours)
-            return self._db.execute(statement, self._ours | values)
+            while True:
+                try:
+                    if self._db.closed:
+                        self._db = self._ledger.connect()
+                        self._db.execute(_MARK, self._ours)
+                    cursor, self._gave_up = self._db.execute(statement, self._ours | values), False
+                    return cursor
+                except psycopg.OperationalError:
+                    self._gave_up = time.monotonic() > deadline
+                    if self._gave_up or not self._db.closed:
+                        raise
+                    time.sleep(0.1)
 
     def append(self, place: int, checksum: int, data: bytes) -> bool:
         written = self._execute(_APPEND, place=place, checksum=checksum, data=data).rowcount

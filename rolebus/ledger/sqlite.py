@@ -32,10 +32,13 @@ class SqliteLedger(StoredLedger):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.location = str(path)
+        # Every page is checked once, and not again by each look at a live run.
+        self._checked = False
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection | None]:
-        db = connect(self.path, create=False)
+        db = connect(self.path, create=False, check=not self._checked)
+        self._checked = db is not None
         with translated(self.path), contextlib.closing(db) if db else contextlib.nullcontext():
             yield db
 
@@ -63,21 +66,30 @@ class SqliteLedger(StoredLedger):
                     db.execute(f"DELETE FROM commits WHERE {_OF_RUN}", {"number": number})
                 db.execute("COMMIT")
 
-    def rows(self, run_id: str) -> list[tuple[int, int, bytes]]:
+    def rows(self, run_id: str, start: int = 0) -> list[tuple[int, int, bytes]]:
         with self._connected() as db:
             found = db.execute("SELECT number FROM runs WHERE id = ?", [run_id]).fetchone() if db else None
             if db is None or found is None:
                 return []
-            query = f"SELECT key % {_SPAN}, checksum, CAST(events AS BLOB) FROM commits WHERE {_OF_RUN} ORDER BY key"
-            return db.execute(query, {"number": found[0]}).fetchall()
+            query = f"SELECT key % {_SPAN}, checksum, CAST(events AS BLOB) FROM commits WHERE key BETWEEN ? AND ?"
+            return db.execute(
+                f"{query} ORDER BY key", [found[0] * _SPAN + start, (found[0] + 1) * _SPAN - 1]
+            ).fetchall()
+
+    def overview(self, limit: int) -> list[tuple[str, tuple[int, int], bool]]:
+        last = f"SELECT max(key) FROM commits WHERE {_OF_RUN.replace(':', '')}"
+        rows = self._query(
+            f"SELECT id, number, ({last}) AS last, owner FROM runs WHERE last ORDER BY number DESC LIMIT ?", limit
+        )
+        return [(run_id, (number, key), bool(pid and _alive(pid))) for run_id, number, key, pid in rows]
 
     def hold(self, run_id: str) -> _Hold:
-        return _Hold(self.path, run_id)
+        return _Hold(self.path, run_id, check=not self._checked)
 
 
 class _Hold:
-    def __init__(self, path: Path, run_id: str) -> None:
-        db = connect(path, create=True)
+    def __init__(self, path: Path, run_id: str, check: bool) -> None:
+        db = connect(path, create=True, check=check)
         assert db is not None
         self._db, self._path, self._run_id = db, path, run_id
         self._number = self._epoch = 0

@@ -14,7 +14,7 @@ from rolebus.errors import ModelError, UsageError
 from rolebus.llm.asking import ask
 from rolebus.llm.window import single
 from rolebus.playbooks import _expressions
-from rolebus.playbooks._forms import Form, call_in, filled, form_of
+from rolebus.playbooks._forms import Form, call_in, filled, form_of, spelt_out
 from rolebus.playbooks._frames import Frame, Suspended
 from rolebus.playbooks._offer import named_tools, tool_name
 from rolebus.playbooks._program import Placeholder, key
@@ -145,6 +145,7 @@ async def _step(work: Work, step: str) -> None:
         before = dict(frame.variables)
         if form.needs_words or frame.loop is not None:
             shown = filled(step, work.variables()) or step
+            shown = shown if form.move == "any" else spelt_out(shown, work.variables(), variable)
             form.value = await think(work, shown, "value" if form.move == "return" else form.move)
         if frame.done:
             return

@@ -56,12 +56,12 @@ def _server(agent: Agent, allowed: bool) -> McpServer:
     if not allowed:
         shown = re.sub(r"//[^/]*@|\?.*", lambda found: "//" if found[0][0] == "/" else "", url)
         raise agent._place.fault(
-            f"{agent.name} is at {shown}. To let it be contacted, give --allow-remote or allow_remote=True."
+            f"{agent.name} is at {shown}. To let it be contacted, give --allow-servers or allow_servers=True."
         )
     return McpServer(url, prefix=f"{tool_name(agent.name)[:30]}_")
 
 
-def equip(program: Program, given: Iterable[Any], allow_python: bool, allow_remote: bool) -> list[Any]:
+def equip(program: Program, given: Iterable[Any], allow_python: bool, allow_servers: bool) -> list[Any]:
     found = list(given)
     ready = {each.name: each for each in vars(built_in).values() if isinstance(each, Tool)}
     for spec, place in program._tools:
@@ -80,7 +80,7 @@ def equip(program: Program, given: Iterable[Any], allow_python: bool, allow_remo
         elif spec not in names and not PYTHON_FILE.fullmatch(spec):
             hint = suggestion(spec, [*ready, *names], cutoff=0.7) or " Give it with --tools file.py or tools=[...]."
             raise place.fault(f'The file needs the tool "{spec}".{hint}')
-    return tools + [_server(agent, allow_remote) for agent in program.agents if agent.kind == "mcp"]
+    return tools + [_server(agent, allow_servers) for agent in program.agents if agent.kind == "mcp"]
 
 
 async def _say(to: str, text: object) -> None:

@@ -60,6 +60,12 @@ def filled(text: str, variables: dict[str, Any]) -> str | None:
     return "".join(pieces)
 
 
+def spelt_out(step: str, variables: dict[str, Any], target: str | None) -> str:
+    """The step with short values in the place of their names, which a small model would repeat as they are."""
+    short = {name: text for name, value in variables.items() if len(text := as_text(value)) <= 80 and name != target}
+    return re.sub(rf"{VARIABLE.pattern}\b(?![.\[]\w)", lambda found: short.get(found[1], found[0]), step)
+
+
 def _known(node: ast.expr, variables: dict[str, Any]) -> Any:
     value = _expressions.value_of(node, variables)
     if isinstance(node, ast.Constant) and isinstance(value, str) and (value := filled(value, variables)) is None:

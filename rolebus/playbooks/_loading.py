@@ -90,12 +90,12 @@ def load(
     tools: Iterable[Any] = (),
     variables: Mapping[str, Any] | None = None,
     allow_python: bool = False,
-    allow_remote: bool = False,
+    allow_servers: bool = False,
     **team_options: Any,
 ) -> Team:
     """The file's agents as a team, which can `hire` Python roles too. Other arguments go to `Team`."""
     program = parse(path)
-    equipment = equip(program, tools, allow_python, allow_remote)
+    equipment = equip(program, tools, allow_python, allow_servers)
     roles = roles_of(program, equipment, variables or {})
     warnings = warnings_of(program, next(role.name for role in roles if role.leads))
     for role in roles:

@@ -210,6 +210,8 @@ class Run:
         try:
             if self.gate.journal.told_to_stop():
                 self.cancel()
+            # So that whoever watches the ledger sees a long call begin.
+            self.gate.journal.commit()
         except LedgerError as error:
             self.gate.fail(error)
 

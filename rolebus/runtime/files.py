@@ -84,6 +84,10 @@ class Files:
             gate.emit(event := FilesChanged(time(), gate.round, changed))
             self.absorb(event)
 
+    def data(self, name: str) -> bytes:
+        content = self.contents[name]
+        return content[2:].encode() if content[1] == "t" else base64.b64decode(content[2:])
+
     def write(self, root: Path) -> None:
         """With no files, it makes nothing."""
         for name, content in self.contents.items():
@@ -91,7 +95,7 @@ class Files:
             if not path.resolve().is_relative_to(root.resolve()) or any(part[0] == "." for part in Path(name).parts):
                 raise UsageError(f"The ledger names a file that no run could have recorded: {name!r}.")
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content[2:].encode() if content[1] == "t" else base64.b64decode(content[2:]))
+            path.write_bytes(self.data(name))
             if content[0] == "x":
                 path.chmod(path.stat().st_mode | stat.S_IXUSR)
 

@@ -26,7 +26,9 @@ _METHODS = {"on" + re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", kind.__
 def handlers(hooks: Iterable[object]) -> dict[type, list[Callable[..., Any]]]:
     """What to call for each kind of event. A hook is a function, or an object with methods like `on_turn_started`."""
     found: dict[type, list[Callable[..., Any]]] = {kind: [] for kind in _KINDS}
-    for hook in hooks:
+    for given in hooks:
+        # One that keeps state for a run gives each run a hook of its own.
+        hook = given._for_a_run() if hasattr(type(given), "_for_a_run") else given  # type: ignore[attr-defined]
         methods = [name for name in dir(hook) if name.startswith("on_")]
         if isinstance(hook, type) or not (methods or callable(hook)):
             raise UsageError(f"A hook is a function of one event, or an object with on_... methods; got {hook!r}.")

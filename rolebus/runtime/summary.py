@@ -51,6 +51,10 @@ class RunSummary(BaseModel):
     steps: list[StepFinished] = Field(repr=False)
 
 
+def queued(history: list[Event]) -> RunQueued | None:
+    return next((event for event in reversed(history) if type(event) is RunQueued), None)
+
+
 def summarise(history: list[Event], running: bool) -> RunSummary:
     started, last = history[0], history[-1]
     assert isinstance(started, RunStarted)

@@ -43,25 +43,25 @@ async def test_runs_of_one_team_share_no_state_and_temporal_sees_only_ids(cluste
 
 async def test_a_run_is_cancelled_in_the_queue_and_at_work_and_goes_on(cluster):
     team = spread_teams.chores
-    for _ in range(2):
-        await cluster.submit(team, "hang", run_id="r")
+    await asyncio.gather(*(cluster.submit(team, "hang", run_id="r") for _ in range(3)))
     with pytest.raises(UsageError, match="another idea"):
         await cluster.submit(team, "write", run_id="r")
     assert cluster.runs.summary("r").status == "queued"
-    cluster.runs.cancel("r")
+    await cluster.cancel("r")
+    await cluster.submit(team, "hang", run_id="r")
     async with working(cluster, team):
         assert ((await cluster.wait("r")).status, lines_of("calls")) == ("cancelled", [])
         await cluster.resume("r")
         await asyncio.to_thread(until, lambda: lines_of("calls"))
         with pytest.raises(UsageError, match="is running"):
             await cluster.resume("r", follow_up="write")
-        await asyncio.to_thread(cluster.runs.cancel, "r")
+        await cluster.cancel("r")
         assert (await cluster.wait("r")).status == "cancelled"
         Path("go-on").touch()
         await cluster.resume("r")
         assert (await cluster.wait("r")).output == "hung"
-        await cluster.resume("r", follow_up="write")
-        assert (await cluster.wait("r")).output == "hung wrote"
+        await (elsewhere := Cluster(ledger())).resume("r", follow_up="write")
+        assert (await elsewhere.wait("r")).output == "hung wrote"
 
 
 async def test_limits_are_the_submitters_and_can_be_raised(cluster):
@@ -88,17 +88,22 @@ async def test_a_role_that_blocks_past_the_heartbeat_keeps_its_run(cluster):
     assert lines_of("calls") == ["blocking"]
 
 
-async def test_failures_are_said_in_the_ledger_and_not_tried_for_ever(cluster, queue, postgres):
+async def test_failures_are_said_in_the_ledger_and_not_tried_for_ever(cluster):
     failing = Team([role("A", "Work", body=lambda _: 1 / 0)])
     async with working(cluster, failing):
         assert "ZeroDivisionError" in (await cluster.wait(await cluster.submit(failing, "x"))).error
         assert "A is new" in (await cluster.wait(await cluster.submit(spread_teams.chores, "x"))).error
-        elsewhere = Cluster(postgres.new_ledger(), queue=queue)
-        with pytest.raises(TransportError, match="lacks the run"):
-            await elsewhere.wait(await elsewhere.submit(failing, "x"))
+
+
+async def test_a_worker_with_the_wrong_ledger_strands_no_run(cluster, queue, postgres, logged):
+    async with working(Cluster(postgres.new_ledger(), queue=queue), spread_teams.chores):
+        await cluster.submit(spread_teams.chores, "write", run_id="r")
+        await asyncio.to_thread(until, lambda: any('no run "r"' in line for line in logged))
+    async with working(cluster, spread_teams.chores):
+        assert (await cluster.wait("r")).output == "wrote"
 
 
 async def test_without_temporal_nothing_is_recorded(cluster):
     with pytest.raises(TransportError, match="refused"):
-        await Cluster(ledger(), temporal=f"127.0.0.1:{free_port()}").submit(spread_teams.chores, "x")
+        await Cluster(ledger(), queue="q", temporal=f"127.0.0.1:{free_port()}").submit(spread_teams.chores, "x")
     assert cluster.runs.ids() == []

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 
 import pytest
 from parts import role, said
@@ -27,6 +28,8 @@ def test_errors_name_the_cause_and_never_the_password(postgres):
         (postgres.new_ledger().replace("s3cret", "s3cret-not"), LedgerError, "password authentication failed"),
         (f"postgresql://tester:s3cret@127.0.0.1:{free_port()}/db", LedgerError, "refused"),
         (f"postgresql://127.0.0.1:{free_port()}/db?password=s3cret&odd=1", UsageError, "not a valid URL"),
+        ("postgresql:/tester:s3cret@127.0.0.1/db", UsageError, "postgresql:// URL"),
+        ("host=127.0.0.1 password=s3cret", UsageError, "postgresql:// URL"),
         ("postgresql://tester:p@s3cret@127.0.0.1/db", UsageError, "%40"),
         ("postgresql://tester:p/s3cret@127.0.0.1/db", UsageError, "%2F"),
     ]:
@@ -35,12 +38,16 @@ def test_errors_name_the_cause_and_never_the_password(postgres):
         assert "s3cret" not in str(caught.value)
 
 
-async def test_a_run_outlasts_a_broken_connection(postgres):
+async def test_a_run_outlasts_a_restart_of_the_server(postgres):
+    starting = threading.Timer(1, postgres.start)
+
     async def work(text):
-        postgres.sql("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'rolebus'")
+        postgres.kill()
+        starting.start()
         return await effect(str.upper, text)
 
     assert said(await Team([role("A", "Work", body=work)], ledger=postgres.new_ledger()).run(idea="x")) == ["x", "X"]
+    starting.join()
 
 
 async def test_two_ledgers_in_one_database_keep_their_statuses_apart(postgres):

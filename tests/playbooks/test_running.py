@@ -358,7 +358,7 @@ REMOTE = "# Sums\nremote:\n  type: mcp\n  url: {}\n# Ann\n## Main\nDivide."
         (PYTHON, "line 4: Sums has Python.*--allow-python"),
         ("---\ntools: [mine.py]\n---\n# A", "line 1: .*--allow-python"),
         ("---\ntools: [read_fil]\n---\n# A", 'Did you mean "read_file"'),
-        (REMOTE.format("http://u:secret@127.0.0.1:1/mcp"), r"is at http://127\.0\.0\.1:1/mcp\. .*--allow-remote"),
+        (REMOTE.format("http://u:secret@127.0.0.1:1/mcp"), r"is at http://127\.0\.0\.1:1/mcp\. .*--allow-servers"),
         (REMOTE.format("memory://x.py"), "No other is supported"),
         ("## Main\n{Serch()}\n## Search", 'line 2: Serch is neither.*Did you mean "Search"'),
     ],
@@ -370,5 +370,5 @@ def test_what_is_not_allowed_or_supported_is_refused_at_load_time(text, cause):
 
 
 async def test_a_remote_agent_lends_its_tools(mcp_url):
-    _, requests, _ = await run(REMOTE.format(mcp_url), [ToolCall("Sums_divide", a=6, b=3), "2"], allow_remote=True)
+    _, requests, _ = await run(REMOTE.format(mcp_url), [ToolCall("Sums_divide", a=6, b=3), "2"], allow_servers=True)
     assert "2.0" in requests[1].prompt

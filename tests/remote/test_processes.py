@@ -47,6 +47,8 @@ def test_a_role_that_blocks_is_not_taken_for_dead_and_a_frozen_one_is_replaced(r
         os.kill(frozen.pid, signal.SIGSTOP)
         fresh = start("join", target, "--once", *at)
         until(lambda: f"hanging {fresh.pid}" in lines_of("calls"))
+        os.kill(frozen.pid, signal.SIGCONT)
+        assert frozen.wait(60) == 1
         Path("go-on").touch()
         assert (host.wait(60), fresh.wait(60)) == (0, 0)
     assert "blocked hung" in rolebus("show", "r").stdout

@@ -220,7 +220,15 @@ async def test_mistakes_are_named(room):
         await RemoteRole(name="Bob").run("x")
     with pytest.raises(UsageError, match="Build the team with Bob itself"):
         await Team(places("Bob"), broker=room).replay("r")
-    for url in ["http://h/r", "mqtt://u:s3cret@h:x/r", "mqtt://u:s3/cret@h", "mqtt://h/a+", "mqtt://h/r?ca=a", "h", 5]:
+    for url in [
+        "http://h/r",
+        "mqtt://u:s3cret@h:x/r",
+        "mqtt://u:s3/cret@h",
+        "mqtt://h/a+",
+        "mqtt://h/r?ca=a",
+        "u:s3cret@h/r",
+        5,
+    ]:
         with pytest.raises(UsageError) as caught:
             Team(broker=url)
         assert "cret" not in str(caught.value)

@@ -55,16 +55,18 @@ class Room:
     async def opened(self, journal: Journal) -> AsyncIterator[None]:
         self._terms.hooks = self._terms.hooks or Hooks([], None)
         self._terms.hooks.add(self._public)
+        over = False
         async with self._station.opened():
             try:
                 await asyncio.sleep(_GRACE_SECONDS)
                 await self._seat_all(journal)
                 yield
+                over = True
             finally:
                 self._public.close()
                 for seat in self._seats.values():
                     seat.room = seat.synced = None
-                for peer in self._briefings if self._public.began else ():
+                for peer in self._briefings if over or self._public.began else ():
                     self._station.send(peer, {"type": "stopped"})
 
     async def _seat_all(self, journal: Journal) -> None:

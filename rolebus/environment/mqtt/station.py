@@ -32,10 +32,11 @@ HOST = "<host>"
 
 _BEAT_SECONDS = 1.0
 _SILENT_SECONDS = 5.0
+_FROZEN_SECONDS = 2.0
 _TICK_SECONDS = 0.05
 _FIRST_CONNECT_SECONDS = 3.0
 _FAREWELL_SECONDS = 2.0
-# After this long, a process keeps its names even against an older one, which must have been frozen or cut off.
+# After this long, a process keeps its names even against an older one, which must have been cut off.
 _PROBATION_SECONDS = 10.0
 _MAX_PEERS = 10_000
 _MAX_NOTICES = 10_000
@@ -74,7 +75,7 @@ class Station:
         self.address, self.id, self.online = address, secrets.token_hex(8), False
         self._is_host = names == [HOST]
         self._names = {digest(name, 8): name for name in names}
-        self._since = time()
+        self._since, self._awake = time(), monotonic()
         self._listener, self._home = listener, asyncio.get_running_loop()
         self._ready = self._home.create_future()
         self._peers: dict[str, _Peer] = {}
@@ -156,6 +157,7 @@ class Station:
         topics += [self.address.topic("beacon") if not self._is_host else self.address.topic("post")]
         began, known = monotonic(), False
         while self._leave_by is None:
+            self._note_time()
             try:
                 async with connected(self.address, self.id, topics) as client:
                     if known:
@@ -199,7 +201,7 @@ class Station:
         beat_at = tick_at = 0.0
         while True:
             self._work.clear()
-            now = monotonic()
+            now = self._note_time()
             if beat := now >= beat_at:
                 beat_at = now + _BEAT_SECONDS
                 if self._is_host:
@@ -220,6 +222,13 @@ class Station:
                 alarm = self._loop.call_later(_TICK_SECONDS, self._work.set)
                 await self._work.wait()
                 alarm.cancel()
+
+    def _note_time(self) -> float:
+        """A process that has been frozen counts as new, so that it yields to one which has taken its place."""
+        if (now := monotonic()) - self._awake > _FROZEN_SECONDS and self.online:
+            self._since = time()
+        self._awake = now
+        return now
 
     def _leave(self) -> None:
         self._leave_by = monotonic() + _FAREWELL_SECONDS
@@ -290,6 +299,7 @@ class Station:
 
     def _take_presence(self, other: packets.Presence) -> None:
         """Of two processes that claim a name, the one that started later gives up. That needs no referee."""
+        self._note_time()
         if other.sender == self.id:
             return
         if other.left:

@@ -49,6 +49,7 @@ class Visit:
         # Steps are counted by the host, which also keeps the time.
         self._limits = dataclasses.replace(Limits(**about["limits"]), max_steps=None, timeout_seconds=None)
         self._workspace = workspace or new_workspace(about["id"])
+        self._shares_files = workspace is not None
         self._decode = Decoder(typed=True, lenient=True)
         self._reader = Reader(Packer(), False, self._decode)
         self._noted: list[Event] = []
@@ -101,6 +102,8 @@ class Visit:
         await turns.play(
             _Handed(seat, self._messages(request["arrived"]), self._messages(request["news"]), request["turn"])
         )
+        if not self._shares_files and self._workspace.is_dir():
+            link.gate.warn("Remote roles have files that the host neither sees nor records. Share a --workspace.")
         for _, text, error in turns.errors:
             logger.error("{}", printable(f"{text}\n{''.join(traceback.format_tb(error.__traceback__)[-3:])}".strip()))
             return {"error": text}

@@ -1,0 +1,146 @@
+// Which run is open, and keeping it and the list up to date.
+
+const WHY = {
+  completed: "The run completed.",
+  interrupted: "Its process ended without saying why. It can be resumed.",
+  queued: "It is waiting for a worker.",
+};
+
+let current = null;
+let following = null;
+let drawDue = false;
+let refreshing = 0;
+
+function change(edit) {
+  edit?.();
+  if (drawDue) return;
+  drawDue = true;
+  setTimeout(() => {
+    drawDue = false;
+    if (current?.summary) draw(current);
+  }, 30);
+}
+
+function askForToken() {
+  if ($("sheet").open) return;
+  openSheet("This server needs its token", form(field("Token", el("input", { name: "token", type: "password", required: true })),
+    ["Open"], async ({ token }) => {
+      sessionStorage.setItem("token", token.trim());
+      await server.get("api/targets");
+    }));
+}
+
+async function reported(work) {
+  try {
+    const result = await work();
+    $("trouble").hidden = true;
+    return result;
+  } catch (error) {
+    if (error.status === 401) return askForToken();
+    $("trouble").textContent = error instanceof TypeError ? "The server does not answer. Trying again." : error.message;
+    $("trouble").hidden = false;
+  }
+}
+
+function drawHead(run) {
+  const { status, idea, error, never_woke, pending, usage, duration_seconds, forked_from, output, target } = run.summary;
+  $("idea").textContent = cut(idea.trim().split("\n")[0], 160) || run.id;
+  document.title = `${cut(idea || run.id, 40)} · rolebus`;
+  redraw("facts", [status, run.round, usage, Math.round(duration_seconds)], () => [
+    statusMark(status),
+    present([target, count(run.round, "round"), seconds(duration_seconds), count(tokens(usage), "token"), dollars(usage.cost)])
+      .map((fact) => el("span", {}, fact)),
+    el("span", { class: "mono" }, run.id),
+    forked_from && el("span", {}, "forked from ",
+      embedded ? forked_from[0] : el("a", { href: `#${encodeURIComponent(forked_from[0])}` }, forked_from[0]), ` after round ${forked_from[1]}`),
+  ]);
+  const names = (list) => cut(list.join(", "), 300);
+  redraw("verdict", [status, error, output, run.notices.length], () => [
+    !run.live && status !== "waiting" && el("div", { class: `note ${toneOf(status)}` },
+      el("p", { class: "text" }, el("strong", {}, error ?? WHY[status] ?? status)),
+      status === "completed" && output != null && folded(asText(output), prose),
+      pending.length > 0 && !error?.includes("Still with news") && el("p", { class: "soft" }, `Still with news: ${names(pending)}`),
+      never_woke.length > 0 && el("p", { class: "soft" }, `Never woke: ${names(never_woke)}`)),
+    run.notices.length > 0 && el("div", { class: "note warn" }, run.notices.slice(0, 20).map((text) => el("p", { class: "text" }, text))),
+  ]);
+}
+
+function draw(run) {
+  $("run").hidden = false;
+  for (const part of [drawHead, drawControls, drawGraph, drawLanes, drawFiles, drawConversation]) part(run);
+}
+
+function drawList(runs, targets) {
+  redraw("runs", [runs, current?.id], () => runs.map(({ run_id, idea, status, started }) =>
+    el("li", {}, el("a", { href: `#${encodeURIComponent(run_id)}`, "aria-current": run_id === current?.id && "page", "data-key": `run ${run_id}` },
+      el("span", { class: "line" }, cut(idea, 80) || run_id),
+      el("span", { class: "row" }, statusMark(status),
+        el("span", { class: "soft" }, new Date(started).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" })))))));
+  $("new").hidden = !targets.length;
+  $("new").onclick = () => askForNewRun(targets);
+  $("empty").hidden = Boolean(current);
+  $("empty").textContent = targets.length ? "No runs yet. Start one with New run." : "No runs yet in this ledger.";
+  if (!current && runs.length) location.replace(`#${encodeURIComponent(runs[0].run_id)}`);
+}
+
+async function refresh() {
+  const [run, turn] = [current, ++refreshing];
+  await reported(async () => {
+    if (!embedded) drawList(...(await Promise.all([server.get("api/runs"), server.get("api/targets")])));
+    if (!run) return;
+    const [summary, files] = await Promise.all([source.summary(run.id), source.files(run.id)]);
+    if (turn === refreshing || !run.summary) change(() => Object.assign(run, { summary, files }));
+  });
+}
+
+function openRun(id) {
+  following?.abort();
+  following = new AbortController();
+  const run = (current = id ? new Run(id) : null);
+  for (const part of drawn.keys()) if (part !== "runs") drawn.delete(part);
+  $("run").hidden = true;
+  $("side").classList.remove("open");
+  let due = null;
+  if (run) {
+    source.follow(id, (event) => {
+      change(() => run.take(event));
+      if (["RunStopped", "RunResumed", "QuestionAsked"].includes(event.type) && run.summary) {
+        clearTimeout(due);
+        due = setTimeout(refresh, 20);
+      }
+    }, following.signal);
+  }
+  refresh();
+}
+
+function idInAddress() {
+  try {
+    return decodeURIComponent(location.hash.slice(1));
+  } catch {
+    return "";
+  }
+}
+
+async function start() {
+  const root = document.documentElement.style;
+  root.colorScheme = (!embedded && localStorage.getItem("theme")) || "";
+  $("theme").onclick = () => {
+    const dark = root.colorScheme ? root.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    root.colorScheme = dark ? "light" : "dark";
+    if (!embedded) localStorage.setItem("theme", root.colorScheme);
+  };
+  $("skip").onclick = () => $("main").focus();
+  $("close").onclick = () => $("sheet").close();
+  $("sheet").onclose = () => openedFrom && focusOn(openedFrom);
+  $("show-runs").onclick = () => $("show-runs").setAttribute("aria-expanded", $("side").classList.toggle("open"));
+  document.body.classList.toggle("shared", Boolean(embedded));
+  if (embedded) return openRun(embedded.run.run_id);
+  addEventListener("hashchange", () => openRun(idInAddress()));
+  openRun(idInAddress());
+  for (;;) {
+    await pause(2000);
+    if (!document.hidden) await refresh();
+  }
+}
+
+start();

@@ -1,0 +1,98 @@
+// What a run's events add up to.
+
+class Run {
+  constructor(id) {
+    this.id = id;
+    this.summary = null;
+    this.files = [];
+    this.roles = new Map();
+    this.messages = [];
+    this.steps = new Map();
+    this.typing = new Map();
+    this.notices = [];
+    this.cards = {};
+    this.round = 0;
+    this.finishedRounds = 0;
+    this.version = 0;
+    // What the reader has chosen to see.
+    this.view = { role: null, firstRound: null, shown: 100, opened: new Set() };
+  }
+
+  get live() {
+    return this.summary?.status === "running";
+  }
+
+  role(name, about = {}) {
+    if (!this.roles.has(name)) {
+      const rank = this.roles.size;
+      const hue = (235 + rank * 137.5) % 360;
+      this.roles.set(name, { name, rank, hue, about, turns: new Map(), busy: false, wroteTo: new Set() });
+    }
+    return this.roles.get(name);
+  }
+
+  paint(name, more = "") {
+    const role = this.roles.get(name);
+    return { class: `who ${role ? "" : "user"} ${more}`, hue: role?.hue };
+  }
+
+  turn(name, round) {
+    const turns = this.role(name).turns;
+    if (!turns.has(round)) turns.set(round, []);
+    return turns.get(round);
+  }
+
+  settle() {
+    for (const role of this.roles.values()) role.busy = false;
+    for (const step of this.steps.values()) step.open = false;
+    this.typing.clear();
+  }
+
+  take(event) {
+    if (event.type === "TextDelta") {
+      const step = this.steps.get(event.step);
+      const before = event.restart ? "" : (this.typing.get(event.step)?.text ?? "");
+      if (!step || step.open) this.typing.set(event.step, { role: event.role, text: before + event.text });
+      return;
+    }
+    this.version += 1;
+    this.round = Math.max(this.round, event.round);
+    this[event.type]?.(event);
+  }
+
+  RunStarted(event) {
+    // A list, since an object would put names that look like numbers first.
+    for (const [name, about] of event.roles) this.role(name, about);
+  }
+
+  RunResumed() { this.settle(); }
+  RunStopped() { this.settle(); }
+  RoundFinished(event) { this.finishedRounds = event.round; }
+  Notice(event) { if (!this.notices.includes(event.text)) this.notices.push(event.text); }
+  TurnFinished(event) { this.role(event.role).busy = false; }
+
+  TurnStarted(event) {
+    this.turn(event.role, event.round);
+    this.role(event.role).busy = true;
+  }
+
+  MessagePublished({ message, role, round }) {
+    const sender = role ? this.role(role) : null;
+    this.messages.push({ ...message, round, by: role, rank: sender?.rank ?? Infinity });
+    for (const name of message.send_to) if (this.roles.has(name)) this.role(name).wroteTo.add(role);
+  }
+
+  StepStarted(event) {
+    // A role that runs inside another's turn shows in that one's lane.
+    const parent = this.steps.get(event.parent);
+    const step = { ...event, open: true, owner: parent?.owner ?? event.role, parts: [] };
+    this.steps.set(event.step, step);
+    parent?.parts.push(step);
+    this.turn(step.owner, event.round).push(step);
+  }
+
+  StepFinished({ step, duration_seconds, error, usage }) {
+    Object.assign(this.steps.get(step) ?? {}, { duration_seconds, error, usage, open: false });
+    this.typing.delete(step);
+  }
+}

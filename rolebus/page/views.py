@@ -1,0 +1,77 @@
+"""Events, steps and files as the JSON that the page and the HTTP API give."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from rolebus import events
+from rolebus.events import ArtifactSaved, Event, FilesChanged, StepFinished, StepStarted
+from rolebus.runtime.files import Files
+from rolebus.runtime.summary import RunSummary
+
+# Prompts and replies are large, so they come with a step and not with the stream. The rest is the ledger's own.
+_LEFT_OUT = {"request", "value", "key", "changes"}
+_SHOWN = {getattr(events, name) for name in events.__all__}
+
+
+def plain(value: Any) -> Any:
+    """Strict JSON: a browser reads neither NaN nor a set."""
+    if isinstance(value, BaseModel):
+        value = value.__dict__
+    elif dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item) for item in (sorted(value) if isinstance(value, set | frozenset) else value)]
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def dumps(value: Any) -> str:
+    """ASCII, so that even a lone surrogate can be sent."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+def event_view(event: Event) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(event) if field.name not in _LEFT_OUT)
+    view = {"type": type(event).__name__, **{name: plain(getattr(event, name)) for name in names}}
+    # As pairs, since not every reader of JSON keeps the order of an object's keys.
+    return view | {"roles": list((view["roles"] or {}).items())} if "roles" in view else view
+
+
+def event_views(history: list[Event], start: int = 0, end: int | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The public events, each with its id: its place in the run, from 1."""
+    for id, event in enumerate(history[start:end], start + 1):
+        if type(event) in _SHOWN:
+            yield id, event_view(event)
+
+
+def run_view(summary: RunSummary, messages: bool = False) -> dict[str, Any]:
+    left_out = ("steps", "workspace", *(() if messages else ("messages",)))
+    return {name: plain(value) for name, value in summary.__dict__.items() if name not in left_out}
+
+
+def step_view(started: StepStarted, finished: StepFinished | None) -> dict[str, Any]:
+    """Without an end, `duration_seconds` is null."""
+    view = {name: getattr(started, name) for name in ("step", "parent", "round", "role", "kind", "name", "time")}
+    ending = {name: getattr(finished, name, None) for name in ("duration_seconds", "error", "usage", "value")}
+    return {name: plain(value) for name, value in (view | {"request": started.request} | ending).items()}
+
+
+def files_of(history: list[Event]) -> dict[str, bytes]:
+    """The workspace's recorded files, and the artifacts."""
+    files, artifacts = Files(), {}
+    for event in history:
+        if type(event) is FilesChanged:
+            files.absorb(event)
+        elif type(event) is ArtifactSaved:
+            artifacts[event.name] = event.content.encode(errors="replace")
+    return dict(sorted((artifacts | {name: files.data(name) for name in files.contents}).items()))

@@ -1,0 +1,155 @@
+"""The routes under /v1: each served team is a model, and each request a run of its own."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from time import monotonic, time
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+
+from rolebus.errors import RolebusError
+from rolebus.events import MessagePublished
+from rolebus.runtime.engine import new_run_id
+from rolebus.runtime.result import Result
+from rolebus.schema import StopReason, as_text
+from rolebus.serve._responses import KEEP_ALIVE, KEEP_ALIVE_SECONDS, EventStream, Json, Refusal, entry
+from rolebus.serve._runner import Playing, Runner
+
+_LOOK_SECONDS = 0.1
+_AT_A_LIMIT = (
+    StopReason.MAX_ROUNDS,
+    StopReason.MAX_ITERATIONS,
+    StopReason.MAX_STEPS,
+    StopReason.BUDGET,
+    StopReason.TIMEOUT,
+)
+
+
+class Part(BaseModel):
+    type: str
+    text: str = ""
+
+
+class Turn(BaseModel):
+    role: str
+    content: str | list[Part] | None = None
+
+    def text(self) -> str:
+        if not isinstance(self.content, list):
+            return self.content or ""
+        if other := next((part.type for part in self.content if part.type != "text"), None):
+            raise Refusal(400, "unsupported", f"A team takes only text, not {other[:50]}.")
+        return "\n".join(part.text for part in self.content)
+
+
+class Completion(BaseModel):
+    """Settings of generation, such as `temperature`, are accepted and have no effect: the team has its own."""
+
+    model: str
+    messages: list[Turn] = Field(min_length=1)
+    stream: bool | None = False
+    stream_options: dict[str, Any] | None = None
+    n: int | None = None
+    tool_choice: Any = None
+    response_format: dict[str, Any] | None = None
+
+    def idea(self) -> str:
+        """The last message. Any before it are quoted in front."""
+        if self.n not in (None, 1) or self.tool_choice not in (None, "none", "auto"):
+            raise Refusal(400, "unsupported", "A team gives one answer, and calls none of the client's tools.")
+        if (self.response_format or {}).get("type", "text") != "text":
+            raise Refusal(400, "unsupported", "A team's answer has the form that the team gives it.")
+        *earlier, last = self.messages
+        if last.role != "user" or not last.text().strip():
+            raise Refusal(400, "no_idea", "The last message must be the user's, and have text.")
+        before = [f"{turn.role.capitalize()}: {text}" for turn in earlier if (text := turn.text())]
+        return "\n\n".join([*before, f"User: {last.text()}"]) if before else last.text()
+
+
+def _answer(result: Result) -> tuple[str, str]:
+    """The content and the finish reason. Raises for a run that has no answer."""
+    if result.success or (result.stop_reason in _AT_A_LIMIT and result.output is not None):
+        return "" if result.output is None else as_text(result.output), "stop" if result.success else "length"
+    status = 500 if result.stop_reason is StopReason.ERROR else 422
+    raise Refusal(
+        status, str(result.stop_reason), f'The run "{result.run_id}" stopped as {result.stop_reason}: {result.error}'
+    )
+
+
+def _usage(result: Result) -> dict[str, Any]:
+    used = result.usage
+    counts = {
+        "prompt_tokens": used.input_tokens,
+        "completion_tokens": used.output_tokens,
+        "total_tokens": used.total_tokens,
+    }
+    return counts | {"prompt_tokens_details": {"cached_tokens": used.cached_tokens}, "cost": used.cost}
+
+
+async def _chunks(
+    playing: Playing, live: asyncio.Queue[Any], head: dict[str, Any], with_usage: bool
+) -> AsyncGenerator[str]:
+    """Which text is the answer is known only at the end, so what the roles say meanwhile comes as reasoning."""
+
+    def chunk(delta: dict[str, Any], finish: str | None = None) -> str:
+        return entry(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+    yield chunk({"role": "assistant", "content": ""})
+    spoke = monotonic()
+    while not (done := playing.outcome.done()) or live.qsize():
+        events = [live.get_nowait() for _ in range(live.qsize())]
+        for message in (event.message for event in events if type(event) is MessagePublished and event.role):
+            yield chunk({"reasoning_content": f"{message.sent_from}: {message.content}\n\n"})
+        if monotonic() - spoke > KEEP_ALIVE_SECONDS:
+            spoke = monotonic()
+            yield KEEP_ALIVE
+        if not done:
+            await asyncio.wait([playing.outcome], timeout=_LOOK_SECONDS)
+    try:
+        content, finish = _answer(result := playing.outcome.result())
+    except (Refusal, RolebusError) as error:
+        yield entry((error if isinstance(error, Refusal) else Refusal(500, "error", str(error))).body())
+        return
+    yield chunk({"content": content}) + chunk({}, finish)
+    if with_usage:
+        yield entry(head | {"choices": [], "usage": _usage(result)})
+    yield "data: [DONE]\n\n"
+
+
+def gateway(runner: Runner) -> APIRouter:
+    router, since = APIRouter(), int(time())
+
+    def model(name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": since, "owned_by": "rolebus"}
+
+    @router.get("/models")
+    def list_models() -> Response:
+        return Json({"object": "list", "data": list(map(model, runner.targets))})
+
+    @router.get("/models/{name}")
+    def get_model(name: str) -> Response:
+        return Json(model(runner.named(name).name))
+
+    @router.post("/chat/completions")
+    async def create_completion(asked: Completion, request: Request) -> Response:
+        """The `id` is the run's. A client that hangs up cancels its run."""
+        target, idea, run_id = runner.named(asked.model), asked.idea(), new_run_id()
+        head = {"id": run_id, "object": "chat.completion", "created": int(time()), "model": target.name}
+        async with contextlib.AsyncExitStack() as stack:
+            live = stack.enter_context(runner.listening(run_id))
+            playing = await runner.start(target, run_id, idea=idea, gateway=True)
+            stack.callback(playing.team.cancel)
+            if asked.stream:
+                usage = bool((asked.stream_options or {}).get("include_usage"))
+                chunks = _chunks(playing, live, head | {"object": "chat.completion.chunk"}, usage)
+                return EventStream(chunks, stack.pop_all().aclose)
+            while not (await asyncio.wait([playing.outcome], timeout=_LOOK_SECONDS))[0]:
+                if await request.is_disconnected():
+                    return Response(status_code=499)
+        content, finish = _answer(result := playing.outcome.result())
+        choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": finish}
+        return Json(head | {"choices": [choice], "usage": _usage(result)})
+
+    return router

@@ -1,0 +1,87 @@
+"""What the routes under /api take and give, for checking and for the OpenAPI description."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rolebus.schema import Message, Question, StopReason, Usage
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class NewRun(_Body):
+    target: str
+    idea: str = ""
+    run_id: str | None = Field(None, description="A known id with the same idea starts nothing new.")
+
+
+class Resumption(_Body):
+    answers: dict[str, str] | None = Field(None, description='By question id. "yes" approves a tool call.')
+    follow_up: str | None = None
+    ask_again: bool = False
+
+
+class Guidance(_Body):
+    text: str = Field(min_length=1)
+    role: str = ""
+
+
+class Fork(_Body):
+    round: int = Field(ge=0)
+    edits: dict[str, str] = Field({}, description="New text for messages of that round, by id.")
+    run_id: str | None = None
+
+
+class Started(BaseModel):
+    run_id: str
+
+
+class Target(BaseModel):
+    name: str
+    roles: list[str]
+
+
+class Listed(BaseModel):
+    run_id: str
+    status: str = Field(description="The stop reason; or running, queued, interrupted or unreadable.")
+    idea: str
+    started: datetime | None
+    rounds: int | None
+
+
+class Run(Listed):
+    target: str | None = Field(description="What this server would go on with it as, if anything.")
+    stop_reason: StopReason | None
+    success: bool
+    output: Any
+    error: str | None
+    pending: list[str]
+    never_woke: list[str]
+    questions: list[Question]
+    usage: Usage
+    duration_seconds: float
+    forked_from: tuple[str, int] | None
+    messages: list[Message] | None = None
+
+
+class Step(BaseModel):
+    step: int
+    parent: int | None
+    round: int
+    role: str
+    kind: str
+    name: str
+    time: float
+    request: Any
+    value: Any
+    error: str | None
+    usage: Usage | None
+    duration_seconds: float | None
+
+
+class File(BaseModel):
+    name: str
+    size: int

@@ -1,0 +1,67 @@
+"""What a server may run: only what it was given at start-up."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from rolebus.agent import Agent
+from rolebus.environment.durability import check_fields, check_match, describe
+from rolebus.errors import UsageError
+from rolebus.events import Event, RunQueued, RunStarted, TermsSet
+from rolebus.roles import Role
+from rolebus.roles.copying import copies
+from rolebus.team import Team
+
+Source = Team | Role | Callable[[], Team | Role]
+
+
+def launch_of(history: list[Event]) -> dict[str, Any]:
+    return next((event.launch for event in reversed(history) if type(event) is TermsSet), None) or {}
+
+
+@dataclasses.dataclass
+class Served:
+    """`build` gives a team that shares no state with another, and `arguments` go to its `run`."""
+
+    name: str
+    build: Callable[[], Team]
+    arguments: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        team = self.build()
+        if not team.env.roles:
+            raise UsageError(f'The team "{self.name}" has no roles.')
+        team.env._routes.check_waits()
+        for role in team.env.roles.values():
+            check_fields(role)
+        self.roles = {name: None if r.rc._seat.remote else describe(r) for name, r in team.env.roles.items()}
+        self.needs_idea = team._idea is None and not team._default_idea and not team.env._host.waiting()
+        self._target = (team._launch or {}).get("target")
+
+    @classmethod
+    def of(cls, name: str, source: Source) -> Served:
+        def build() -> Team:
+            made = source() if callable(source) else source
+            if isinstance(made, Team):
+                return made._twin()
+            if not isinstance(made, Role):
+                raise UsageError(f'"{name}" must be a Team, a Role or a function that gives one; got {made!r}.')
+            return made.as_team()._twin() if isinstance(made, Agent) else Team(copies([made]))
+
+        first = source() if callable(source) else source
+        return cls(name, build, {"send_to": first.name} if isinstance(first, Role) else {})
+
+    def can_play(self, history: list[Event]) -> bool:
+        """Whether the run was started from this target, here or by `rolebus run`, and still fits it."""
+        launch, started = launch_of(history), history[0]
+        assert isinstance(started, RunStarted)
+        ours = launch.get("served") == self.name or (self._target is not None and launch.get("target") == self._target)
+        if not ours or any(type(event) is RunQueued for event in history):
+            return False
+        try:
+            check_match(started, {name: now or (started.roles or {}).get(name, {}) for name, now in self.roles.items()})
+        except UsageError:
+            return False
+        return True

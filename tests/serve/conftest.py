@@ -1,0 +1,22 @@
+import contextlib
+
+import httpx2
+import pytest
+import served_teams
+from commands import COMMAND
+from services import Service, free_port
+
+
+@pytest.fixture
+def serve(served):
+    """Starts `rolebus serve` with targets of served_teams.py. The process has a client, as `http`."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*words):
+            given = [f"{served_teams.__file__}:{word}" if hasattr(served_teams, str(word)) else word for word in words]
+            process = stack.enter_context(Service([*COMMAND, "serve", *given, "--port", port := free_port()], port))
+            process.url = f"http://127.0.0.1:{port}"
+            process.http = stack.enter_context(httpx2.Client(base_url=process.url, timeout=60, trust_env=False))
+            return process
+
+        yield start

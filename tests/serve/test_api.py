@@ -1,0 +1,141 @@
+import json
+import signal
+from pathlib import Path
+
+import pytest
+import served_teams
+from commands import background, lines_of, rolebus, until
+from starlette.testclient import TestClient
+
+from rolebus import Role, UsageError
+from rolebus.serve import create_app
+
+TOKEN = "0123456789abcdef"
+
+
+def events(http, run_id, **options):
+    """Each as its id and its data, until the stream ends."""
+    entries = http.get(f"/api/runs/{run_id}/events", **options).text.split("\n\n")
+    parts = [entry.split("\n") for entry in entries if entry.startswith("id: ")]
+    return [(int(id[4:]), json.loads(data[6:])) for id, data in parts]
+
+
+def stopped(http, run_id):
+    events(http, run_id)
+    return http.get(f"/api/runs/{run_id}").json()
+
+
+def test_a_run_is_started_read_answered_and_forked(serve, served, each_ledger):
+    served.default = lambda request: "Kites"
+    http = serve("pitching").http
+    for _ in range(2):
+        started = http.post("/api/runs", json={"target": "pitching", "idea": "wind", "run_id": "r"})
+        assert (started.status_code, started.json()) == (202, {"run_id": "r"})
+    assert http.post("/api/runs", json={"target": "pitching", "idea": "rain", "run_id": "r"}).status_code == 409
+    run = stopped(http, "r")
+    assert (run["status"], run["never_woke"], run["target"]) == ("waiting", ["Sleeper"], "pitching")
+
+    before = events(http, "r")
+    assert events(http, "r", headers={"Last-Event-ID": str(before[3][0])}) == before[4:]
+    call = next(event for _, event in before if event.get("kind") == "model")
+    step = http.get(f"/api/runs/r/steps/{call['step']}").json()
+    assert step["request"]["messages"][-1]["content"] == "Pitch an idea about wind" and step["usage"]["cost"] > 0
+    file = http.get("/api/runs/r/files/pitch.html")
+    assert (file.text, file.headers["content-type"]) == ("Kites", "text/plain; charset=utf-8")
+
+    assert (
+        "No open question" in http.post("/api/runs/r/resume", json={"answers": {"x": "y"}}).json()["error"]["message"]
+    )
+    http.post("/api/runs/r/resume", json={"answers": {run["questions"][0]["id"]: "Yes"}})
+    later = events(http, "r", params={"after": before[-1][0]})
+    assert (later[0][1]["type"], later[-1][1]["stop_reason"]) == ("RunResumed", "completed")
+
+    fork = http.post("/api/runs/r/fork", json={"round": 1, "edits": {"1:Wen:1": "Sails"}}).json()["run_id"]
+    assert stopped(http, fork)["questions"][0]["prompt"] == "Ship Sails?"
+    assert [(row["run_id"], row["status"]) for row in http.get("/api/runs").json()] == [
+        (fork, "waiting"),
+        ("r", "completed"),
+    ]
+    assert rolebus("replay", "r").stdout.startswith("No difference")
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_runs_carry_on_after_a_restart_but_a_cancelled_one_does_not(serve, how):
+    server = serve("holding")
+    for name in ("kept", "dropped"):
+        server.http.post("/api/runs", json={"target": "holding", "idea": name, "run_id": name})
+    until(lambda: len(lines_of("held")) == 2)
+    server.http.post("/api/runs/dropped/cancel")
+    with server.http.stream("GET", "/api/runs/kept/events"):
+        server.process.send_signal(how)
+        assert server.process.wait(30) == (0 if how == signal.SIGTERM else -how)
+    Path("go-on").touch()
+    server.start()
+    until(lambda: server.http.get("/api/runs/kept").json()["output"] == "kept")
+    assert server.http.get("/api/runs/dropped").json()["status"] == "cancelled"
+
+
+def test_a_run_of_another_process_is_watched_but_not_played(serve):
+    http = serve("shouter").http
+    with background() as start:
+        start("run", f"{served_teams.__file__}:holding", "x", "--run-id", "r")
+        until(lambda: lines_of("held"))
+        with http.stream("GET", "/api/runs/r/events") as stream:
+            lines = stream.iter_lines()
+            assert any("StepStarted" in line for line in lines)
+            assert http.get("/api/runs/r").json()["status"] == "running"
+            Path("go-on").touch()
+            assert any("RunStopped" in line for line in lines)
+    assert http.post("/api/runs/r/fork", json={"round": 0}).json()["error"]["code"] == "not_served"
+
+
+def test_what_is_refused(serve):
+    http = serve("holding", "--max-runs", 1).http
+    new = {"target": "holding", "idea": "x"}
+    assert http.post("/api/runs", json=new | {"run_id": "r"}).status_code == 202
+    as_json = {"Content-Type": "application/json"}
+    for status, response in [
+        (429, http.post("/api/runs", json=new)),
+        (409, http.post("/api/runs/r/resume")),
+        (413, http.post("/api/runs", json=new | {"idea": "x" * 2_000_000})),
+        (413, http.post("/api/runs", content=iter([b" " * 100_000] * 21), headers=as_json)),
+        (400, http.post("/api/runs", content="[" * 100_000, headers=as_json)),
+        (400, http.post("/api/runs", json=new | {"model": "other"})),
+        (400, http.post("/api/runs", json=new | {"run_id": "../x"})),
+        (400, http.post("/api/runs", json=new | {"idea": " "})),
+        (400, http.post("/api/runs/r/steer", json={"text": "Hurry.", "role": "Nobody"})),
+        (404, http.post("/api/runs", json=new | {"target": f"{served_teams.__file__}:pair"})),
+        (404, http.get("/api/runs/%00/events")),
+        (404, http.get("/api/runs/r/steps/99")),
+        (404, http.get("/api/runs/r/files/..%2F..%2Fheld")),
+        (403, http.get("/api/runs", headers={"Host": "other.example"})),
+        (403, http.post("/api/runs/r/cancel", headers={"Origin": "http://localhost:1"})),
+        (403, http.post("/api/runs/r/cancel", headers={"Origin": "null"})),
+    ]:
+        assert (response.status_code, bool(response.json()["error"]["message"])) == (status, True), response.request
+    assert [row["status"] for row in http.get("/api/runs").json()] == ["running"]
+    assert "/api/runs/{run_id}/events" in http.get("/openapi.json").json()["paths"]
+
+
+def test_other_machines_need_the_token():
+    def client(**options):
+        return TestClient(create_app({"a": Role()}, "runs.db", **options), "http://box", client=("192.0.2.1", 1))
+
+    assert client(hosts=["box"]).get("/api/runs").json()["error"]["code"] == "token_needed"
+    guarded = client(hosts=["box"], token=TOKEN)
+    for path in ("/api/runs", "/v1/models", "/openapi.json"):
+        given = [{}, {"Authorization": "Bearer no"}, {"Authorization": f"Bearer {TOKEN}"}]
+        assert [guarded.get(path, headers=headers).status_code for headers in given] == [401, 401, 200]
+    with pytest.raises(UsageError, match="at least 16"):
+        client(token="short")
+
+
+def test_mistakes_are_reported_at_start_up():
+    Path("broken.py").write_text("1 / 0")
+    for words, complaint in [
+        (["--host", "0.0.0.0"], "ROLEBUS_TOKEN"),
+        (["broken.py"], "broken.py, line 1"),
+        (["debate", "debate"], 'served as "debate"'),
+    ]:
+        done = rolebus("serve", *words, "--port", 0)
+        assert done.returncode == 2 and complaint in done.stderr

@@ -1,0 +1,62 @@
+"""Teams that the tests serve."""
+
+import asyncio
+from pathlib import Path
+
+from parts import action
+
+from rolebus import Action, Agent, Role, Team, UserRequirement, ask_user, tool
+from rolebus.tools import workspace_path
+
+
+class Pitch(Action):
+    async def run(self, topic: str) -> str:
+        text = await self._aask(f"Pitch an idea about {topic}")
+        (workspace_path() / "pitch.html").write_text(text)
+        return text
+
+
+async def _check(text):
+    return f"{await ask_user(f'Ship {text}?')}: {text}"
+
+
+def pitching():
+    roles = [Role(name="Wen", actions=[Pitch]), Role(name="Cal", actions=[action("Check", _check)], watch=Pitch)]
+    return Team([*roles, Role(name="Sleeper", watch=[])])
+
+
+class Shouter(Role):
+    heard: list[str] = []
+
+    async def _act(self):
+        self.heard.append(self.rc.news[0].content)
+        return (await self._aask(" ".join(self.heard))).upper()
+
+
+shouter = Shouter()
+
+
+async def _hold(text):
+    with Path("held").open("a") as held:
+        held.write(f"{text}\n")
+    while not Path("go-on").exists():
+        await asyncio.sleep(0.02)
+    return 1 / 0 if text == "fail" else text
+
+
+def holding():
+    return Team([Role(name="Holder", actions=[action("Hold", _hold)])])
+
+
+@tool(needs_approval=True)
+async def pay(amount: int) -> str:
+    """Pays."""
+    return await _hold(f"paid {amount}")
+
+
+payer = Agent(name="Payer", tools=[pay])
+
+
+def pair(**options):
+    ping = Role(name="A", actions=[action("Ping", lambda _: "ping")], watch=[UserRequirement, "Pong"])
+    return Team([ping, Role(name="B", actions=[action("Pong", lambda _: "pong")], watch="Ping")], **options)
