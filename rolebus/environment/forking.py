@@ -6,6 +6,7 @@ import dataclasses
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from time import time
 
 from pydantic import BaseModel, ValidationError
 
@@ -91,7 +92,7 @@ def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mappi
                 )
                 origin = [event.run_id, round]
                 event = dataclasses.replace(
-                    event, run_id=run_id, idea=idea, workspace=str(workspace), forked_from=origin
+                    event, time=time(), run_id=run_id, idea=idea, workspace=str(workspace), forked_from=origin
                 )
             elif type(event) is MessagePublished and event.message.id in edited:
                 event = dataclasses.replace(event, message=edited[event.message.id])

@@ -50,15 +50,17 @@ function drawHead(run) {
     statusMark(status),
     present([target, count(run.round, "round"), seconds(duration_seconds), count(tokens(usage), "token"), dollars(usage.cost)])
       .map((fact) => el("span", {}, fact)),
-    el("span", { class: "mono" }, run.id),
+    el("span", {}, "run ", el("span", { class: "mono" }, run.id)),
     forked_from && el("span", {}, "forked from ",
       embedded ? forked_from[0] : el("a", { href: `#${encodeURIComponent(forked_from[0])}` }, forked_from[0]), ` after round ${forked_from[1]}`),
   ]);
   const names = (list) => cut(list.join(", "), 300);
-  redraw("verdict", [status, error, output, run.notices.length], () => [
+  // The message that carries a typed output has it in words.
+  const worded = run.messages.slice(-20).findLast((message) => JSON.stringify(message.instruct_content) === JSON.stringify(output));
+  redraw("verdict", [status, error, output, worded?.id, run.notices.length], () => [
     !run.live && status !== "waiting" && el("div", { class: `note ${toneOf(status)}` },
       el("p", { class: "text" }, el("strong", {}, error ?? WHY[status] ?? status)),
-      status === "completed" && output != null && folded(asText(output), prose),
+      status === "completed" && output != null && (worded || typeof output === "string" ? folded(worded?.content ?? output, prose) : block(output)),
       pending.length > 0 && !error?.includes("Still with news") && el("p", { class: "soft" }, `Still with news: ${names(pending)}`),
       never_woke.length > 0 && el("p", { class: "soft" }, `Never woke: ${names(never_woke)}`)),
     run.notices.length > 0 && el("div", { class: "note warn" }, run.notices.slice(0, 20).map((text) => el("p", { class: "text" }, text))),

@@ -1,11 +1,11 @@
 // A lane for each role across the rounds. Only one window of rounds is in the page at a time.
 
-const LANES = { rounds: 20, roles: 50, steps: 8 };
+const LANES = { rounds: 20, roles: 50, steps: 6 };
 
 function chip(run, step) {
   const busy = step.open && run.live;
-  const name = step.kind === "model" ? "model" : step.name;
-  const time = step.kind === "action" || step.duration_seconds == null ? "" : ` · ${seconds(step.duration_seconds)}`;
+  const name = ["model", "sandbox"].includes(step.kind) ? step.kind : step.name;
+  const time = step.kind === "action" || step.duration_seconds == null ? "" : ` ${seconds(step.duration_seconds)}`;
   return button(`${step.error ? "✕ " : ""}${name}${time}`, () => showStep(run, step.step), {
     class: `chip ${step.kind} ${step.error ? "failed" : ""} ${busy ? "busy" : ""}`,
     title: `${step.kind}: ${step.name}`,
@@ -17,11 +17,13 @@ function cell(run, role, round) {
   const steps = role.turns.get(round);
   if (!steps) return el("td");
   const key = `${round} ${role.name}`;
-  const shown = run.view.opened.has(key) ? steps : steps.slice(0, LANES.steps);
+  const main = steps.filter((step) => step.kind !== "effect" || step.error || (step.open && run.live));
+  const shown = run.view.opened.has(key) ? steps : (main.length ? main : steps).slice(0, LANES.steps);
+  const hidden = steps.length - shown.length;
   const open = () => change(() => run.view.opened.add(key));
   return el("td", { class: "awake" }, el("div", { class: "row" },
     steps.length ? shown.map((step) => chip(run, step)) : el("span", { class: "soft" }, "woke"),
-    shown.length < steps.length && button(`+${steps.length - shown.length} more`, open, { class: "quiet", "data-key": key })));
+    hidden > 0 && button(`+${hidden}`, open, { class: "chip quiet", "data-key": key, "aria-label": `Show ${count(hidden, "more step")}` })));
 }
 
 function drawLanes(run) {
