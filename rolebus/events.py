@@ -6,7 +6,7 @@ The class names and the order of their fields are the ledger's format: add a fie
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from rolebus.schema import Message, Question, StopReason, Usage
 
@@ -195,6 +195,12 @@ class StepFinished(Event):
     @property
     def success(self) -> bool:
         return self.error is None
+
+    @property
+    def outcome(self) -> Literal["ok", "failed", "stopped"]:
+        """It has `stopped` if a wait, a limit or a cancel ended it."""
+        stopped = self.error is not None and self.error.partition(":")[0] in ("Stop", "CancelledError")
+        return "ok" if self.error is None else "stopped" if stopped else "failed"
 
 
 @dataclass(slots=True)

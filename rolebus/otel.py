@@ -123,8 +123,8 @@ class _Spans:
         elif self._content and event.value and event.kind == "tool":
             span.set_attribute("gen_ai.tool.call.result", _text(event.value["text"]))
         kind = (event.error or "").removeprefix("Error: ").partition(":")[0]
-        # A limit or a wait is no failure of the step.
-        self._end(span, event, None if kind in ("", "Stop") else kind if kind.isidentifier() else "_OTHER", event.error)
+        fault = kind if kind.isidentifier() else "_OTHER"
+        self._end(span, event, fault if event.outcome == "failed" else None, event.error)
 
     def on_run_stopped(self, event: RunStopped) -> None:
         fault = str(event.stop_reason) if event.stop_reason in (StopReason.ERROR, StopReason.FAILED) else None

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _RUN_ID = re.compile(r"\w[\w.:@+= -]{0,199}")
 _ENDED = (StopReason.COMPLETED, StopReason.FAILED, StopReason.STALLED)
-_AT_A_LIMIT = (StopReason.BUDGET, StopReason.MAX_STEPS, StopReason.MAX_ITERATIONS, StopReason.TIMEOUT)
+AT_A_LIMIT = (StopReason.BUDGET, StopReason.MAX_STEPS, StopReason.MAX_ITERATIONS, StopReason.TIMEOUT)
 
 
 def checked_run_id(run_id: str | None) -> str:
@@ -230,7 +230,7 @@ class Host:
         reason = run.stopped.stop_reason if run.stopped else None
         if run.terms is not None:
             terms.launch = terms.launch if {"target", "served"} & {*(terms.launch or ())} else run.terms.launch
-            if order.default_limits and reason not in _AT_A_LIMIT:
+            if order.default_limits and reason not in AT_A_LIMIT:
                 terms.limits = Limits(**run.terms.limits)
             recorded = run.terms.max_rounds
             used_up = recorded is not None and run.bus.round >= recorded and not run.bus.open

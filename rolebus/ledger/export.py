@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def read_export(path: Path, *, requests: bool = False, typed: bool = True) -> It
             raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes, the most that an exported run may be.")
         first, *lines = [line for line in decode(path.read_bytes()).split("\n") if line.strip()]
         header = json.loads(first)
-        version, count = header[_MARK], header["events"]
+        version, count = operator.index(header[_MARK]), operator.index(header["events"])
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except MALFORMED:

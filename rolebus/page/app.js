@@ -10,6 +10,7 @@ let current = null;
 let following = null;
 let drawDue = false;
 let refreshing = 0;
+let listed = 100;
 
 function change(edit) {
   edit?.();
@@ -46,13 +47,15 @@ function drawHead(run) {
   const { status, idea, error, never_woke, pending, usage, duration_seconds, forked_from, output, target } = run.summary;
   $("idea").textContent = cut(idea.trim().split("\n")[0], 160) || run.id;
   document.title = `${cut(idea || run.id, 40)} · rolebus`;
-  redraw("facts", [status, run.round, usage, Math.round(duration_seconds)], () => [
+  const spent = duration_seconds + (run.live && run.lastTime && !embedded ? Math.max(Date.now() / 1000 - run.lastTime, 0) : 0);
+  redraw("facts", [status, run.round, usage, Math.round(spent)], () => [
     statusMark(status),
-    present([target, count(run.round, "round"), seconds(duration_seconds), count(tokens(usage), "token"), dollars(usage.cost)])
+    present([target, count(run.round, "round"), seconds(spent), count(tokens(usage), "token"), dollars(usage.cost)])
       .map((fact) => el("span", {}, fact)),
     el("span", {}, "run ", el("span", { class: "mono" }, run.id)),
     forked_from && el("span", {}, "forked from ",
-      embedded ? forked_from[0] : el("a", { href: `#${encodeURIComponent(forked_from[0])}` }, forked_from[0]), ` after round ${forked_from[1]}`),
+      embedded ? forked_from.run_id : el("a", { href: `#${encodeURIComponent(forked_from.run_id)}` }, forked_from.run_id),
+      ` after round ${forked_from.round}`),
   ]);
   const names = (list) => cut(list.join(", "), 300);
   // The message that carries a typed output has it in words.
@@ -73,11 +76,12 @@ function draw(run) {
 }
 
 function drawList(runs, targets) {
-  redraw("runs", [runs, current?.id], () => runs.map(({ run_id, idea, status, started }) =>
-    el("li", {}, el("a", { href: `#${encodeURIComponent(run_id)}`, "aria-current": run_id === current?.id && "page", "data-key": `run ${run_id}` },
+  redraw("runs", [runs, current?.id], () => runs.map(({ run_id, idea, status, started, target }) =>
+    el("li", {}, el("a", { href: `#${encodeURIComponent(run_id)}`, "aria-current": run_id === current?.id && "page", "data-key": `run ${run_id}`, title: present([target, run_id]).join(": ") },
       el("span", { class: "line" }, cut(idea, 80) || run_id),
       el("span", { class: "row" }, statusMark(status),
-        el("span", { class: "soft" }, new Date(started).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" })))))));
+        el("span", { class: "soft" }, new Date(started * 1000).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" })))))));
+  $("older").hidden = runs.length < listed;
   $("new").hidden = !targets.length;
   $("new").onclick = () => askForNewRun(targets);
   $("empty").hidden = Boolean(current);
@@ -85,33 +89,45 @@ function drawList(runs, targets) {
   if (!current && runs.length) location.replace(`#${encodeURIComponent(runs[0].run_id)}`);
 }
 
+// A browser has six connections for all its tabs, so a stream is open only while there is something to see.
+function follow(run) {
+  const behind = !run.version || run.summary.last_event_id > run.lastEvent;
+  if (following || run !== current || !(behind || (run.live && !embedded))) return;
+  const mine = (following = new AbortController());
+  let due = null;
+  source.follow(run, (event) => {
+    change(() => run.take(event));
+    if (["RunStopped", "RunResumed", "QuestionAsked"].includes(event.type) && !embedded) {
+      clearTimeout(due);
+      due = setTimeout(refresh, 20);
+    }
+  }, mine.signal).catch((error) => {
+    if (!(error instanceof Refusal || error instanceof TypeError || mine.signal.aborted)) throw error;
+  }).finally(() => following === mine && (following = null));
+}
+
+function stopFollowing() {
+  following?.abort();
+  following = null;
+}
+
 async function refresh() {
   const [run, turn] = [current, ++refreshing];
   await reported(async () => {
-    if (!embedded) drawList(...(await Promise.all([server.get("api/runs"), server.get("api/targets")])));
+    if (!embedded) drawList(...(await Promise.all([server.list(`api/runs?limit=${listed}`), server.list("api/targets")])));
     if (!run) return;
     const [summary, files] = await Promise.all([source.summary(run.id), source.files(run.id)]);
     if (turn === refreshing || !run.summary) change(() => Object.assign(run, { summary, files }));
+    follow(run);
   });
 }
 
 function openRun(id) {
-  following?.abort();
-  following = new AbortController();
-  const run = (current = id ? new Run(id) : null);
+  stopFollowing();
+  current = id ? new Run(id) : null;
   for (const part of drawn.keys()) if (part !== "runs") drawn.delete(part);
   $("run").hidden = true;
   $("side").classList.remove("open");
-  let due = null;
-  if (run) {
-    source.follow(id, (event) => {
-      change(() => run.take(event));
-      if (["RunStopped", "RunResumed", "QuestionAsked"].includes(event.type) && run.summary) {
-        clearTimeout(due);
-        due = setTimeout(refresh, 20);
-      }
-    }, following.signal);
-  }
   refresh();
 }
 
@@ -138,6 +154,8 @@ async function start() {
   document.body.classList.toggle("shared", Boolean(embedded));
   if (embedded) return openRun(embedded.run.run_id);
   addEventListener("hashchange", () => openRun(idInAddress()));
+  document.addEventListener("visibilitychange", () => (document.hidden ? stopFollowing() : refresh()));
+  $("older").onclick = () => refresh((listed = Math.min(listed * 3, 10000)));
   openRun(idInAddress());
   for (;;) {
     await pause(2000);

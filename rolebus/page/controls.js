@@ -2,7 +2,7 @@
 
 const field = (label, control) => el("label", {}, label, control);
 
-// `act` gets the form's values. A refusal is shown in the form, which keeps what was typed.
+// `act` gets the form's values. The first button is the one that Enter presses. A refusal is shown in the form, which keeps what was typed.
 function form(content, buttons, act) {
   const refusal = el("p", { class: "refusal", role: "alert" });
   const row = el("div", { class: "row" },
@@ -18,6 +18,7 @@ function form(content, buttons, act) {
         await act(Object.fromEntries(values), event.submitter?.value);
         $("sheet").close();
         await refresh();
+        setTimeout(() => document.activeElement === document.body && ($("asks").querySelector("textarea, input") ?? $("main")).focus({ preventScroll: true }), 100);
       } catch (error) {
         refusal.textContent = error.message;
       }
@@ -68,8 +69,8 @@ function askForFollowUp(run) {
 function questionCard(run, { id, role, prompt, data }) {
   const send = (answer) => server.post(`${runPath(run.id)}/resume`, { answers: { [id]: answer } });
   const answering = data?.tool
-    ? form(field("If you deny it, why?", el("input", { name: "why", onkeydown: (e) => e.key === "Enter" && e.preventDefault() })),
-      ["Approve", "Deny"], ({ why }, pressed) => send(pressed === "Approve" ? "yes" : `no${why && ": "}${why}`))
+    ? form(field("If you deny it, why?", el("input", { name: "why" })),
+      ["Deny", "Approve"], ({ why }, pressed) => send(pressed === "Approve" ? "yes" : `no${why && ": "}${why}`))
     : form(field("Your answer", el("textarea", { name: "answer" })), ["Answer"], ({ answer }) => send(answer));
   return el("div", { class: "note warn" },
     el("strong", {}, data?.tool ? `${role} wants to use ${data.tool}` : `${role} asks`),
@@ -81,9 +82,9 @@ function drawControls(run) {
   const { status, target, questions } = run.summary;
   const ended = ["completed", "failed", "stalled"].includes(status);
   const post = (what) => () => reported(() => server.post(`${runPath(run.id)}/${what}`).then(refresh));
-  redraw("actions", [status, target], () => !embedded && [
-    target && run.live && button("Steer", () => askForGuidance(run)),
-    target && ["cancelled", "interrupted", "error"].includes(status) && button("Resume", post("resume")),
+  redraw("actions", [status, target, run.hasToolLoop], () => !embedded && [
+    target && run.live && run.hasToolLoop && button("Steer", () => askForGuidance(run)),
+    target && !ended && !["running", "queued", "waiting"].includes(status) && button("Resume", post("resume"), { title: "Under this server's limits" }),
     target && ended && button("Follow up", () => askForFollowUp(run)),
     target && button("Fork", () => askForFork(run)),
     ["running", "queued", "waiting", "interrupted"].includes(status) && button("Cancel", post("cancel")),

@@ -47,7 +47,7 @@ async function showStep(run, number) {
   ];
   openSheet(`${step.kind[0].toUpperCase()}${step.kind.slice(1)}: ${step.name}`,
     el("div", { class: "facts" }, present(facts).map((fact) => el("span", {}, fact))),
-    step.error && el("p", { class: "refusal text" }, step.error),
+    step.error && el("p", { class: step.outcome === "failed" ? "refusal text" : "soft text" }, step.error.replace(/^Stop: /, "")),
     step.kind === "model" ? modelParts(step) : [...fields("Given", step.request), ...fields("Result", step.value)],
     parts.length > 0 && titled("Inside it", el("div", run.paint(step.role, "row"), parts.slice(0, 500).map((part) => chip(run, part)))));
 }

@@ -36,9 +36,13 @@ function redraw(id, signature, build) {
 
 const cut = (text, length) => (text.length > length ? text.slice(0, length - 1) + "…" : text);
 const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
-const dollars = (cost) => (cost == null ? "cost unknown" : `$${cost.toFixed(cost > 0 && cost < 1 ? 4 : 2)}`);
 const tokens = (usage) => usage.input_tokens + usage.output_tokens;
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+function dollars(cost) {
+  if (cost == null) return "cost unknown";
+  return cost > 0 && cost < 0.0001 ? "<$0.0001" : `$${cost.toFixed(cost > 0 && cost < 1 ? 4 : 2)}`;
+}
 
 function seconds(n) {
   if (n < 1) return `${Math.round(n * 1000)} ms`;

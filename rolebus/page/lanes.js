@@ -6,8 +6,8 @@ function chip(run, step) {
   const busy = step.open && run.live;
   const name = ["model", "sandbox"].includes(step.kind) ? step.kind : step.name;
   const time = step.kind === "action" || step.duration_seconds == null ? "" : ` ${seconds(step.duration_seconds)}`;
-  return button(`${step.error ? "✕ " : ""}${name}${time}`, () => showStep(run, step.step), {
-    class: `chip ${step.kind} ${step.error ? "failed" : ""} ${busy ? "busy" : ""}`,
+  return button(`${{ failed: "✕ ", stopped: "‖ " }[step.outcome] ?? ""}${name}${time}`, () => showStep(run, step.step), {
+    class: `chip ${step.kind} ${step.outcome ?? ""} ${busy ? "busy" : ""}`,
     title: `${step.kind}: ${step.name}`,
     "data-key": `step ${step.step}`,
   });
@@ -17,7 +17,7 @@ function cell(run, role, round) {
   const steps = role.turns.get(round);
   if (!steps) return el("td");
   const key = `${round} ${role.name}`;
-  const main = steps.filter((step) => step.kind !== "effect" || step.error || (step.open && run.live));
+  const main = steps.filter((step) => step.kind !== "effect" || step.outcome === "failed" || (step.open && run.live));
   const shown = run.view.opened.has(key) ? steps : (main.length ? main : steps).slice(0, LANES.steps);
   const hidden = steps.length - shown.length;
   const open = () => change(() => run.view.opened.add(key));
@@ -48,7 +48,7 @@ function drawLanes(run) {
       const used = Object.hasOwn(usage, role.name) && usage[role.name];
       const spent = used ? count(tokens(used), "token") + (used.cost ? `, ${dollars(used.cost)}` : "") : "";
       return el("tr", run.paint(role.name),
-        el("th", { scope: "row" }, el("span", { title: role.name }, role.name), el("small", {}, role.turns.size ? spent : "never woke")),
+        el("th", { scope: "row" }, el("span", { title: role.name }, role.name), el("small", {}, role.turns.size ? spent : run.live ? "not yet" : "never woke")),
         rounds.map((round) => cell(run, role, round)));
     });
     return [

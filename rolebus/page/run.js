@@ -14,6 +14,9 @@ class Run {
     this.round = 0;
     this.finishedRounds = 0;
     this.version = 0;
+    this.lastEvent = 0;
+    this.lastTime = 0;
+    this.hasToolLoop = false;
     // What the reader has chosen to see.
     this.view = { role: null, firstRound: null, shown: 100, opened: new Set() };
   }
@@ -56,15 +59,16 @@ class Run {
       return;
     }
     this.version += 1;
+    this.lastTime = event.time;
     this.round = Math.max(this.round, event.round);
     this[event.type]?.(event);
   }
 
   RunStarted(event) {
-    // A list, since an object would put names that look like numbers first.
-    for (const [name, about] of event.roles) this.role(name, about);
+    for (const about of event.roles) this.role(about.name, about);
   }
 
+  IterationStarted() { this.hasToolLoop = true; }
   RunResumed() { this.settle(); }
   RunStopped() { this.settle(); }
   RoundFinished(event) { this.finishedRounds = event.round; }
@@ -91,8 +95,8 @@ class Run {
     this.turn(step.owner, event.round).push(step);
   }
 
-  StepFinished({ step, duration_seconds, error, usage }) {
-    Object.assign(this.steps.get(step) ?? {}, { duration_seconds, error, usage, open: false });
+  StepFinished({ step, duration_seconds, outcome, usage }) {
+    Object.assign(this.steps.get(step) ?? {}, { duration_seconds, outcome, usage, open: false });
     this.typing.delete(step);
   }
 }

@@ -27,29 +27,23 @@ const server = {
   },
   summary: (id) => server.get(`${runPath(id)}?messages=false`),
   step: (id, step) => server.get(`${runPath(id)}/steps/${step}`),
-  files: (id) => server.get(`${runPath(id)}/files`),
+  list: async (path) => (await server.get(path)).data,
+  files: (id) => server.list(`${runPath(id)}/files`),
   file: async (id, name) => (await request(`${runPath(id)}/files/${encodeURIComponent(name)}`)).blob(),
 
-  // EventSource cannot send a token, so this reads the stream itself, and goes on from the last id.
-  async follow(id, take, signal) {
-    let last = "0";
-    while (!signal.aborted) {
-      try {
-        const response = await request(`${runPath(id)}/events?follow=true`, { signal, headers: { "Last-Event-ID": last } });
-        const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-        for (let rest = "", read; !(read = await reader.read()).done; ) {
-          const entries = (rest + read.value).split("\n\n");
-          rest = entries.pop();
-          for (const entry of entries) {
-            const found = /^(?:id: (\d+)\n)?data: (.*)$/s.exec(entry);
-            if (found) take(JSON.parse(found[2]));
-            last = found?.[1] ?? last;
-          }
-        }
-      } catch (error) {
-        if (!(error instanceof Refusal || error instanceof TypeError || signal.aborted)) throw error;
+  // Until the run stops. EventSource cannot send a token, so this reads the stream itself.
+  async follow(run, take, signal) {
+    const response = await request(`${runPath(run.id)}/events?after=${run.lastEvent}`, { signal });
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let rest = "", read; !(read = await reader.read()).done; ) {
+      const entries = (rest + read.value).split("\n\n");
+      rest = entries.pop();
+      for (const entry of entries) {
+        const [, id, data] = /^(?:id: (\d+)\n)?data: (.*)$/s.exec(entry) ?? [];
+        const event = data && JSON.parse(data);
+        if (event?.type) take(event);
+        run.lastEvent = Number(id ?? run.lastEvent);
       }
-      await pause(1000);
     }
   },
 };
@@ -58,7 +52,7 @@ const embedded = JSON.parse($("data").textContent);
 
 const source = !embedded ? server : {
   summary: async () => embedded.run,
-  follow: async (id, take) => embedded.events.forEach(take),
+  follow: async (run, take) => embedded.events.forEach(take),
   files: async () => embedded.files.map(([name, size]) => ({ name, size })),
   file: async (id, name) => new Blob([embedded.files.find((file) => file[0] === name)[2]]),
   async step(id, number) {

@@ -11,12 +11,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from rolebus import events
-from rolebus.events import ArtifactSaved, Event, FilesChanged, StepFinished, StepStarted
+from rolebus.events import ArtifactSaved, Event, FilesChanged, RunStarted, StepFinished, StepStarted
 from rolebus.runtime.files import Files
 from rolebus.runtime.summary import RunSummary
 
 # Prompts and replies are large, so they come with a step and not with the stream. The rest is the ledger's own.
-_LEFT_OUT = {"request", "value", "key", "changes"}
+_LEFT_OUT = {"request", "value", "key", "changes", "post_id"}
 _SHOWN = {getattr(events, name) for name in events.__all__}
 
 
@@ -40,11 +40,23 @@ def dumps(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
+def _origin(forked_from: Any) -> dict[str, Any] | None:
+    return {"run_id": forked_from[0], "round": forked_from[1]} if forked_from else None
+
+
 def event_view(event: Event) -> dict[str, Any]:
-    names = (field.name for field in dataclasses.fields(event) if field.name not in _LEFT_OUT)
-    view = {"type": type(event).__name__, **{name: plain(getattr(event, name)) for name in names}}
-    # As pairs, since not every reader of JSON keeps the order of an object's keys.
-    return view | {"roles": list((view["roles"] or {}).items())} if "roles" in view else view
+    head = {"type": type(event).__name__, "time": event.time, "round": event.round}
+    if type(event) is RunStarted:
+        about = (event.roles or {}).items()
+        roles = [{"name": name, "actions": role["actions"], "watch": role["watch"]} for name, role in about]
+        return head | {
+            "run_id": event.run_id,
+            "idea": event.idea,
+            "roles": roles,
+            "forked_from": _origin(event.forked_from),
+        }
+    names = [field.name for field in dataclasses.fields(event) if field.name not in _LEFT_OUT]
+    return head | {name: plain(getattr(event, name)) for name in names + ["outcome"] * (type(event) is StepFinished)}
 
 
 def event_views(history: list[Event], start: int = 0, end: int | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -56,13 +68,16 @@ def event_views(history: list[Event], start: int = 0, end: int | None = None) ->
 
 def run_view(summary: RunSummary, messages: bool = False) -> dict[str, Any]:
     left_out = ("steps", "workspace", *(() if messages else ("messages",)))
-    return {name: plain(value) for name, value in summary.__dict__.items() if name not in left_out}
+    view = {name: plain(value) for name, value in summary.__dict__.items() if name not in left_out}
+    return view | {"started": summary.started.timestamp(), "forked_from": _origin(summary.forked_from)}
 
 
 def step_view(started: StepStarted, finished: StepFinished | None) -> dict[str, Any]:
-    """Without an end, `duration_seconds` is null."""
+    """Without an end, `outcome` is null."""
     view = {name: getattr(started, name) for name in ("step", "parent", "round", "role", "kind", "name", "time")}
-    ending = {name: getattr(finished, name, None) for name in ("duration_seconds", "error", "usage", "value")}
+    ending = {
+        name: getattr(finished, name, None) for name in ("duration_seconds", "outcome", "error", "usage", "value")
+    }
     return {name: plain(value) for name, value in (view | {"request": started.request} | ending).items()}
 
 

@@ -16,8 +16,8 @@ from rolebus.runs import Runs
 from rolebus.runtime.summary import summarise
 from rolebus.serve._library import Library
 from rolebus.serve._responses import KEEP_ALIVE, KEEP_ALIVE_SECONDS, EventStream, Json, Refusal, entry
-from rolebus.serve._runner import Runner
-from rolebus.serve._schemas import File, Fork, Guidance, Listed, NewRun, Resumption, Run, Started, Step, Target
+from rolebus.serve._runner import Runner, stopping
+from rolebus.serve._schemas import File, Fork, Guidance, Listed, NewRun, Page, Resumption, Run, Started, Step, Target
 
 MAX_STREAMS = 500
 
@@ -49,26 +49,28 @@ async def _entries(runner: Runner, library: Library, run_id: str, sent: int, fol
             elif monotonic() - spoke > KEEP_ALIVE_SECONDS:
                 spoke = monotonic()
                 yield KEEP_ALIVE
+    yield entry(stopping().body())
 
 
 def reading(runner: Runner, library: Library) -> APIRouter:
     router = APIRouter()
 
-    @router.get("/targets", response_model=list[Target])
+    @router.get("/targets", response_model=Page[Target])
     def list_targets() -> Response:
         """What this server can run."""
-        return Json([{"name": name, "roles": list(target.roles)} for name, target in runner.targets.items()])
+        return Json({"data": [{"name": name, "roles": list(each.roles)} for name, each in runner.targets.items()]})
 
-    @router.get("/runs", response_model=list[Listed])
+    @router.get("/runs", response_model=Page[Listed])
     def list_runs(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
         """The newest first."""
-        return Json(library.listing(limit))
+        return Json({"data": library.listing(limit)})
 
     @router.get("/runs/{run_id}", response_model=Run)
     def get_run(run_id: str, messages: bool = True) -> Response:
         running = run_id in runner.playing or (run_id.isprintable() and library.ledger.running(run_id))
-        target = runner.target_of(history := library.events(run_id))
-        return Json(run_view(summarise(history, running), messages) | {"target": target and target.name})
+        history = library.events(run_id)
+        ours = {"target": library.target_of(history), "last_event_id": len(history)}
+        return Json(run_view(summarise(history, running), messages) | ours)
 
     @router.get("/runs/{run_id}/events", responses={200: {"content": {"text/event-stream": {}}}})
     async def stream_events(
@@ -88,10 +90,11 @@ def reading(runner: Runner, library: Library) -> APIRouter:
         """With the exact request and result of a call."""
         return Json(library.step(run_id, step))
 
-    @router.get("/runs/{run_id}/files", response_model=list[File])
+    @router.get("/runs/{run_id}/files", response_model=Page[File])
     def list_files(run_id: str) -> Response:
         """The artifacts, and the workspace's files as the ledger has them."""
-        return Json([{"name": name, "size": len(data)} for name, data in files_of(library.events(run_id)).items()])
+        files = files_of(library.events(run_id))
+        return Json({"data": [{"name": name, "size": len(data)} for name, data in files.items()]})
 
     @router.get("/runs/{run_id}/files/{name:path}", response_class=Response)
     def get_file(run_id: str, name: str) -> Response:
@@ -111,7 +114,11 @@ def acting(runner: Runner, library: Library) -> APIRouter:
         """Returns once the run is in the ledger."""
         target = runner.named(new.target)
         run_id = checked_run_id(new.run_id)
-        if history := await asyncio.to_thread(Tail(library.ledger, run_id).refresh):
+        history = await asyncio.to_thread(Tail(library.ledger, run_id).refresh)
+        if not history and (playing := runner.playing.get(run_id)) is not None:
+            await playing.begun.wait()
+            history = await asyncio.to_thread(library.events, run_id)
+        if history:
             if not target.can_play(history) or new.idea not in ("", getattr(history[0], "idea", "")):
                 raise Refusal(409, "run_exists", "A run of another target or idea has that id.")
             return Started(run_id=run_id)
@@ -121,7 +128,7 @@ def acting(runner: Runner, library: Library) -> APIRouter:
 
     @router.post("/runs/{run_id}/resume", status_code=202)
     async def resume_run(run_id: str, given: Resumption | None = None) -> Started:
-        """Goes on with a stopped run, under its recorded limits. This is also how questions are answered."""
+        """Goes on with a stopped run. This is also how questions are answered."""
         return Started(run_id=(await runner.resume(run_id, **dict(given or Resumption()))).run_id)
 
     @router.post("/runs/{run_id}/steer")
@@ -148,7 +155,7 @@ def acting(runner: Runner, library: Library) -> APIRouter:
     @router.post("/runs/{run_id}/fork", status_code=202)
     async def fork_run(run_id: str, fork: Fork) -> Started:
         """Copies the run up to the end of a round, and plays the copy."""
-        team = runner.team_of(await runner.target_for(run_id))
+        team = runner.team_of(runner.target_for(await asyncio.to_thread(library.events, run_id)))
         runner.check_room()
         new = await asyncio.to_thread(team.fork, run_id, fork.round, edits=fork.edits, new_run_id=fork.run_id)
         return Started(run_id=(await runner.resume(new)).run_id)

@@ -7,9 +7,10 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
+from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
@@ -66,8 +67,8 @@ def app_of(
         raise UsageError(f"max_runs must be a whole number of at least 1; got {max_runs!r}.")
     # An unusable ledger is reported now.
     ledger.overview(1)
-    library = Library(ledger)
-    runner, page = Runner(targets, library, max_runs), document()
+    library = Library(ledger, targets)
+    runner, page = Runner(library, max_runs), document()
     errors: dict[int | str, dict[str, Any]] = {"4XX": {"model": Error}, "5XX": {"model": Error}}
     # FastAPI's own pages load their scripts from elsewhere.
     app = FastAPI(
@@ -76,6 +77,8 @@ def app_of(
         docs_url=None,
         redoc_url=None,
         responses=errors,
+        # Only for the description: the guard checks the token.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
         generate_unique_id_function=lambda route: route.name,
         lifespan=lambda _: runner.opened(),
     )

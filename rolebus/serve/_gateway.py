@@ -9,6 +9,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
+from rolebus.environment.host import AT_A_LIMIT
 from rolebus.errors import RolebusError
 from rolebus.events import MessagePublished
 from rolebus.runtime.engine import new_run_id
@@ -18,13 +19,6 @@ from rolebus.serve._responses import KEEP_ALIVE, KEEP_ALIVE_SECONDS, EventStream
 from rolebus.serve._runner import Playing, Runner
 
 _LOOK_SECONDS = 0.1
-_AT_A_LIMIT = (
-    StopReason.MAX_ROUNDS,
-    StopReason.MAX_ITERATIONS,
-    StopReason.MAX_STEPS,
-    StopReason.BUDGET,
-    StopReason.TIMEOUT,
-)
 
 
 class Part(BaseModel):
@@ -70,7 +64,7 @@ class Completion(BaseModel):
 
 def _answer(result: Result) -> tuple[str, str]:
     """The content and the finish reason. Raises for a run that has no answer."""
-    if result.success or (result.stop_reason in _AT_A_LIMIT and result.output is not None):
+    if result.success or (result.stop_reason in (*AT_A_LIMIT, StopReason.MAX_ROUNDS) and result.output is not None):
         return "" if result.output is None else as_text(result.output), "stop" if result.success else "length"
     status = 500 if result.stop_reason is StopReason.ERROR else 422
     raise Refusal(
@@ -130,12 +124,12 @@ def gateway(runner: Runner) -> APIRouter:
 
     @router.get("/models/{name}")
     def get_model(name: str) -> Response:
-        return Json(model(runner.named(name).name))
+        return Json(model(runner.named(name, "model_not_found").name))
 
     @router.post("/chat/completions")
     async def create_completion(asked: Completion, request: Request) -> Response:
         """The `id` is the run's. A client that hangs up cancels its run."""
-        target, idea, run_id = runner.named(asked.model), asked.idea(), new_run_id()
+        target, idea, run_id = runner.named(asked.model, "model_not_found"), asked.idea(), new_run_id()
         head = {"id": run_id, "object": "chat.completion", "created": int(time()), "model": target.name}
         async with contextlib.AsyncExitStack() as stack:
             live = stack.enter_context(runner.listening(run_id))

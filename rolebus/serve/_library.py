@@ -15,16 +15,17 @@ from rolebus.ledger.stored import StoredLedger, Tail
 from rolebus.page.views import run_view, step_view
 from rolebus.runtime.summary import summarise
 from rolebus.serve._responses import Refusal
+from rolebus.serve._targets import Served
 
 _TAILS = 32
-_LISTED = ("run_id", "status", "idea", "started", "rounds")
+_LISTED = ("run_id", "status", "idea", "started", "rounds", "target")
 
 
 class Library:
     """Its methods block, and can be called from several threads."""
 
-    def __init__(self, ledger: StoredLedger) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: StoredLedger, targets: list[Served]) -> None:
+        self.ledger, self.targets = ledger, {target.name: target for target in targets}
         self._tails: dict[str, tuple[Tail, threading.Lock]] = {}
         self._listed: dict[str, tuple[object, dict[str, Any]]] = {}
         self._lock = threading.Lock()
@@ -44,6 +45,9 @@ class Library:
             raise Refusal(404, "no_such_run", f'There is no run "{shorten(run_id, 200)}".')
         return history
 
+    def target_of(self, history: list[Event]) -> str | None:
+        return next((name for name, target in self.targets.items() if target.can_play(history)), None)
+
     def listing(self, limit: int) -> list[dict[str, Any]]:
         rows = []
         for run_id, version, running in self.ledger.overview(limit):
@@ -56,10 +60,10 @@ class Library:
     def _row(self, run_id: str, running: bool) -> dict[str, Any]:
         try:
             history = self.events(run_id) if running else Tail(self.ledger, run_id).refresh()
-            view = run_view(summarise(history, running))
+            view = run_view(summarise(history, running)) | {"target": self.target_of(history)}
         except (UsageError, Refusal, IndexError):
             return dict.fromkeys(_LISTED) | {"run_id": run_id, "status": "unreadable", "idea": ""}
-        return {name: view[name] for name in _LISTED} | {"idea": shorten(view["idea"], 200)}
+        return {name: view[name] for name in _LISTED} | {"idea": shorten(str(view["idea"]), 200)}
 
     def step(self, run_id: str, number: int) -> dict[str, Any]:
         finished = next((e for e in self.events(run_id) if type(e) is StepFinished and e.step == number), None)

@@ -1,17 +1,18 @@
-"""Plays the server's runs, on a thread of their own, so that a role which blocks does not stop the server answering."""
+"""Plays the server's runs, on a thread of their own, so that a role which blocks does not stop the page."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import importlib
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 from rolebus._text import printable, suggestion
-from rolebus.environment.host import Order, checked_run_id
+from rolebus.environment.host import Order
 from rolebus.errors import RolebusError, RunFailed
-from rolebus.events import Event, MessagePublished, RunResumed, RunStarted, TermsSet, TextDelta
+from rolebus.events import Event, MessagePublished, RunResumed, RunStarted, TextDelta
 from rolebus.ledger.stored import Tail
 from rolebus.logs import logger
 from rolebus.runtime.engine import Terms
@@ -28,6 +29,10 @@ T = TypeVar("T")
 _RECOVERED = 1000
 _BACKLOG = 10_000
 _UNWINDING_SECONDS = 3
+
+
+def stopping() -> Refusal:
+    return Refusal(503, "stopping", "The server is stopping.")
 
 
 class Playing:
@@ -53,8 +58,8 @@ class Playing:
 
 
 class Runner:
-    def __init__(self, targets: list[Served], library: Library, max_runs: int) -> None:
-        self.targets = {target.name: target for target in targets}
+    def __init__(self, library: Library, max_runs: int) -> None:
+        self.targets = library.targets
         self.playing: dict[str, Playing] = {}
         self.closing = False
         self._library, self._max_runs = library, max_runs
@@ -76,6 +81,8 @@ class Runner:
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         self.closing = False
+        # The first call would otherwise hold up every run while it imports the client.
+        importlib.import_module("rolebus.llm.connection")
         recovering = asyncio.create_task(self._recover())
         try:
             yield
@@ -113,23 +120,20 @@ class Runner:
             await self.resume(run_id)
             logger.info("The run {} goes on.", run_id)
 
-    def named(self, name: str) -> Served:
+    def named(self, name: str, code: str = "no_such_target") -> Served:
         if name not in self.targets:
             known = suggestion(name[:200], self.targets) or f" There is: {', '.join(self.targets) or 'nothing'}."
-            raise Refusal(404, "model_not_found", f'"{name[:200]}" is not served here.{known}')
+            raise Refusal(404, code, f'"{name[:200]}" is not served here.{known}')
         return self.targets[name]
 
-    def target_of(self, history: list[Event]) -> Served | None:
-        return next((target for target in self.targets.values() if target.can_play(history)), None)
-
-    async def target_for(self, run_id: str) -> Served:
-        if (target := self.target_of(await asyncio.to_thread(self._library.events, run_id))) is None:
+    def target_for(self, history: list[Event]) -> Served:
+        if (name := self._library.target_of(history)) is None:
             raise Refusal(409, "not_served", "This server does not have that run's team. Use the command line for it.")
-        return target
+        return self.targets[name]
 
     def check_room(self) -> None:
         if self.closing:
-            raise Refusal(503, "stopping", "The server is stopping.")
+            raise stopping()
         if len(self.playing) >= self._max_runs:
             raise Refusal(429, "too_many_runs", f"The server plays {self._max_runs} runs at once, and is full.")
 
@@ -139,30 +143,21 @@ class Runner:
         return team
 
     async def resume(self, run_id: str, **arguments: Any) -> Playing:
-        target = await self.target_for(run_id)
-        if run_id not in self.playing and await asyncio.to_thread(self._library.ledger.running, run_id):
-            raise Refusal(
-                409, "running", "Another process is playing the run. Wait until it has stopped, or cancel it."
-            )
         if (playing := self.playing.get(run_id)) is not None:
             # Its stop may be in the ledger a moment before it has ended here.
             await asyncio.wait([playing.outcome], timeout=1)
-        recorded = next(
-            e for e in reversed(await asyncio.to_thread(self._library.events, run_id)) if type(e) is TermsSet
-        )
-        return await self.start(target, run_id, limits=Limits(**recorded.limits), **arguments)
+        history = await asyncio.to_thread(self._library.events, run_id)
+        target = self.target_for(history)
+        if run_id not in self.playing and await asyncio.to_thread(self._library.ledger.running, run_id):
+            raise Refusal(409, "running", "Another process is playing the run. Wait until it stops, or cancel it.")
+        limits, rounds = target.terms_after(history)
+        gateway = bool(launch_of(history).get("gateway"))
+        return await self.start(target, run_id, limits=limits, gateway=gateway, n_round=rounds, **arguments)
 
     async def start(
-        self,
-        target: Served,
-        run_id: str | None,
-        *,
-        limits: Limits | None = None,
-        gateway: bool = False,
-        **arguments: Any,
+        self, target: Served, run_id: str, *, limits: Limits | None = None, gateway: bool = False, **arguments: Any
     ) -> Playing:
         """Returns once the run is in the ledger, and raises what kept it from starting."""
-        run_id = checked_run_id(run_id)
         if run_id in self.playing:
             raise Refusal(409, "running", "The run is still running. Wait until it has stopped, or cancel it.")
         self.check_room()
@@ -175,9 +170,7 @@ class Runner:
 
         team.hooks, team._adjust, team.limits = [*team.hooks, playing], adjust, limits or team.limits
         team.session = None if gateway else team.session
-        given = {name: value for name, value in arguments.items() if value is not None}
-        usual = {name: value for name, value in target.arguments.items() if name != "n_round" or limits is None}
-        playing.outcome = self.there(self._play(team, run_id, usual | given))
+        playing.outcome = self.there(self._play(team, run_id, target.arguments | arguments))
         playing.outcome.add_done_callback(lambda _: self._ended(playing))
         await playing.begun.wait()
         if playing.outcome.done():
@@ -188,14 +181,17 @@ class Runner:
         try:
             return await team.run(run_id=run_id, **arguments)
         except RunFailed as failure:
-            if not self.closing:
-                logger.error("The run {} failed. {}", run_id, printable(str(failure)))
+            if self.closing:
+                raise stopping() from None
+            logger.error("The run {} failed. {}", run_id, printable(str(failure)))
             result: Result = failure.result
             return result
 
     def _ended(self, playing: Playing) -> None:
         del self.playing[playing.run_id]
         playing.begun.set()
+        # Marks it as seen. Whoever waits for the run still gets it.
+        _ = playing.outcome.cancelled() or playing.outcome.exception()
 
     def _tell(self, run_id: str, event: Event) -> None:
         for queue in self._listeners.get(run_id, ()):

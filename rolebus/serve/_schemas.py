@@ -1,11 +1,16 @@
 """What the routes under /api take and give, for checking and for the OpenAPI description."""
 
-from datetime import datetime
-from typing import Any
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from rolebus.schema import Message, Question, StopReason, Usage
+
+T = TypeVar("T")
+
+
+class Page(BaseModel, Generic[T]):
+    data: list[T]
 
 
 class _Body(BaseModel):
@@ -48,12 +53,18 @@ class Listed(BaseModel):
     run_id: str
     status: str = Field(description="The stop reason; or running, queued, interrupted or unreadable.")
     idea: str
-    started: datetime | None
+    started: float | None = Field(description="In seconds since the epoch, like every time.")
+    target: str | None = Field(description="What this server would go on with it as, if anything.")
     rounds: int | None
 
 
+class Origin(BaseModel):
+    run_id: str
+    round: int
+
+
 class Run(Listed):
-    target: str | None = Field(description="What this server would go on with it as, if anything.")
+    last_event_id: int
     stop_reason: StopReason | None
     success: bool
     output: Any
@@ -63,7 +74,7 @@ class Run(Listed):
     questions: list[Question]
     usage: Usage
     duration_seconds: float
-    forked_from: tuple[str, int] | None
+    forked_from: Origin | None
     messages: list[Message] | None = None
 
 
@@ -77,6 +88,7 @@ class Step(BaseModel):
     time: float
     request: Any
     value: Any
+    outcome: Literal["ok", "failed", "stopped"] | None
     error: str | None
     usage: Usage | None
     duration_seconds: float | None

@@ -8,10 +8,13 @@ from typing import Any
 
 from rolebus.agent import Agent
 from rolebus.environment.durability import check_fields, check_match, describe
+from rolebus.environment.host import AT_A_LIMIT
 from rolebus.errors import UsageError
-from rolebus.events import Event, RunQueued, RunStarted, TermsSet
+from rolebus.events import Event, RoundFinished, RunQueued, RunStarted, RunStopped, TermsSet
+from rolebus.logs import logger
 from rolebus.roles import Role
 from rolebus.roles.copying import copies
+from rolebus.runtime.limits import Limits
 from rolebus.team import Team
 
 Source = Team | Role | Callable[[], Team | Role]
@@ -38,6 +41,11 @@ class Served:
             check_fields(role)
         self.roles = {name: None if r.rc._seat.remote else describe(r) for name, r in team.env.roles.items()}
         self.needs_idea = team._idea is None and not team._default_idea and not team.env._host.waiting()
+        self._limits, self._rounds = team.limits, self.arguments.get("n_round", team._default_rounds)
+        if team.workspace:
+            logger.warning(
+                'The runs of "{}" all work in {}, so each can see the others\' files.', self.name, team.workspace
+            )
         self._target = (team._launch or {}).get("target")
 
     @classmethod
@@ -52,6 +60,17 @@ class Served:
 
         first = source() if callable(source) else source
         return cls(name, build, {"send_to": first.name} if isinstance(first, Role) else {})
+
+    def terms_after(self, history: list[Event]) -> tuple[Limits, int | None]:
+        """The target's limits over the run's own, or alone if it has stopped at one. Used-up rounds come anew."""
+        recorded, last = next(event for event in reversed(history) if type(event) is TermsSet), history[-1]
+        usual, own = dataclasses.asdict(Limits()), dataclasses.asdict(self._limits)
+        at_a_limit = type(last) is RunStopped and last.stop_reason in AT_A_LIMIT
+        limits = own if at_a_limit else recorded.limits | {name: v for name, v in own.items() if v != usual[name]}
+        done = next((event.round for event in reversed(history) if type(event) is RoundFinished), 0)
+        if recorded.max_rounds is None or done < recorded.max_rounds:
+            return Limits(**limits), recorded.max_rounds
+        return Limits(**limits), self._rounds and done + self._rounds
 
     def can_play(self, history: list[Event]) -> bool:
         """Whether the run was started from this target, here or by `rolebus run`, and still fits it."""

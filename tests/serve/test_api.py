@@ -52,7 +52,7 @@ def test_a_run_is_started_read_answered_and_forked(serve, served, each_ledger):
 
     fork = http.post("/api/runs/r/fork", json={"round": 1, "edits": {"1:Wen:1": "Sails"}}).json()["run_id"]
     assert stopped(http, fork)["questions"][0]["prompt"] == "Ship Sails?"
-    assert [(row["run_id"], row["status"]) for row in http.get("/api/runs").json()] == [
+    assert [(row["run_id"], row["status"]) for row in http.get("/api/runs").json()["data"]] == [
         (fork, "waiting"),
         ("r", "completed"),
     ]
@@ -113,7 +113,7 @@ def test_what_is_refused(serve):
         (403, http.post("/api/runs/r/cancel", headers={"Origin": "null"})),
     ]:
         assert (response.status_code, bool(response.json()["error"]["message"])) == (status, True), response.request
-    assert [row["status"] for row in http.get("/api/runs").json()] == ["running"]
+    assert [row["status"] for row in http.get("/api/runs").json()["data"]] == ["running"]
     assert "/api/runs/{run_id}/events" in http.get("/openapi.json").json()["paths"]
 
 
@@ -139,3 +139,13 @@ def test_mistakes_are_reported_at_start_up():
     ]:
         done = rolebus("serve", *words, "--port", 0)
         assert done.returncode == 2 and complaint in done.stderr
+
+
+def test_the_servers_limits_hold_for_a_fork_and_used_up_rounds_come_anew(serve):
+    rolebus("run", f"{served_teams.__file__}:pair", "go", "--run-id", "r")
+    http = serve("pair", "--max-steps", 45).http
+    stops = []
+    for path, body in [("resume", {}), ("fork", {"round": 40})]:
+        run = stopped(http, http.post(f"/api/runs/r/{path}", json=body).json()["run_id"])
+        stops.append((run["status"], len(run["messages"])))
+    assert stops == [("max_rounds", 41), ("max_steps", 46)]

@@ -66,7 +66,7 @@ def test_a_client_that_leaves_cancels_its_run_and_a_failure_is_not_repeated(serv
             api.with_options(timeout=1, max_retries=0).chat.completions.create(model="holding", messages=said("a"))
         with ask(model="holding", messages=said("b"), stream=True) as stream:
             next(stream)
-        until(lambda: [row["status"] for row in server.http.get("/api/runs").json()] == ["cancelled"] * 2)
+        until(lambda: [row["status"] for row in server.http.get("/api/runs").json()["data"]] == ["cancelled"] * 2)
         Path("go-on").touch()
         with pytest.raises(openai.InternalServerError, match="ZeroDivisionError"):
             ask(model="holding", messages=said("fail"))

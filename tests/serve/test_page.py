@@ -55,7 +55,7 @@ def test_a_run_is_started_watched_answered_opened_forked_and_shared(serve, serve
 
     def shows_its_prompt_and_file():
         page.locator(".chip.model").press("Enter")
-        for text in ("Pitch an idea about kites", MARKUP, "tokens in", "$0.000"):
+        for text in ("Pitch an idea about kites", MARKUP, "tokens in", "$0.0"):
             expect(page.get_by_role("dialog")).to_contain_text(text)
         page.keyboard.press("Escape")
         expect(page.locator(".chip.model")).to_be_focused()
@@ -80,7 +80,7 @@ def test_a_run_is_started_watched_answered_opened_forked_and_shared(serve, serve
 
 
 def test_with_the_token_a_tool_is_approved_and_its_agent_steered(serve, served, page, monkeypatch):
-    replies = iter([calling("pay", '{"amount": 5}'), "Paid."])
+    replies = iter([calling("pay", '{"amount": 500}'), calling("pay", '{"amount": 5}'), "Paid."])
     served.default = lambda request: next(replies)
     monkeypatch.setenv("ROLEBUS_TOKEN", "0123456789abcdef")
     page.goto(serve("payer").url)
@@ -88,6 +88,9 @@ def test_with_the_token_a_tool_is_approved_and_its_agent_steered(serve, served, 
     press(page, "Open")
     start(page, "Pay five.")
     expect(page.locator("#asks")).to_contain_text("Payer wants to use pay")
+    page.get_by_label("If you deny it").fill("Too much.")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#asks pre")).to_have_text("5")
     press(page, "Approve")
     expect(page.locator(".chip.tool.busy")).to_be_visible()
     press(page, "Steer")

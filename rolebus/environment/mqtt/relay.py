@@ -162,7 +162,7 @@ class Relay:
             pause.close()
         for step in reversed(self._open.values()):
             head = time(), turn.round, step.role, step.step, step.kind, step.name
-            gate.share(events.StepFinished(*head, time() - step.time, "It was cut off."))
+            gate.share(events.StepFinished(*head, time() - step.time, "Stop: It was cut off."))
         if not (self.over and self.finished):
             # They will be started again, and must not count twice.
             gate.meter.steps -= turn.actions
