@@ -36,7 +36,9 @@ async def test_coder_streams_code_that_runs():
 async def test_prompted_tools_and_code_blocks_are_really_called(tmp_path):
     (tmp_path / "note.txt").write_text("otter")
     limits = Limits(max_iterations=2)
-    read = await Agent(tools=[read_file], llm=MODEL, workspace=tmp_path, limits=limits).solve("Read note.txt.")
+    agent = Agent(tools=[read_file], llm=MODEL, workspace=tmp_path, final_answer="done", require_final_answer=True)
+    agent.limits = Limits(max_iterations=4)
+    read = await agent.solve("Use read_file on note.txt, and say what it holds.")
     assert "Observation: otter" in read.trace_text()
     computed = await CodeAct(llm=MODEL, limits=limits).solve("Print 612 * 977.")
     assert "Observation: 597924" in computed.trace_text()

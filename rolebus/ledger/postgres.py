@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -60,6 +62,11 @@ SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE objsubid = 1 AN
 AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))"""
 
 
+def _close(connections: list[Connection]) -> None:
+    while connections:
+        connections.pop().close()
+
+
 class PostgresLedger(StoredLedger):
     def __init__(self, url: str) -> None:
         self.location = without_password(url)
@@ -71,6 +78,9 @@ class PostgresLedger(StoredLedger):
         if url.count("@") > 1 or "@" in f"{self._settings.get('dbname')}":
             raise UsageError(f"In {self.location}, write an @ or / of the name or password as %40 or %2F.")
         self._checked = False
+        self._kept: list[Connection] = []
+        self._reading = threading.Lock()
+        weakref.finalize(self, _close, self._kept)
 
     @contextlib.contextmanager
     def translated(self) -> Iterator[None]:
@@ -95,9 +105,19 @@ class PostgresLedger(StoredLedger):
         return self._checked
 
     def _query(self, statement: str, *values: object) -> list[Any]:
-        with self.translated(), self.connect() as db:
-            cursor = db.execute(statement, values, binary=True) if self.exists(db) else None
-            return cursor.fetchall() if cursor else []
+        """On one connection that is kept, since making one costs the server more than a whole short run."""
+        with self.translated(), self._reading:
+            while True:
+                fresh = not self._kept
+                if fresh:
+                    self._kept.append(self.connect())
+                try:
+                    db = self._kept[0]
+                    return db.execute(statement, values, binary=True).fetchall() if self.exists(db) else []
+                except psycopg.OperationalError:
+                    _close(self._kept)
+                    if fresh:
+                        raise
 
     def run_ids(self) -> list[str]:
         return [
