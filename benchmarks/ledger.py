@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from turns import rolebus_pair
+from jobs.turns import rolebus_pair
 
 from rolebus import Action, Message, Role, Team
 from rolebus.testing import ScriptedModel

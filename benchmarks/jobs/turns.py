@@ -1,21 +1,9 @@
-"""CPU time of a turn between two roles, beside autogen-core in the same run.
-
-python benchmarks/turns.py
-
-It installs the peer into .venv-autogen. Every sample is a fresh process, and the samples are interleaved.
-"""
+"""CPU time, in µs, of a turn between two roles."""
 
 import asyncio
-import statistics
-import subprocess
 import sys
 import time
-import venv
 from dataclasses import dataclass
-from pathlib import Path
-
-PEER = ["autogen-core==0.7.5", "autogen-agentchat==0.7.5", "autogen-ext[openai]==0.7.5"]
-SAMPLES = 5
 
 
 def rolebus_pair(idle=0, text="", **options):
@@ -78,34 +66,6 @@ async def autogen_turns(turns, idle):
     return spent
 
 
-def peer_python():
-    folder = Path(__file__).parent.parent / ".venv-autogen"
-    venv.create(folder, with_pip=not folder.exists(), symlinks=True)
-    subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *PEER], check=True)
-    return folder / "bin/python"
-
-
-def main():
-    cases = {
-        "autogen-core, 10,000 turns": (peer_python(), "autogen", 10_000, 0),
-        "rolebus, 1,000 turns": (sys.executable, "rolebus", 1_000, 0),
-        "rolebus, 10,000 turns": (sys.executable, "rolebus", 10_000, 0),
-        "rolebus, 10,000 turns beside 10,000 idle roles": (sys.executable, "rolebus", 10_000, 10_000),
-    }
-    samples = {name: [] for name in cases}
-    for _ in range(SAMPLES):
-        for name, (python, *job) in cases.items():
-            samples[name].append(float(subprocess.check_output([python, __file__, *map(str, job)])))
-    peer = statistics.median(next(iter(samples.values())))
-    print("| Job | CPU a turn, µs | Range | Share of autogen-core's |\n|---|---|---|---|")
-    for name, times in samples.items():
-        middle = statistics.median(times)
-        print(f"| {name} | {middle:.0f} | {min(times):.0f} to {max(times):.0f} | {middle / peer:.2f} |")
-
-
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
-        main()
-    else:
-        measure = {"rolebus": rolebus_turns, "autogen": autogen_turns}[sys.argv[1]]
-        print(asyncio.run(measure(int(sys.argv[2]), int(sys.argv[3]))) / int(sys.argv[2]) * 1e6)
+    measure, turns, idle = {"rolebus": rolebus_turns, "peer": autogen_turns}[sys.argv[1]], *map(int, sys.argv[2:])
+    print(asyncio.run(measure(turns, idle)) / turns * 1e6)

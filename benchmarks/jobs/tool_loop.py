@@ -1,18 +1,11 @@
-"""Client CPU a turn in a 200-turn tool loop, beside AutoGen in the same run, against one loopback server.
-
-python benchmarks/tool_loop.py
-"""
+"""Client CPU a turn, in ms, in a 200-turn tool loop against a loopback server."""
 
 import asyncio
 import json
-import statistics
-import subprocess
 import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-from turns import SAMPLES, peer_python
 
 TURNS = 200
 calls = []
@@ -78,23 +71,11 @@ async def measure(solve, url):
     return spent / TURNS * 1000
 
 
-def main():
+def serve():
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    url = f"http://127.0.0.1:{server.server_port}/v1"
-    pythons = {"AutoGen": peer_python(), "rolebus": sys.executable}
-    samples = {name: [] for name in pythons}
-    for _ in range(SAMPLES):
-        for name, python in pythons.items():
-            samples[name].append(float(subprocess.check_output([python, __file__, name, url])))
-    print("| Client | CPU a turn, ms | Range | Share of AutoGen's |\n|---|---|---|---|")
-    for name, times in samples.items():
-        share = statistics.median(times) / statistics.median(samples["AutoGen"])
-        print(f"| {name} | {statistics.median(times):.1f} | {min(times):.1f} to {max(times):.1f} | {share:.2f} |")
+    return f"http://127.0.0.1:{server.server_port}/v1"
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
-        main()
-    else:
-        print(asyncio.run(measure({"AutoGen": with_autogen, "rolebus": with_rolebus}[sys.argv[1]], sys.argv[2])))
+    print(asyncio.run(measure({"peer": with_autogen, "rolebus": with_rolebus}[sys.argv[1]], sys.argv[2])))
