@@ -19,7 +19,7 @@ def snapshot(value: Any) -> Any:
     if kind is list:
         return [item if type(item) in _ATOMS else snapshot(item) for item in value]
     if kind is tuple:
-        return tuple([snapshot(item) for item in value])
+        return tuple([item if type(item) in _ATOMS else snapshot(item) for item in value])
     if kind is dict:
         return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, BaseModel):

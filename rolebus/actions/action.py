@@ -92,7 +92,8 @@ def _as_step(run: Callable[..., Any]) -> Callable[..., Any]:
         scope = current.get()
         if scope is None or scope.action is self:
             return await body(self, *args, **kwargs)
-        if _flag(self, "recorded", False):
+        flagged = self.__class_flags__ or self.__pydantic_extra__ or "recorded" in self.__dict__
+        if flagged and _flag(self, "recorded", False):
             repeat = _flag(self, "safe_to_repeat", True)
             return await once(self._address(), functools.partial(body, self), args, kwargs, repeat, action=self)
         return await scope.turn.gate.act(scope, self, self._address(), body, args, kwargs)

@@ -34,8 +34,8 @@ class MemoryJournal:
         self.events.append(event)
 
     def append_all(self, events: list[Event]) -> None:
-        for event in events:
-            self.append(event)
+        """They end a turn, so none has a request."""
+        self.events += events
 
     def claim(self) -> bool:
         return True

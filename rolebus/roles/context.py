@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from rolebus.events import Changes
 from rolebus.roles.fields import Holder, ad_hoc, saved_fields
 from rolebus.roles.memory import Memory
 from rolebus.runtime.turn import Turn, current
-from rolebus.schema import Message, address, as_message, seal
+from rolebus.schema import EVERYONE, Message, address, as_message, seal
 
 if TYPE_CHECKING:
     from rolebus.roles.plan import Plan, Task
@@ -65,6 +66,14 @@ def with_parts(actions: Iterable[Action]) -> dict[str, Action]:
             found[action] = label
             queue += [(f"{label}.{name}", part) for name, part in labelled(action._parts()).items()]
     return {label: action for action, label in found.items()}
+
+
+@functools.lru_cache(maxsize=4096)
+def own_fields(kind: type) -> tuple[str, ...]:
+    """The saved fields that a subclass of Role has added."""
+    from rolebus.roles.role import Role
+
+    return tuple(name for name in saved_fields(kind)[0] if name not in Role.__pydantic_fields__)
 
 
 class Seat:
@@ -124,7 +133,8 @@ class Seat:
 
     def publish(self, turn: Turn, draft: Message, cause: str = "") -> None:
         message = seal(draft, turn.next_id(), self.name, draft.cause_by or cause or self.doing() or self.name)
-        turn.router.check(message, self.name)
+        if message.send_to is not EVERYONE:
+            turn.router.check(message, self.name)
         turn.outbox.append(message)
         self.sent[id(draft)] = draft
         self.rc.memory._put(draft, message, published=True)
@@ -136,7 +146,13 @@ class Seat:
             known = {id(holder.owner): holder for holder in self._holders}
             owners = [("", role), ("rc.", self.rc), *((f"{n}.", a) for n, a in with_parts(role.actions).items())]
             self._holders = [known.get(id(owner)) or Holder(prefix, owner) for prefix, owner in owners]
+        # Twice a turn, and nearly always nothing has changed: so this asks that first, without a call for each holder.
         for holder in self._holders:
+            try:
+                if holder.read(holder.owner.__dict__) == holder.saved:
+                    continue
+            except (ValueError, TypeError, RuntimeError):
+                pass
             holder.note_changes(self._unrecorded)
 
     async def play(self, turn: Turn, arrived: list[Message], news: list[Message]) -> None:
@@ -153,13 +169,16 @@ class Seat:
         if count or (count is None and self.rc.news):
             said = await role._react()
             if said is not None and id(said) not in self.sent:
-                cause = next((cause for result, cause in reversed(self.results) if result is said), "")
-                self.publish(turn, as_message(said), cause)
+                self.publish(turn, as_message(said), "" if getattr(said, "cause_by", "") else self._cause_of(said))
+
+    def _cause_of(self, said: object) -> str:
+        return next((cause for result, cause in reversed(self.results) if result is said), "")
 
     def _leave(self) -> None:
         rc = self.rc
         rc.todo, rc.state, rc.task, self.turn = None, -1, None, None
-        self.results, self.sent, rc.memory._drafts = [], {}, {}
+        if self.results or self.sent or rc.memory._drafts:
+            self.results, self.sent, rc.memory._drafts = [], {}, {}
 
     def commit(self, turn: Turn) -> Changes | None:
         memory = self.rc.memory
@@ -241,8 +260,7 @@ class Seat:
         return [*names, "actions"] if changed else names
 
     def state(self) -> dict[str, Any]:
-        from rolebus.roles.role import Role
-
-        names = saved_fields(type(self.role))[0]
-        own = ((name, self.role.__dict__[name]) for name in names if name not in Role.__pydantic_fields__)
+        if not (names := own_fields(type(self.role))):
+            return {}
+        own = ((name, self.role.__dict__[name]) for name in names)
         return {name: snapshot(value) for name, value in own if not isinstance(value, Part)}

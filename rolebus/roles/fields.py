@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from operator import itemgetter
+from operator import is_, itemgetter
 from typing import Any
 
 from pydantic import BaseModel
@@ -81,7 +81,8 @@ class Holder:
         self.owner = owner
         self.names, self.read = saved_fields(owner.__class__)
         self._originals = self.read(owner.__dict__)
-        self.built = self.saved = snapshot(self._originals)
+        copied = snapshot(self._originals)
+        self.built = self.saved = self._originals if all(map(is_, copied, self._originals)) else copied
 
     def note_changes(self, changes: dict[str, Any]) -> None:
         now = self.read(self.owner.__dict__)

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 async def _act(role: Role) -> Message | None:
     """One `_act`, whose result enters memory whether or not an override put it there."""
     rc = role.rc
-    said = as_draft(await role._act(), rc)
-    if said is not None:
+    said = await role._act()
+    results = rc._seat.results
+    if said is not None and not (results and results[-1][0] is said) and (said := as_draft(said, rc)) is not None:
         keep(role, said)
     return said
 
@@ -32,7 +33,8 @@ def keep(role: Role, said: Message) -> None:
     if not seat.results or seat.results[-1][0] is not said:
         seat.results.append((said, seat.doing()))
         if id(said) not in seat.sent and not said.id:
-            role.rc.memory.add(said)
+            memory = role.rc.memory
+            memory._put(said, seat.note(said, len(memory._messages)))
 
 
 def _over(role: Role) -> bool:

@@ -51,8 +51,14 @@ def _mode(given: Any) -> RoleReactMode:
     return RoleReactMode(str(given).lower())
 
 
+@functools.lru_cache(maxsize=1024)
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    """One object for equal sets, since a large team repeats a few of them."""
+    return names
+
+
 def _names(given: Any) -> frozenset[str]:
-    return frozenset(addresses(given))
+    return _shared(frozenset(addresses(given)))
 
 
 def _causes(given: Any) -> frozenset[str]:
@@ -250,8 +256,9 @@ class Role(Part):
         if len(self.actions) > 1:
             self.set_todo(await choose_action(self))
             return self.rc.todo is not None
-        self._set_state(len(self.actions) - 1)
-        return bool(self.actions) or type(self)._act is not Role._act
+        rc, actions = self.rc, self.actions
+        rc.state, rc.todo = (0, actions[0]) if actions else (-1, None)
+        return bool(actions) or type(self)._act is not Role._act
 
     async def _plan(self) -> Plan:
         """Drafts a plan. After a task has failed, `rc.plan` is the plan so far, and its finished tasks are kept."""

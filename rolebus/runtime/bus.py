@@ -54,9 +54,12 @@ class Bus:
 
     def anyone_ready(self) -> bool:
         if not self.open:
-            self.active = [box for box in self._woken.values() if not box.missing()]
-            if len(self.active) > 1:
-                self.active.sort(key=_by_rank)
+            active = self.active = []
+            for box in self._woken.values():
+                if box.player.waits_for() is None or not box.missing():
+                    active.append(box)
+            if len(active) > 1:
+                active.sort(key=_by_rank)
         return self.open or bool(self.active)
 
     def open_round(self) -> None:

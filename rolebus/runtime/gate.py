@@ -89,8 +89,9 @@ class Gate:
         if commit:
             self.root.commit()
             self.record.absorb(event)
+        counted = type(event) is not StepStarted
         for gate in self.chain:
-            if type(event) is not StepStarted:
+            if counted:
                 gate.count(event)
             if gate.hooks is not None:
                 gate.hooks.send(event)
@@ -149,13 +150,13 @@ class Gate:
 
     def begin(self, scope: Scope, kind: str, name: str, request: Any, key: str | None = None, role: str = "") -> int:
         """Starts a step. `role` is for one that a remote role runs inside its turn."""
-        self.check(scope, spends=kind != "action")
+        self.check(scope, kind != "action")
         for gate in self.chain:
             gate.meter.steps += 1
         root = self.root
         step = root.last_step = root.last_step + 1
         started = StepStarted(time(), root.round, role or scope.turn.role, step, scope.step, kind, name, request, key)
-        self.share(started, commit=key is not None)
+        self.share(started, key is not None)
         return step
 
     async def _timed(self, scope: Scope, name: str, seconds: float, work: Awaitable[T]) -> T:

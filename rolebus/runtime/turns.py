@@ -59,7 +59,9 @@ class Turns:
 
     def _record(self, turn: Turn) -> None:
         gate, now = self._gate, time()
-        batch: list[Event] = [MessagePublished(now, turn.round, turn.role, message) for message in turn.outbox]
+        batch: list[Event] = []
+        for message in turn.outbox:
+            batch.append(MessagePublished(now, turn.round, turn.role, message))
         batch.append(TurnFinished(now, turn.round, turn.role, turn.player.commit(turn), turn.ending))
         if gate.keep_files is not None:
             gate.keep_files()
