@@ -15,11 +15,12 @@ from rolebus.schema import USER_REQUIREMENT, Message
 from rolebus.team import Team
 from rolebus.teams import prompts
 from rolebus.teams._casting import Options, assemble, cast, checked_rounds, follow, request_of
+from rolebus.teams._examples import MISMATCH, with_examples
 from rolebus.tools import Execution, Sandbox
 
 
 class Solution(BaseModel):
-    """Code that ran without an error, and what it printed."""
+    """Code that ran without an error and fits the request's examples, and what it printed."""
 
     code: str
     stdout: str
@@ -33,10 +34,15 @@ class FixCode(Action):
     """Corrects code that failed."""
 
     prompt: str = prompts.FIX_CODE
+    afresh_prompt: str = prompts.WRITE_AFRESH
 
     async def run(self, task: str, code: str, output: str, attempt: int) -> str:
-        prompt = render(self.prompt, task=task, code=code, output=shorten(output, 2000))
-        return await ask_for_code(self, prompt, attempt=attempt)
+        # A model that sees its own wrong logic tends to copy it, so for that it starts afresh.
+        afresh = output.startswith(MISMATCH)
+        prompt = render(
+            self.afresh_prompt if afresh else self.prompt, task=task, code=code, output=shorten(output, 2000)
+        )
+        return await ask_for_code(self, prompt, attempt=attempt + afresh)
 
 
 class Coder(Role):
@@ -59,13 +65,15 @@ class Coder(Role):
 
 class Runner(Role):
     max_fixes: int = 3
+    check_examples: bool = True
     fixes: int = 0
 
     async def _act(self) -> Message:
         written = self.rc.news[-1]
-        execution = await self.actions[0].run(written.content)
+        code = extract_code(written.content) or written.content
+        execution = await self.actions[0].run(with_examples(code, request_of(self)) if self.check_examples else code)
         if execution.ok:
-            self.finish(Solution(code=extract_code(written.content), stdout=execution.stdout))
+            self.finish(Solution(code=code, stdout=execution.stdout))
         elif self.fixes >= self.max_fixes:
             self.fail(f"The code still fails after {self.fixes} fixes:\n{shorten(str(execution), 2000)}")
         else:
@@ -75,10 +83,14 @@ class Runner(Role):
         return Message(execution, role=self.name)
 
 
-def coder(*, rounds: int = 3, sandbox: Sandbox | None = None, **options: Unpack[Options]) -> Team:
+def coder(
+    *, rounds: int = 3, check_examples: bool = True, sandbox: Sandbox | None = None, **options: Unpack[Options]
+) -> Team:
     """A Coder and a Runner. Code that fails goes back, at most `rounds` times. The output is a `Solution`."""
     run = RunCode(sandbox=sandbox or Sandbox())
-    writer, runner = cast([Coder(), Runner(actions=[run], max_fixes=checked_rounds(rounds, 0))], options)
+    writer, runner = cast(
+        [Coder(), Runner(actions=[run], max_fixes=checked_rounds(rounds, 0), check_examples=check_examples)], options
+    )
     follow(writer, USER_REQUIREMENT)
     follow(runner, writer)
     return assemble([writer, runner], options)

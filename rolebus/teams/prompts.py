@@ -13,6 +13,12 @@ The task: {{ task }}
 
 Find the cause, and write the whole corrected code. Reply with one ```python block."""
 
+WRITE_AFRESH = """{{ task }}
+
+An earlier try went wrong. {{ output }}
+
+Write it anew, as complete Python code. Reply with one ```python block."""
+
 PROPOSE = """Topic: {{ topic }}
 {% if feedback %}
 
