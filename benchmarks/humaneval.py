@@ -75,9 +75,7 @@ def report(rows, team):
         print(f"| {name} | {right} of {count}, {right / count:.1%} | {tokens / count:.0f} | {seconds / count:.0f} |")
     gains = [100 * (ours[0] - single[0]) for single, ours, _ in rows]
     mean, margin = statistics.mean(gains), 1.96 * statistics.pstdev(gains) / math.sqrt(count)
-    print(
-        f"\nGain: {mean:.1f} points (95% interval of the paired difference: {mean - margin:.1f} to {mean + margin:.1f})."
-    )
+    print(f"\nPaired gain: {mean:.1f} points (95% interval: {mean - margin:.1f} to {mean + margin:.1f}).")
     claims = [ours[0] for _, ours, claimed in rows if claimed]
     print(f"The team claimed success {len(claims)} times, {claims.count(False)} of them wrongly.")
 

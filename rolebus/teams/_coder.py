@@ -34,7 +34,7 @@ class FixCode(Action):
     """Corrects code that failed."""
 
     prompt: str = prompts.FIX_CODE
-    afresh_prompt: str = prompts.WRITE_AFRESH
+    afresh_prompt: str = prompts.TRY_AGAIN
 
     async def run(self, task: str, code: str, output: str, attempt: int) -> str:
         # A model that sees its own wrong logic tends to copy it, so for that it starts afresh.

@@ -13,7 +13,7 @@ The task: {{ task }}
 
 Find the cause, and write the whole corrected code. Reply with one ```python block."""
 
-WRITE_AFRESH = """{{ task }}
+TRY_AGAIN = """{{ task }}
 
 An earlier try went wrong. {{ output }}
 
