@@ -127,6 +127,9 @@ class Team:
         if investment is not None:
             self.invest(investment)
 
+    def _needs_idea(self) -> bool:
+        return self._idea is None and not self._default_idea and not self.env._host.waiting()
+
     @property
     def llm(self) -> Any:
         return self.env._host.llm

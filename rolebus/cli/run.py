@@ -35,7 +35,7 @@ def _idea(idea: str | None, path: Path | None) -> str:
 
 def idea_for(team: Team, target: str, idea: str | None, path: Path | None) -> str:
     text = _idea(idea, path)
-    if not text and team._idea is None and not team._default_idea and not team.env._host.waiting():
+    if not text and team._needs_idea():
         raise UsageError(f'The team needs an idea: {target} "what to do", or --idea-file FILE.')
     return text
 

@@ -20,7 +20,7 @@ from rolebus.events import (
 )
 from rolebus.runtime.people import matched_answers
 from rolebus.runtime.record import Record
-from rolebus.runtime.summary import queued
+from rolebus.runtime.summary import queued, terms_of
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
 
 
@@ -53,7 +53,7 @@ class Amendment:
         if self.ask_again:
             added.append(CallsDiscarded(*now, record.replies))
         if self.limits or self.max_rounds is not None:
-            terms = next(event for event in reversed(history) if type(event) is TermsSet)
+            terms = terms_of(history)
             rounds = terms.max_rounds if self.max_rounds is None else self.max_rounds
             added.append(TermsSet(*now, terms.limits | self.limits, rounds, terms.launch))
         before = queued(history)

@@ -21,6 +21,7 @@ from rolebus.roles.role import Role
 
 # Set up by the program, like a role's `llm`. They are fine in a field as long as no turn replaces them.
 _EQUIPMENT = (Part, LLM, SecretStr, SecretBytes, type)
+RULES = ("watch", "sees", "wait_for", "each")
 
 
 def _plain(value: Any) -> Any:
@@ -31,7 +32,7 @@ def describe(role: Role) -> dict[str, Any]:
     """What the meaning of a run's events depends on."""
     seat = role.rc._seat
     if seat.described is None:
-        rules = {name: _plain(getattr(role, name)) for name in ("watch", "sees", "wait_for", "each")}
+        rules = {name: _plain(getattr(role, name)) for name in RULES}
         seat.described = {"actions": [action._address() for action in role.actions], **rules}
         seat.described |= {"kinds": kinds} if (kinds := kinds_of(role)[:-1]) else {}
     return seat.described

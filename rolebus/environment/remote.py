@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from rolebus._importing import needing_extra
+from rolebus.environment.durability import RULES
 from rolebus.errors import UsageError
 from rolebus.events import Changes
 from rolebus.llm.model import LLM
@@ -19,8 +20,6 @@ from rolebus.schema import Message
 
 if TYPE_CHECKING:
     from rolebus.environment.mqtt.room import Room
-
-RULES = ("watch", "sees", "wait_for", "each")
 
 
 class RemoteSeat(Seat):

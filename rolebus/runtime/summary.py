@@ -17,6 +17,7 @@ from rolebus.events import (
     RunStarted,
     RunStopped,
     StepFinished,
+    TermsSet,
     TurnFinished,
     TurnStarted,
 )
@@ -53,6 +54,10 @@ class RunSummary(BaseModel):
 
 def queued(history: list[Event]) -> RunQueued | None:
     return next((event for event in reversed(history) if type(event) is RunQueued), None)
+
+
+def terms_of(history: list[Event]) -> TermsSet:
+    return next(event for event in reversed(history) if type(event) is TermsSet)
 
 
 def summarise(history: list[Event], running: bool) -> RunSummary:

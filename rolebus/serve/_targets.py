@@ -10,11 +10,12 @@ from rolebus.agent import Agent
 from rolebus.environment.durability import check_fields, check_match, describe
 from rolebus.environment.host import AT_A_LIMIT
 from rolebus.errors import UsageError
-from rolebus.events import Event, RoundFinished, RunQueued, RunStarted, RunStopped, TermsSet
+from rolebus.events import Event, RoundFinished, RunStarted, RunStopped, TermsSet
 from rolebus.logs import logger
 from rolebus.roles import Role
 from rolebus.roles.copying import copies
 from rolebus.runtime.limits import Limits
+from rolebus.runtime.summary import queued, terms_of
 from rolebus.team import Team
 
 Source = Team | Role | Callable[[], Team | Role]
@@ -40,7 +41,7 @@ class Served:
         for role in team.env.roles.values():
             check_fields(role)
         self.roles = {name: None if r.rc._seat.remote else describe(r) for name, r in team.env.roles.items()}
-        self.needs_idea = team._idea is None and not team._default_idea and not team.env._host.waiting()
+        self.needs_idea = team._needs_idea()
         self._limits, self._rounds = team.limits, self.arguments.get("n_round", team._default_rounds)
         if team.workspace:
             logger.warning(
@@ -63,7 +64,7 @@ class Served:
 
     def terms_after(self, history: list[Event]) -> tuple[Limits, int | None]:
         """The target's limits over the run's own, or alone if it has stopped at one. Used-up rounds come anew."""
-        recorded, last = next(event for event in reversed(history) if type(event) is TermsSet), history[-1]
+        recorded, last = terms_of(history), history[-1]
         usual, own = dataclasses.asdict(Limits()), dataclasses.asdict(self._limits)
         at_a_limit = type(last) is RunStopped and last.stop_reason in AT_A_LIMIT
         limits = own if at_a_limit else recorded.limits | {name: v for name, v in own.items() if v != usual[name]}
@@ -77,7 +78,7 @@ class Served:
         launch, started = launch_of(history), history[0]
         assert isinstance(started, RunStarted)
         ours = launch.get("served") == self.name or (self._target is not None and launch.get("target") == self._target)
-        if not ours or any(type(event) is RunQueued for event in history):
+        if not ours or queued(history) is not None:
             return False
         try:
             check_match(started, {name: now or (started.roles or {}).get(name, {}) for name, now in self.roles.items()})
