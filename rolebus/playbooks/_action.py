@@ -18,6 +18,7 @@ from rolebus.playbooks._forms import Form, call_in, filled, form_of, spelt_out
 from rolebus.playbooks._frames import Frame, Suspended
 from rolebus.playbooks._offer import named_tools, tool_name
 from rolebus.playbooks._program import Placeholder, key
+from rolebus.playbooks._starting import interrupt
 from rolebus.playbooks._thinking import think
 from rolebus.playbooks._work import PythonFailed, Work
 from rolebus.runtime.effects import once
@@ -130,7 +131,7 @@ async def _walk(work: Work) -> None:
         await _recorded(f"{work.playbook.name} step {frame.step + 1}", lambda: _step(work, steps[frame.step]))
         frame.step += 1
         if work.parent is None and not frame.done:
-            frame.interrupted = await work.role._interrupt(work, state_changed=frame.variables != before)
+            frame.interrupted = await interrupt(work, state_changed=frame.variables != before)
 
 
 async def _step(work: Work, step: str) -> None:

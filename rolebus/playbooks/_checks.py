@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rolebus._text import suggestion
 from rolebus.playbooks import _expressions, _triggers
 from rolebus.playbooks._forms import call_in
-from rolebus.playbooks._program import Agent, Place, Playbook, Program, key
+from rolebus.playbooks._program import THE_USER, Agent, Place, Playbook, Program, key
 
 
 def _check_call(step: str, place: Place, caller: Agent, agents: dict[str, Agent]) -> None:
@@ -40,7 +40,7 @@ def _doubts(playbook: Playbook, names: dict[str, str]) -> Iterator[str]:
             yield f'"{trigger}" has no effect: a meeting starts from a step, at the beginning, or After others.'
     for setting in ("required_attendees", "optional_attendees"):
         for name in playbook.metadata.get(setting, ()):
-            if key(name) not in (*names, "user", "theuser", "human"):
+            if key(name) not in (*names, *THE_USER):
                 yield f'The attendee "{name}" is not in this file.{suggestion(name, names.values())}'
 
 

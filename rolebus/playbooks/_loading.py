@@ -15,7 +15,8 @@ from rolebus.playbooks._checks import warnings_of
 from rolebus.playbooks._equipment import equip, run_code
 from rolebus.playbooks._parser import parse
 from rolebus.playbooks._program import Agent, Placeholder, Program, key
-from rolebus.playbooks._role import NO_IDEA, RESPOND, PlaybookRole
+from rolebus.playbooks._role import PlaybookRole
+from rolebus.playbooks._starting import NO_IDEA, RESPOND
 from rolebus.schema import ALL, USER_REQUIREMENT
 from rolebus.team import Team
 from rolebus.tools.tool import Tool

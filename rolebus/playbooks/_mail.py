@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from rolebus.playbooks._frames import Frame, Letter, Wait
+from rolebus.playbooks._frames import USER, Frame, Letter, Wait
 from rolebus.schema import ALL
 
 _SILENCE = "Nobody has anything to say."
@@ -26,7 +26,7 @@ def _fits(letter: Letter, frame: Frame, wait: Wait, agents: Container[str]) -> b
 
 
 def _hear(wait: Wait, letters: list[Letter], agents: Container[str]) -> None:
-    wait.heard += [f"{letter.sender or 'User'}: {letter.text}" for letter in letters if letter.kind != "silence"]
+    wait.heard += [f"{letter.sender or USER}: {letter.text}" for letter in letters if letter.kind != "silence"]
     if wait.kind == "floor":
         spoken = {letter.sender for letter in letters if letter.answers == wait.id or letter.sender not in agents}
         wait.senders = [name for name in wait.senders if name not in spoken]

@@ -11,7 +11,7 @@ from rolebus.actions.loop.session import granted
 from rolebus.llm.choice import name_and_room
 from rolebus.llm.model import INHERITED
 from rolebus.playbooks._frames import Wait
-from rolebus.playbooks._program import Playbook, key
+from rolebus.playbooks._program import THE_MEETING, Playbook, key
 from rolebus.playbooks._work import Refused, Work, bound, working
 from rolebus.runtime.record import digest
 from rolebus.tools.tool import Tool, of_the_loop
@@ -37,7 +37,7 @@ async def _ask_user(prompt: str) -> str:
 
 
 async def _ask_agent(agent: str, text: str) -> str:
-    return _ticket(working.get().ask(text, "" if key(agent) in ("meeting", "everyone", "all") else agent))
+    return _ticket(working.get().ask(text, "" if key(agent) in THE_MEETING else agent))
 
 
 async def _wait_for_message(agent: str = "") -> str:

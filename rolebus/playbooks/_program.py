@@ -30,6 +30,11 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
+# The keys of what a step may call them.
+THE_USER = ("user", "theuser", "human")
+THE_MEETING = ("meeting", "everyone", "all")
+
+
 @dataclass(frozen=True, slots=True)
 class Placeholder:
     """`{$x}` or `{Call()}`, without its braces."""

@@ -35,7 +35,6 @@ class Line:
 
 @dataclass(slots=True)
 class Source:
-    lines: list[Line] = field(default_factory=list)
     front_matter: list[tuple[dict[Any, Any], Place]] = field(default_factory=list)
     _bytes: int = 0
     _files: int = 0

@@ -34,6 +34,10 @@ def starts(playbook: Playbook) -> bool:
     return bool(playbook.metadata.get("cli_entry")) or any(map(is_start, playbook.triggers))
 
 
+def label(playbook: Playbook, trigger: str) -> str:
+    return f"{playbook.name}: {trigger}"
+
+
 def named_in(trigger: str) -> list[str]:
     found = _AFTER.fullmatch(" ".join(trigger.split()))
     return [name.strip() for name in re.split(r",? and |,", found[1])] if found else []

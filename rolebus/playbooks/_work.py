@@ -11,7 +11,8 @@ from rolebus._text import listing, suggestion
 from rolebus.errors import RolebusError, UsageError
 from rolebus.events import ArtifactSaved
 from rolebus.playbooks._frames import USER, Frame, Letter, Meeting, Suspended, Wait
-from rolebus.playbooks._program import Playbook, key
+from rolebus.playbooks._meetings import likely_attendees
+from rolebus.playbooks._program import THE_MEETING, THE_USER, Playbook, key
 from rolebus.runtime.calls import Call, through_gate
 from rolebus.runtime.iterations import announce, count_afresh, here
 from rolebus.runtime.people import ask_user
@@ -26,7 +27,6 @@ MAX_CALL_DEPTH = 12
 MAX_CALLS_A_TURN = 200
 MAX_ARTIFACT_BYTES = 2_000_000
 _LOG_ENTRIES = 100
-_THE_USER = ("user", "theuser", "human")
 
 working: ContextVar[Work] = ContextVar("rolebus_playbook")
 
@@ -89,9 +89,9 @@ class Work:
     def say(self, text: str, to: str = "") -> None:
         """To the meeting if there is one, else to the user, unless `to` names someone."""
         frame = self.frame
-        if frame.meeting and key(to) in ("", "meeting", "everyone", "all"):
+        if frame.meeting and key(to) in ("", *THE_MEETING):
             self._to_the_meeting(text, frame.meeting)
-        elif not to or (key(to) in _THE_USER and key(to) not in self.role._peers()):
+        elif not to or (key(to) in THE_USER and key(to) not in self.role._peers()):
             frame.unshown.append(text)
             self.note(f"You told the user: {text}")
         else:
@@ -194,8 +194,8 @@ class Work:
             *self.playbook.metadata.get("required_attendees", ()),
             *self.playbook.metadata.get("optional_attendees", ()),
         ]
-        names = [*(self.peer(name) for name in named if key(name) not in (*_THE_USER, key(self.role.name))), *invited]
-        members = list(dict.fromkeys([self.role.name, *(names or self.role._meeting_goers(self.playbook.name))]))
+        names = [*(self.peer(name) for name in named if key(name) not in (*THE_USER, key(self.role.name))), *invited]
+        members = list(dict.fromkeys([self.role.name, *(names or likely_attendees(self.role, self.playbook.name))]))
         if len(members) < 2:
             raise UsageError(
                 f"{self.playbook._place}: Nobody would attend {self.playbook.name}. Set required_attendees."

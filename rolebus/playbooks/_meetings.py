@@ -1,0 +1,33 @@
+"""Who attends a meeting, and how the floor is passed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rolebus.playbooks._frames import Letter, Meeting
+from rolebus.playbooks._program import Playbook, key
+
+if TYPE_CHECKING:
+    from rolebus.playbooks._role import PlaybookRole
+
+
+def playbook_for(role: PlaybookRole, name: str) -> Playbook | None:
+    fit = [each for each in role.spec.playbooks if each.metadata.get("meeting")]
+    guests = [each for each in fit if "required_attendees" not in each.metadata]
+    return next((each for each in fit if key(each.name) == key(name)), guests[0] if guests else None)
+
+
+def likely_attendees(role: PlaybookRole, meeting: str) -> list[str]:
+    others = {name: other for name, other in role._agents().items() if other is not role}
+    return [name for name, other in others.items() if playbook_for(other, meeting)] or list(role._peers().values())
+
+
+def give_back_the_floor(asked: Letter, meeting: Meeting, sent: list[Letter]) -> list[Letter]:
+    """Marks what was said to the meeting as the answer. If there is none, the host is told so."""
+    for letter in reversed(sent):
+        if letter.meeting is not None and letter.meeting.id == meeting.id and not letter.answers:
+            letter.answers = asked.id
+            return []
+    silence = Letter(text="(Nothing to say.)", to=[meeting.host], cause=meeting.name, kind="silence", meeting=meeting)
+    silence.answers = asked.id
+    return [silence]
