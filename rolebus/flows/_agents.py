@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from rolebus.actions.action import Action
 from rolebus.actions.flow.control import While
-from rolebus.actions.flow.flow import Flow
+from rolebus.actions.flow.flow import Flow, Named
 from rolebus.actions.loop.loop import ToolLoop
 from rolebus.errors import UsageError
 from rolebus.flows import _chat, _steps
@@ -27,7 +26,7 @@ def take_task(task: str, chat: ChatState) -> None:
         chat.task, chat.messages = task, [Message(task)]
 
 
-class UseTools(Action):
+class UseTools(Named):
     loop: ToolLoop = Field(exclude=True)
 
     _open_ended: ClassVar[bool] = True

@@ -11,7 +11,7 @@ from rolebus._prompts import check_template, render
 from rolebus.actions.action import Action
 from rolebus.actions.flow.context import Context
 from rolebus.actions.flow.control import in_order
-from rolebus.actions.flow.flow import Flow
+from rolebus.actions.flow.flow import Flow, Named
 from rolebus.actions.flow.state import State
 from rolebus.flows import prompts
 from rolebus.llm.asking import ask
@@ -57,7 +57,7 @@ def load_session(history: list[Message], chat: ChatState) -> None:
     chat.task, chat.history = history[-1].content, history[:-1]
 
 
-class RenderPrompt(Action):
+class RenderPrompt(Named):
     template: str = Field(exclude=True)
     variables: dict[str, Any] = Field(exclude=True)
 

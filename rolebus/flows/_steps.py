@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rolebus._prompts import render
-from rolebus.actions.action import Action
 from rolebus.actions.flow.context import Context
+from rolebus.actions.flow.flow import Named
 from rolebus.actions.loop.loop import ToolLoop
 from rolebus.actions.loop.session import active, granted
 from rolebus.events import Thought
@@ -62,7 +62,7 @@ def _plan(kept: list[Task], parts: list[Part]) -> Plan:
         raise ValueError(problems(error)) from None
 
 
-class SplitTask(Action):
+class SplitTask(Named):
     loop: ToolLoop = Field(exclude=True)
 
     async def run(self, chat: ChatState, progress: PlanState) -> None:
@@ -117,7 +117,7 @@ def plan_tools() -> list[Any]:
     ]
 
 
-class DoTask(Action):
+class DoTask(Named):
     loop: ToolLoop = Field(exclude=True)
     editable: bool = Field(exclude=True)
 

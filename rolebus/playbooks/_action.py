@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from pydantic_core import to_jsonable_python
 
-from rolebus.actions.action import Action
+from rolebus.actions.flow.flow import Named
 from rolebus.actions.loop.calling import carry_out
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm.asking import ask
@@ -33,11 +33,8 @@ class _Step(str):
     _open_ended = True
 
 
-class PlaybookAction(Action):
+class PlaybookAction(Named):
     _open_ended: ClassVar[bool] = True
-
-    def _address(self) -> str:
-        return self.name
 
     async def run(self, work: Work) -> None:
         if not isinstance(work, Work):

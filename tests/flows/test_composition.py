@@ -128,6 +128,16 @@ async def test_a_condition_leaves_the_result_alone_and_may_not_be_text():
         await If(Shout, count).run("no")
 
 
+async def test_a_context_that_a_condition_is_first_to_use_is_the_flows_own():
+    assert await (While(Flow(count, below_three), Shout) >> total).run("a") == 3
+
+
+async def test_joining_keeps_a_flows_settings():
+    assert (Flow(Shout, desc="Is loud.") >> Shout()).nodes[0].desc == "Is loud."
+    with pytest.raises(UsageError, match=r"Shout is a flow inside a flow.*recorded"):
+        Flow(Shout, recorded=True) >> Shout()
+
+
 async def test_an_endless_loop_stops_the_run_and_says_why():
     result = await team_of(While(lambda: True, count)).run(idea="go")
     assert result.stop_reason == "max_iterations" and "100 times" in result.error

@@ -75,6 +75,11 @@ async def test_each_task_of_the_plan_gets_an_intro_a_loop_and_a_summary():
     assert "Thought: Task 2 of 2: Find Bo." in result.trace_text()
 
 
+async def test_steps_bear_the_names_of_their_nodes():
+    result, _ = await run(react(closing=False) >> step_driven(), ["a", plan(), "b", "c"])
+    assert {"render_prompt", "use_tools", "split_task", "do_task"} <= {step.name for step in result.steps}
+
+
 async def test_the_model_may_decline_to_split():
     result, requests = await run(step_driven(closing=False, editable=False), [plan(), "Simple."])
     assert result.output == "Simple." and requests[1].prompt == "Ages?" and not requests[1].tools

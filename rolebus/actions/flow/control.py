@@ -34,7 +34,9 @@ class _Control(Flow):
 
     async def _holds(self, condition: Action, state: State) -> bool:
         """A condition's answer is not a result, so the next node still gets the one before it."""
-        answer = await self._call(condition, state.aside() if isinstance(condition, Flow) else state)
+        own = state.aside() if isinstance(condition, Flow) else state
+        answer = await self._call(condition, own)
+        state.values |= own.contexts
         # A model's "No." would count as true.
         if isinstance(answer, str | BaseModel) or dataclasses.is_dataclass(answer):
             what = "text" if isinstance(answer, str) else f"a {type(answer).__name__}"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import BaseModel, Field
 
 from rolebus._text import shorten, suggestion
-from rolebus.actions.action import Action
+from rolebus.actions.action import Action, _flag
 from rolebus.actions.flow.context import comes_by_itself
 from rolebus.actions.flow.state import State, text_of
 from rolebus.actions.flow.suspending import suspend
@@ -29,13 +29,17 @@ MAX_DEPTH = 40
 Node = Action | Callable[..., Any]
 
 
-class Function(Action):
-    """A function as a node."""
-
-    function: Any = Field(exclude=True)
+class Named(Action):
+    """Goes by its name, so that the name of a private class reaches no trace and no key in a ledger."""
 
     def _address(self) -> str:
         return self.name
+
+
+class Function(Named):
+    """A function as a node."""
+
+    function: Any = Field(exclude=True)
 
     def _needs(self) -> tuple[Need, ...]:
         return needs(self.function, method=False)
@@ -65,7 +69,7 @@ def wiring_of(node: Action) -> Wiring:
     return Wiring(wants, frozenset(kinds_of(returns(node.function if isinstance(node, Function) else type(node).run))))
 
 
-class Flow(Action):
+class Flow(Named):
     """Runs nodes in order, and returns the last result that is not None. `a >> b` makes one too.
 
     Its parameters are those of its first node, and the models in `given`. It is suspended before each node that
@@ -84,6 +88,9 @@ class Flow(Action):
         actions = tuple(map(as_action, nodes))
         if not actions:
             raise UsageError(f"{type(self).__name__} needs at least one node.")
+        # Its record would hold its result, but not what it did to the state that it shares with the flow around it.
+        for node in (node for node in actions if isinstance(node, Flow) and _flag(node, "recorded", False)):
+            raise UsageError(f"{node.name} is a flow inside a flow, so it cannot be recorded whole. Record its nodes.")
         tags = suspend_before if isinstance(suspend_before, list | tuple | set | frozenset) else [suspend_before]
         names = frozenset(tag if isinstance(tag, str) else as_action(tag).name for tag in tags)
         super().__init__(**{"nodes": actions, "given": tuple(given), "suspend_before": names, **fields})
@@ -97,6 +104,10 @@ class Flow(Action):
 
     def _spelt(self) -> str:
         return shorten(" >> ".join(node.name for node in self.nodes), 120)
+
+    def _is_bare(self) -> bool:
+        settings = self.desc or self.given or self.suspend_before or self.__pydantic_extra__
+        return not settings and self.name == self._spelt() and self.llm is INHERITED
 
     @functools.cached_property
     def _depth(self) -> int:
@@ -117,9 +128,6 @@ class Flow(Action):
 
     def _wire(self) -> Wiring:
         return in_sequence([self._wirings[node] for node in self.nodes], self.given, self.name)
-
-    def _address(self) -> str:
-        return self.name
 
     def _parts(self) -> Sequence[Action]:
         return self.nodes
@@ -195,6 +203,5 @@ def joined(left: Node, right: Node) -> Flow:
     """`left >> right`. A flow that is no more than a sequence is opened up, so that a long chain does not nest."""
     nodes: list[Action] = []
     for side in map(as_action, (left, right)):
-        bare = type(side) is Flow and side.name == side._spelt() and side.llm is INHERITED
-        nodes += side.nodes if isinstance(side, Flow) and bare and not (side.given or side.suspend_before) else [side]
+        nodes += side.nodes if type(side) is Flow and side._is_bare() else [side]
     return Flow(*nodes)
