@@ -17,9 +17,9 @@ from rolebus.playbooks._source import Line, Source
 MAX_LIST_DEPTH = 20
 MAX_NAME_CHARS = 200
 
-_HEADING = re.compile(r" {0,3}(#{1,3})(?:[ \t]++(.*))?$")
+_HEADING = re.compile(r" {0,3}(#{1,3})(?:[ \t\xa0]++(.*))?$")
 _CRAMPED = re.compile(r"#{2,3}[^\W\d]")
-_ITEM = re.compile(r"([ \t]*+)(?:[-*+\u2022]|\d{1,9}[.)])(?:[ \t]++(.*))?$")
+_ITEM = re.compile(r"([ \t]*+)(?:[-*+\u2022]|\d{1,9}[.)])(?:[ \t\xa0]++(.*))?$")
 _RULE = re.compile(r"[ \t]*+([-*_])(?:[ \t]*+\1){2,}+$")
 _SECTIONS = {
     "steps": "Steps",

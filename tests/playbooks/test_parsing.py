@@ -113,6 +113,7 @@ SAVED = {
     "upper": re.sub(r"### \w+", lambda found: found[0].upper(), SHOP),
     "lower": re.sub(r"### \w+|:AI|:Human", lambda found: found[0].lower(), SHOP),
     "singular": SHOP.replace("### Triggers", "### Trigger:"),
+    "no-break spaces": re.sub(r"(?m)^(#+(?= (?!Not a|Rec|Lin))| *-(?= [AWIRST])) ", "\\1\u00a0", SHOP),
     "no dollars": SHOP.replace("($tea, $cups=2)", "(tea, cups = 2)"),
     "trailing spaces": re.sub(r"(?m)^(#+ [A-Z]\w+|- .*)$", r"\1  ", SHOP).replace("Not an agent  ", "Not an agent"),
 }
