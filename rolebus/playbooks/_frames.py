@@ -34,7 +34,7 @@ class Letter(_Data):
     to: list[str] = [ALL]
     cause: str = ""
     round: int = 0
-    kind: Literal["say", "call", "reply", "invite", "adjourn", "silence"] = "say"
+    kind: Literal["say", "call", "reply", "invite", "adjourn", "silence", "minutes"] = "say"
     id: str = ""
     answers: str = ""
     meeting: Meeting | None = None

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from rolebus._prompts import render
+from rolebus.playbooks import prompts
 from rolebus.playbooks._frames import Letter, Meeting
 from rolebus.playbooks._program import Playbook, key
 
@@ -31,3 +34,23 @@ def give_back_the_floor(asked: Letter, meeting: Meeting, sent: list[Letter]) -> 
     silence = Letter(text="(Nothing to say.)", to=[meeting.host], cause=meeting.name, kind="silence", meeting=meeting)
     silence.answers = asked.id
     return [silence]
+
+
+def as_published(role: PlaybookRole, letter: Letter) -> list[Letter]:
+    """A Python role reacts to all that names it. So it is named only with the floor, and told what it has missed."""
+    meeting, agents = letter.meeting, role._agents()
+    if meeting is None or letter.kind != "say":
+        return [letter]
+    letter.to = [name for name in letter.to if name in agents or name in letter.floor]
+    minutes = (_minutes(role, meeting, name) for name in letter.floor if name not in agents)
+    return [*filter(None, minutes), letter]
+
+
+def _minutes(role: PlaybookRole, meeting: Meeting, name: str) -> Letter | None:
+    agents = role._agents()
+    letters = (Letter.of(message, message.sent_from in agents) for message in reversed(role.rc.history))
+    remarks = (each for each in letters if each.kind == "say" and each.meeting == meeting)
+    if not (missed := list(takewhile(lambda each: name not in each.to, remarks))):
+        return None
+    text = render(prompts.MINUTES, remarks=missed[::-1]).strip()
+    return Letter(text=text, to=[name], cause=meeting.name, kind="minutes")

@@ -11,7 +11,7 @@ from rolebus.actions.action import Action
 from rolebus.playbooks import _starting, _triggers
 from rolebus.playbooks._frames import Frame, Letter
 from rolebus.playbooks._mail import deliver
-from rolebus.playbooks._meetings import give_back_the_floor
+from rolebus.playbooks._meetings import as_published, give_back_the_floor
 from rolebus.playbooks._program import Agent, Playbook, key
 from rolebus.playbooks._starting import NO_IDEA, RESPOND
 from rolebus.playbooks._work import Work
@@ -156,4 +156,5 @@ class PlaybookRole(Role):
         if watch != self.watch:
             self.watch = watch
         for letter in sent:
-            self.publish_message(letter.as_message(self.profile or self.name))
+            for each in as_published(self, letter):
+                self.publish_message(each.as_message(self.profile or self.name))

@@ -36,6 +36,11 @@ HOW = {
 
 RESPOND = "{{ sender }} says to you: {{ text }}\n\nGive your answer."
 
+MINUTES = """Meanwhile in the meeting:
+{% for remark in remarks %}
+{{ remark.sender }}: {{ remark.text }}
+{% endfor %}"""
+
 JUDGE = """{% for line in news %}
 New message from {{ line }}
 {% endfor %}

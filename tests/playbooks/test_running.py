@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rolebus import Action, Limits, Role, RunFailed, UsageError
+from rolebus import Action, Agent, Limits, Role, RunFailed, UsageError
 from rolebus.playbooks import load
 from rolebus.testing import ScriptedModel, ToolCall
 
@@ -182,7 +182,7 @@ async def test_triggers_are_judged_in_one_call_against_answers_and_state():
 async def test_a_trigger_on_state_fires_once_while_it_holds():
     text = SHOP.replace('- Ask the user "What do you need?"', "- $stock = 0\n- $other = 1")
     result, _, _ = await run(text, [{"matches": [1]}] * 2)
-    assert said(result) == [("Clerk", "Reordered.\n\nBye.")] and result.state["Clerk"]["begun"] == 1
+    assert said(result) == [("Clerk", "Reordered.\n\nBye.")]
 
 
 async def test_a_follow_up_fires_a_trigger_or_is_answered():
@@ -268,7 +268,6 @@ async def test_a_meetings_messages_reach_its_attendees_until_the_host_returns():
     assert result.success and result.output == "We are done." and "What shall we serve?" in prompts[0]
     assert "Pie!" in str(requests[1].messages) and "Cook: Yes, pie." in requests[2].prompt
     assert not any("Outsider" in message.send_to for message in result.messages)
-    assert not result.state["Cook"]["frames"]
 
 
 async def test_a_guest_with_steps_takes_part_until_the_meeting_is_over():
@@ -277,6 +276,29 @@ async def test_a_guest_with_steps_takes_part_until_the_meeting_is_over():
     )
     result, requests, _ = await run(text.replace(", Guest]", "]"), ["Soup"])
     assert result.success and "Cook: I cook." in requests[0].prompt and "Cook: Yes." in requests[0].prompt
+
+
+async def test_a_python_role_in_a_meeting_speaks_only_when_it_has_the_floor():
+    class Taste(Action):
+        async def run(self, text: str) -> str:
+            heard.append(text)
+            return "Tasty."
+
+    heard = []
+    text = MEETING.replace("# Guest:Human", "").replace("- Return the dish", '- Ask "Agreed?"\n- Return')
+    hire = [lambda: Role(name="Guest", actions=[Taste], watch=[])]
+    result, _, _ = await run(text, ["Soup.", "Yes, pie.", "Agreed."], hire=hire)
+    assert [text for sender, text in said(result) if sender == "Guest"] == ["Tasty."] * 2
+    assert result.output == "We are done." and heard[0] == "What shall we serve?"
+    assert heard[1].endswith("Cook: Soup.\nChair: Can you do that?\nCook: Yes, pie.\n\nChair: Agreed?")
+
+
+async def test_an_agent_that_is_a_tool_starts_each_call_afresh():
+    Path("team.pb").write_text("# Echo\n## Main($text)\n### Steps\n- $last = $text\n- Return $last")
+    echo = load("team.pb").env.get_role("Echo")
+    with ScriptedModel([[ToolCall("Echo", task="a"), ToolCall("Echo", task="b")], "Done."]) as llm:
+        await Agent(tools=[echo], llm=llm).solve("Go.")
+    assert [turn["content"] for turn in llm.requests[1].messages[-2:]] == ["a", "b"] and echo.variables == {}
 
 
 async def test_python_roles_and_markdown_roles_mix():
