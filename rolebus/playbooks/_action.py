@@ -121,7 +121,7 @@ async def _walk(work: Work) -> None:
         if frame.interrupted:
             await work.settle(waits := list(frame.waits))
             for wait in waits:
-                work.note(f"{wait.label} gave: {as_text(wait.result[0] if wait.result else None)}")
+                work.note(f"{wait.label} gave: {as_text(wait.value)}")
             frame.interrupted = False
             continue
         before = dict(frame.variables)

@@ -1,6 +1,7 @@
 """Playbooks under way, as data, so that one can wait for a message across rounds and restarts.
 
-These classes and their fields are saved in ledgers.
+These classes are saved in ledgers under this module's path, and every release must resume them. So no class or field
+may be moved, renamed or given another meaning, and a new field needs a default.
 """
 
 from __future__ import annotations
@@ -63,7 +64,7 @@ class Letter(_Data):
 
 
 class Wait(_Data):
-    """For a playbook of the same agent (`frame`), or for messages from `senders`. It is over when it has a `result`."""
+    """For a playbook of the same agent (`frame`), or for messages from `senders`."""
 
     kind: Literal["child", "call", "ask", "floor", "message"]
     id: str
@@ -72,7 +73,8 @@ class Wait(_Data):
     frame: Frame | None = None
     senders: list[str] = []
     heard: list[str] = []
-    result: list[Any] | None = None
+    done: bool = False
+    value: Any = None
     failed: bool = False
 
 
@@ -100,24 +102,24 @@ class Frame(_Data):
     heard: list[str] = []
     outbox: list[Letter] = []
     waits: list[Wait] = []
-    count: int = 0
-    # The tool loop that the waits belong to.
+    waits_begun: int = 0
+    # The tool loop that the waits belong to, as `_thinking` puts it down. Its keys are as fixed as these fields.
     loop: dict[str, Any] | None = None
     value: Any = None
     returned: bool = False
     done: bool = False
     ends_program: bool = False
 
-    def new_id(self) -> str:
-        self.count += 1
-        return f"{self.id}.{self.count}"
+    def new_wait_id(self) -> str:
+        self.waits_begun += 1
+        return f"{self.id}.{self.waits_begun}"
 
     def open_waits(self) -> Iterator[tuple[Frame, Wait]]:
         """Its waits for messages, and those of the playbooks that it has called."""
         for wait in self.waits:
             if wait.frame is not None:
                 yield from wait.frame.open_waits()
-            elif wait.result is None:
+            elif not wait.done:
                 yield self, wait
 
 

@@ -30,9 +30,11 @@ def _hear(wait: Wait, letters: list[Letter], agents: Container[str]) -> None:
     if wait.kind == "floor":
         spoken = {letter.sender for letter in letters if letter.answers == wait.id or letter.sender not in agents}
         wait.senders = [name for name in wait.senders if name not in spoken]
-        wait.result = None if wait.senders else ["\n\n".join(wait.heard) or _SILENCE]
+        if not wait.senders:
+            wait.done, wait.value = True, "\n\n".join(wait.heard) or _SILENCE
     else:
-        wait.result = ["\n\n".join(wait.heard if wait.kind == "message" else [letter.text for letter in letters])]
+        texts = wait.heard if wait.kind == "message" else [letter.text for letter in letters]
+        wait.done, wait.value = True, "\n\n".join(texts)
 
 
 def deliver(inbox: list[Letter], frames: list[Frame], agents: Container[str]) -> set[str]:
@@ -50,4 +52,4 @@ def deliver(inbox: list[Letter], frames: list[Frame], agents: Container[str]) ->
         if taken:
             _hear(wait, taken, agents)
             inbox[:] = [letter for letter in inbox if not any(letter is each for each in taken)]
-    return {root.id for root, _, wait in waits if wait.result is not None}
+    return {root.id for root, _, wait in waits if wait.done}

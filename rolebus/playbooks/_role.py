@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -15,9 +16,16 @@ from rolebus.playbooks._meetings import as_published, give_back_the_floor
 from rolebus.playbooks._program import Agent, Playbook, key
 from rolebus.playbooks._starting import NO_IDEA, RESPOND
 from rolebus.playbooks._work import Work
+from rolebus.roles.context import RoleContext, Seat
 from rolebus.roles.role import Role
 from rolebus.schema import ALL, IDEA_ID, Message, as_text
 from rolebus.tools.tool import Tool
+
+
+class _Seat(Seat):
+    def state(self) -> dict[str, Any]:
+        """What `Result.state` shows. The other fields are bookkeeping."""
+        return {"variables": super().state()["variables"]}
 
 
 class PlaybookRole(Role):
@@ -29,6 +37,7 @@ class PlaybookRole(Role):
     opens: bool = Field(exclude=True)
     watched: frozenset[str] = Field(exclude=True)
 
+    # These are saved in ledgers under their names, which are therefore fixed.
     variables: dict[str, Any] = {}
     frames: list[Frame] = []
     inbox: list[Letter] = []
@@ -37,8 +46,18 @@ class PlaybookRole(Role):
     holding: list[str] = []
     # The variable that each step has given its result to.
     targets: dict[str, str] = {}
-    begun: int = 0
-    read: int = 0
+    frames_begun: int = 0
+    messages_read: int = 0
+
+    @functools.cached_property
+    def rc(self) -> RoleContext:
+        return RoleContext(self, _Seat)
+
+    def __copy__(self) -> Self:
+        """A role that is a tool is copied for each call, and the copies must share no playbook under way."""
+        twin = super().__copy__()
+        twin.__dict__.update(Seat.state(self.rc._seat))
+        return twin
 
     def _playbook(self, name: str) -> Playbook:
         found = (each for each in self.spec._all() if key(each.name) == key(name))
@@ -80,9 +99,9 @@ class PlaybookRole(Role):
 
     async def _react(self) -> None:
         memory = self.rc.memory._messages
-        if any(message.id == IDEA_ID for message in memory[self.read :]):
+        if any(message.id == IDEA_ID for message in memory[self.messages_read :]):
             self.frames, self.inbox, self.heard = [], [], {}
-        self.read = len(memory)
+        self.messages_read = len(memory)
         agents = self._agents()
         news = [Letter.of(message, message.sent_from in agents) for message in self.rc.news]
         sent: list[Letter] = []

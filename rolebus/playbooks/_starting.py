@@ -23,8 +23,8 @@ RESPOND = Playbook(name="(Respond)")
 
 
 def _begin(role: PlaybookRole, playbook: Playbook, request: Letter | None = None, **fields: Any) -> Frame:
-    role.begun += 1
-    frame = Frame(id=str(role.begun), playbook=playbook.name, request=request, **fields)
+    role.frames_begun += 1
+    frame = Frame(id=str(role.frames_begun), playbook=playbook.name, request=request, **fields)
     if playbook.metadata.get("meeting") and frame.meeting is None:
         Work(role, frame).convene()
     return frame

@@ -33,8 +33,7 @@ class _Session(Session):
             raise
         for place, outcome in enumerate(outcomes):
             if (wait := waits.get(outcome["text"])) is not None:
-                value = wait.result[0] if wait.result else None
-                text = "Done." if value is None else as_text(value)
+                text = "Done." if wait.value is None else as_text(wait.value)
                 outcomes[place] = {"text": f"Error: {text}", "error": True} if wait.failed else {"text": text}
         await super().observe(calls, outcomes)
         if frame.done and any(outcome.get("error") for outcome in outcomes):

@@ -82,7 +82,7 @@ class Work:
         self.note(f"You said to the meeting: {text}")
 
     def _wait(self, kind: Any, senders: Sequence[str], label: str = "") -> Wait:
-        wait = Wait(kind=kind, id=self.frame.new_id(), senders=list(senders), label=label, round=here().turn.round)
+        wait = Wait(kind=kind, id=self.frame.new_wait_id(), senders=list(senders), label=label, round=here().turn.round)
         self.frame.waits.append(wait)
         return wait
 
@@ -225,7 +225,7 @@ class Work:
             child.outbox = []
             if child.done:
                 self._take_over(wait, child)
-        if not self.frame.ends_program and any(wait.result is None for wait in waits):
+        if not self.frame.ends_program and not all(wait.done for wait in waits):
             raise Suspended
         self.frame.waits = [wait for wait in self.frame.waits if not any(wait is each for each in waits)]
 
@@ -242,16 +242,15 @@ class Work:
         frame.unshown += child.unshown
         frame.heard += child.heard
         frame.spoke = frame.spoke or child.spoke
-        wait.frame, wait.result = None, [child.value]
+        wait.frame, wait.done, wait.value = None, True, child.value
         if child.ends_program:
             self.end(child.value if child.returned else None, program=True)
 
     async def outcome(self, wait: Wait) -> Any:
         await self.settle([wait])
-        value = wait.result[0] if wait.result else None
         if wait.failed:
-            raise PythonFailed(value)
-        return value
+            raise PythonFailed(wait.value)
+        return wait.value
 
     async def call_now(self, name: str, args: Sequence[Any], named: dict[str, Any]) -> Any:
         """Calls one of the agent's own playbooks from where nothing can wait for a later round."""

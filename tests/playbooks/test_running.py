@@ -50,7 +50,7 @@ You are warm.
 async def test_steps_are_walked_in_order_and_each_is_recorded():
     result, requests, prompts = await run(GREETER, ["Welcome.", "Your name?"], answers=["Ada"])
     assert result.success and result.output == "Hello, Ada!" and prompts == ["Welcome.\n\nYour name?"]
-    assert result.state["Greeter"]["variables"] == {"name": "Ada"}
+    assert result.state == {"Greeter": {"variables": {"name": "Ada"}}}
     assert "You are warm." in requests[0].messages[0]["content"]
     assert all("Use no long words" in request.prompt for request in requests)
     finished = [step.name for step in result.steps if " step " in step.name and step.success]
