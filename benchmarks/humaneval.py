@@ -5,7 +5,8 @@ python benchmarks/humaneval.py [--model local] [--team coder|software] [--set de
 
 A team sees only a problem's prompt. The official tests judge afterwards, in the sandbox. Problems whose number is a
 multiple of 4 are for development, and the other 123 for the report. Runs are in a ledger, so the same command goes on
-where it stopped; after a change to the team, name a new --ledger.
+where it stopped; after a change to the team, name a new --ledger. Processes can share the work, as with `--every 2` beside
+`--every 2 --skip 1`; the command without these flags then reports on all of it.
 """
 
 import argparse
@@ -23,10 +24,10 @@ from rolebus.teams import coder, software
 from rolebus.tools import Sandbox
 
 
-def problems(develop, every):
+def problems(develop):
     data = resources.files("human_eval").joinpath("data/HumanEval.jsonl.gz").read_bytes()
     numbered = enumerate(map(json.loads, gzip.decompress(data).splitlines()))
-    return [(number, problem) for number, problem in numbered if (number % 4 == 0) == develop][::every]
+    return [(number, problem) for number, problem in numbered if (number % 4 == 0) == develop]
 
 
 async def passes(problem, code, workspace=None):
@@ -86,10 +87,11 @@ async def main():
     parser.add_argument("--team", choices=["coder", "software"], default="coder")
     parser.add_argument("--set", choices=["develop", "report"], default="develop")
     parser.add_argument("--every", type=int, default=1, help="Take every Nth problem of the set.")
+    parser.add_argument("--skip", type=int, default=0, help="Leave out the first N problems of the set.")
     parser.add_argument("--ledger")
     given, rows = parser.parse_args(), []
     given.ledger = given.ledger or f"humaneval-{re.sub(r'[^A-Za-z0-9.]+', '-', given.model)}.db"
-    for number, problem in problems(given.set == "develop", given.every):
+    for number, problem in problems(given.set == "develop")[given.skip :: given.every]:
         rows.append(await one(number, problem, given))
         single, ours, claimed = rows[-1]
         print(f"{number}: one call {single[0]}, the team {ours[0]}, claimed {claimed}, {ours[2]:.0f} s", flush=True)
