@@ -51,6 +51,9 @@ def _start(settings: dict[str, Any]) -> Any:
     # Remembers the prompts of roles that take turns. The default allows 8 GB.
     params.cache_ram_mib = 512
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
+    # Guesses that text which has come before will go on as it did, and checks the guess in one pass. Code repeats much.
+    params.speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
+    params.speculative.ngram_simple.size_n, params.speculative.ngram_simple.size_m = 4, 7
     params.verbosity = 2  # warnings and errors
     return xllamacpp.Server(params)
 
