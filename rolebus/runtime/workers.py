@@ -5,26 +5,38 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from itertools import islice
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# The items that may start before the event loop gets to those that started earlier.
+_BATCH = 256
+
 
 async def run_all(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
-    """One task takes item after item. More join only while all are suspended, so quick turns cost no task."""
+    """One task takes item after item. More join only while all are suspended, so quick turns cost no task.
+
+    No item waits for another to end. But they start in batches, so that in a huge round the early ones have ended, and
+    freed their memory, before the last begin.
+    """
     loop = asyncio.get_running_loop()
-    waiting = deque(items)
-    tasks: list[asyncio.Task[None]] = []
+    rest = iter(items)
+    waiting: deque[T] = deque()
+    # Those that are at work, or have raised.
+    tasks: dict[Any, None] = {}
 
     async def worker() -> None:
         while waiting:
             await work(waiting.popleft())
+        tasks.pop(asyncio.current_task(), None)
 
     try:
-        while waiting:
-            tasks += [loop.create_task(worker()) for _ in range(min(len(waiting), len(tasks) + 1))]
-            await asyncio.sleep(0)
-        for task in tasks:
+        while waiting := deque(islice(rest, _BATCH)):
+            while waiting:
+                tasks |= {loop.create_task(worker()): None for _ in range(min(len(waiting), len(tasks) + 1))}
+                await asyncio.sleep(0)
+        for task in list(tasks):
             await task
     finally:
         waiting.clear()

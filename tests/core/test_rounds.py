@@ -269,3 +269,31 @@ async def test_a_team_holds_one_run_at_a_time():
     first, second = await asyncio.gather(team.run(idea="x"), team.run(idea="y"), return_exceptions=True)
     assert first.output == "up"
     assert "already running" in str(second)
+
+
+async def test_every_role_of_a_large_round_starts_before_any_has_to_end():
+    barrier = asyncio.Barrier(700)
+
+    async def meet(_):
+        await barrier.wait()
+        return "met"
+
+    meeting = action("Meet", meet)
+    result = await Team([Role(name=f"R{n}", actions=[meeting]) for n in range(700)]).run(idea="go")
+    assert [message.sent_from for message in result.messages[1:]] == [f"R{n}" for n in range(700)]
+
+
+async def test_a_large_round_lets_early_turns_end_before_the_last_begin():
+    under_way, most = 0, 0
+
+    async def pause(_):
+        nonlocal under_way, most
+        most = max(most, under_way := under_way + 1)
+        for _ in range(5):
+            await asyncio.sleep(0)
+        under_way -= 1
+
+    pausing = action("Pause", pause)
+    result = await Team([Role(name=f"R{n}", actions=[pausing]) for n in range(8000)]).run(idea="go")
+    assert len(result.steps) == 8000
+    assert most < 2000
