@@ -5,8 +5,8 @@ python benchmarks/humaneval.py [--model local] [--team coder|software] [--set de
 
 A team sees only a problem's prompt. The official tests judge afterwards, in the sandbox. Problems whose number is a
 multiple of 4 are for development, and the other 123 for the report. Runs are in a ledger, so the same command goes on
-where it stopped; after a change to the team, name a new --ledger. Processes can share the work, as with `--every 2` beside
-`--every 2 --skip 1`; the command without these flags then reports on all of it.
+where it stopped; after a change to the team, name a new --ledger. Processes can share the work, as with
+`--every 2` beside `--every 2 --skip 1`; the command without these flags then reports on all of it.
 """
 
 import argparse

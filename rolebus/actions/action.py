@@ -27,6 +27,9 @@ M = TypeVar("M", bound=BaseModel)
 
 _FLAGS = ("recorded", "safe_to_repeat")
 
+# Its item is replaced whenever an attribute of a role or an action is assigned.
+last_assignment = [object()]
+
 
 class Part(BaseModel):
     """What roles and actions share: identity, ad-hoc attributes, and an `llm` that may be left to others."""
@@ -52,6 +55,7 @@ class Part(BaseModel):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, as_llm(value) if name == "llm" else value)
+        last_assignment[0] = object()
 
     def _system(self) -> list[str]:
         """The persona of the role at work, if there is one."""

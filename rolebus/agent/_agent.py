@@ -12,7 +12,7 @@ from rolebus._snapshot import snapshot
 from rolebus.actions.loop.loop import ToolLoop
 from rolebus.errors import UsageError
 from rolebus.ledger import open_ledger
-from rolebus.roles.acting import as_draft
+from rolebus.roles.acting import keep
 from rolebus.roles.role import Role
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.result import Result
@@ -92,7 +92,7 @@ class Agent(Role):
         outcome = await self.work(self._task())
         if self._shared.is_solving(self) and not isinstance(outcome, str | Message | None):
             self.finish(outcome)
-        return as_draft(outcome, self.rc)
+        return keep(outcome, self.rc)
 
     def as_team(self) -> Team:
         """A team of one fresh copy of the agent, on its ledger: for `replay`, `fork` and the like."""

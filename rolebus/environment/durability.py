@@ -15,8 +15,7 @@ from rolebus.errors import UsageError
 from rolebus.events import RunStarted
 from rolebus.ledger.codec import Unsavable, encode, savable_class
 from rolebus.llm.model import LLM
-from rolebus.roles.context import with_parts
-from rolebus.roles.fields import saved_fields
+from rolebus.roles.context import own_fields, with_parts
 from rolebus.roles.role import Role
 
 # Set up by the program, like a role's `llm`. They are fine in a field as long as no turn replaces them.
@@ -84,8 +83,7 @@ def _check_field(owner: BaseModel, name: str) -> None:
 
 def check_fields(role: Role) -> None:
     for owner in (role, *with_parts(role.actions).values()):
-        built_in = Role.__pydantic_fields__ if owner is role else ("name", "desc", "instruction")
-        for name in (name for name in saved_fields(owner.__class__)[0] if name not in built_in):
+        for name in own_fields(type(owner)):
             try:
                 _check_field(owner, name)
             except Unsavable as error:

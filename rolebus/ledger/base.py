@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from rolebus.events import Event
+from rolebus.events import Event, StepStarted
 
 
 class Journal(Protocol):
@@ -22,10 +22,16 @@ class Journal(Protocol):
     def claim(self) -> bool:
         """Takes the run from any other writer. False if events have come that this journal has not read or written."""
 
-    def append(self, event: Event) -> None: ...
+    @property
+    def append(self) -> Callable[[Event], None]:
+        """Appends an event that has no request."""
 
-    def append_all(self, events: list[Event]) -> None:
+    @property
+    def append_all(self) -> Callable[[list[Event]], None]:
         """Appends all of them, or raises and appends none."""
+
+    def append_call(self, event: StepStarted) -> None:
+        """Appends the start of a call, with its request packed against the earlier ones."""
 
     def commit(self) -> None:
         """Makes what was appended since the last commit last, all of it or none. Raises LedgerError."""

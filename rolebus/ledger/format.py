@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Container
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from rolebus import events
@@ -22,13 +22,14 @@ _KINDS: dict[str, Any] = {
 }
 _GETTERS = {kind: attrgetter(*(field.name for field in dataclasses.fields(kind))) for kind in _KINDS.values()}
 _MESSAGE_FIELDS = ("id", "content", "role", "cause_by", "sent_from")
+_message_values = itemgetter(*_MESSAGE_FIELDS)
 
 
 def message_row(message: Message) -> Any:
     if type(message) is not Message:
         return encode(message)
     values = message.__dict__
-    row = [values[name] for name in _MESSAGE_FIELDS]
+    row = list(_message_values(values))
     payload = values["instruct_content"]
     if payload is not None or values["send_to"] != EVERYONE:
         row += [sorted(values["send_to"]), encode(payload)]
@@ -43,28 +44,31 @@ class Writer:
 
     def row(self, event: Event) -> list[Any]:
         """Fields that are None are left off the end. If it raises, nothing has been packed."""
-        row = [type(event).__name__, *_GETTERS[type(event)](event)]
-        row[1] = round(event.time, 3)
-        match event:
-            case events.MessagePublished():
-                row[4] = named(f"A message from {event.role or 'outside'}", message_row, event.message)
-            case events.StepStarted() if event.request is not None:
+        kind = type(event)
+        row = [kind.__name__, *_GETTERS[kind](event)]
+        # Several times quicker than rounding to a number of digits.
+        row[1] = round(event.time * 1000) / 1000
+        if type(event) is events.StepStarted:
+            if event.request is not None:
                 row[8] = self._packer.pack(("request", event.role), dumps(event.request))
-            case events.StepFinished():
-                used = event.usage
-                row[7] = round(event.duration_seconds, 4)
-                row[9] = used and [used.input_tokens, used.output_tokens, used.cached_tokens, used.cost]
+        elif type(event) is events.StepFinished:
+            row[7] = round(event.duration_seconds * 10_000) / 10_000
+            if (used := event.usage) is not None:
+                row[9] = [used.input_tokens, used.output_tokens, used.cached_tokens, used.cost]
+            if event.value is not None:
                 row[10] = named(f"The result of {event.role}'s {event.name}", encode, event.value)
-            case events.TurnFinished():
-                if event.ending is not None:
-                    row[5] = [named(f"The output of {event.role}", encode, event.ending.output), event.ending.error]
-                row[4] = event.changes and self._changes(event.role, event.changes)
-            case events.RoleEntered():
-                row[4] = self._changes(event.role, event.changes)
-            case events.QuestionAsked():
-                row[3] = dataclasses.astuple(event.question)
-            case events.FilesChanged():
-                row[3] = {p: None if t is None else self._packer.pack(("file", p), t) for p, t in event.files.items()}
+        elif type(event) is events.MessagePublished:
+            row[4] = named(f"A message from {event.role or 'outside'}", message_row, event.message)
+        elif type(event) is events.TurnFinished:
+            if event.ending is not None:
+                row[5] = [named(f"The output of {event.role}", encode, event.ending.output), event.ending.error]
+            row[4] = event.changes and self._changes(event.role, event.changes)
+        elif type(event) is events.RoleEntered:
+            row[4] = self._changes(event.role, event.changes)
+        elif type(event) is events.QuestionAsked:
+            row[3] = dataclasses.astuple(event.question)
+        elif type(event) is events.FilesChanged:
+            row[3] = {p: None if t is None else self._packer.pack(("file", p), t) for p, t in event.files.items()}
         while row[-1] is None:
             row.pop()
         return row

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rolebus.events import Event, StepStarted
 from rolebus.ledger.packing import Packer, dumps
@@ -18,6 +18,8 @@ class MemoryJournal:
 
     def __init__(self) -> None:
         self.events: list[Event] = []
+        self.append: Callable[[Event], None] = self.events.append
+        self.append_all: Callable[[list[Event]], None] = self.events.extend
         self._packer = Packer()
 
     def read(self, *, requests: bool = False, typed: bool = True) -> Iterator[Event]:
@@ -28,14 +30,8 @@ class MemoryJournal:
                 event = dataclasses.replace(event, request=request)
             yield event
 
-    def append(self, event: Event) -> None:
-        if type(event) is StepStarted and event.request is not None:
-            event = dataclasses.replace(event, request=self._packer.pack((event.role,), dumps(event.request)))
-        self.events.append(event)
-
-    def append_all(self, events: list[Event]) -> None:
-        """They end a turn, so none has a request."""
-        self.events += events
+    def append_call(self, event: StepStarted) -> None:
+        self.append(dataclasses.replace(event, request=self._packer.pack((event.role,), dumps(event.request))))
 
     def claim(self) -> bool:
         return True

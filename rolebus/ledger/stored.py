@@ -141,6 +141,8 @@ class StoredJournal:
     def append(self, event: Event) -> None:
         self._rows.append(self._writer.row(event))
 
+    append_call = append
+
     def append_all(self, events: list[Event]) -> None:
         self._rows += [self._writer.row(event) for event in events]
 

@@ -12,11 +12,11 @@ from rolebus.errors import UsageError
 from rolebus.schema import ALL, Message, as_text, build
 
 if TYPE_CHECKING:
-    from rolebus.roles.context import RoleContext
+    from rolebus.roles.context import RoleContext, Seat
 
 
 def _text(rc: RoleContext) -> str:
-    if rc.plan is not None and rc.task is not None:
+    if rc.task is not None and rc.plan is not None:
         return rc.plan._brief(rc.task)
     if results := rc._seat.results:
         return results[-1][0].content
@@ -60,24 +60,37 @@ def _lack(action: Action, need: Need, role: str) -> str:
     return f"{where}, but {role} remembers no {models}. Add the action that returns one to its watch or sees."
 
 
-def as_draft(result: object, rc: RoleContext) -> Message | None:
-    """What the role says for an action's result."""
+def keep(result: object, rc: RoleContext) -> Message | None:
+    """What the role says for an action's result. It enters memory once, however often it is kept."""
+    seat = rc._seat
+    if result is None:
+        return None
+    if seat.results and seat.results[-1][0] is result:
+        return seat.results[-1][0]
+    cause = seat.doing()
+    said = result if type(result) is not str and isinstance(result, Message) else _as_draft(result, seat, cause)
+    seat.results.append(entry := (said, cause))
+    if said is not result or (id(said) not in seat.sent and not said.id):
+        if rc.memory._due is not None:
+            rc.memory._settle()
+        rc.memory._due = entry
+    return said
+
+
+def _as_draft(result: object, seat: Seat, cause: str) -> Message:
     payload = None
     if type(result) is not str:
-        if result is None or isinstance(result, Message):
-            return result
         if not isinstance(result, str | BaseModel | dict | list | tuple | int | float):
             raise UsageError(
-                f"{rc._seat.doing()} returned a {type(result).__name__}. "
+                f"{cause} returned a {type(result).__name__}. "
                 "An action returns text, a pydantic model, a dict, a Message or None."
             )
         payload = result if isinstance(result, BaseModel | dict) else None
         result = as_text(result)
-    seat = rc._seat
     values = {
         "content": result,
         "role": seat.role.profile or seat.name,
-        "cause_by": seat.doing(),
+        "cause_by": cause,
         "sent_from": seat.name,
         "send_to": {ALL},
         "instruct_content": payload,

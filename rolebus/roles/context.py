@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from rolebus._snapshot import snapshot
-from rolebus.actions.action import Action, Part
+from rolebus.actions.action import Action, Part, last_assignment
 from rolebus.errors import UsageError
 from rolebus.events import Changes
 from rolebus.roles.fields import Holder, ad_hoc, saved_fields
@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from rolebus.roles.role import Role
 
 
+class _Planning:
+    """The one part of `rc` that is saved like a field."""
+
+    def __init__(self) -> None:
+        self.plan: Plan | None = None
+
+
 class RoleContext:
     """`todo` is the action under way, `state` its index or -1, and `news` what the role is reacting to."""
 
@@ -29,10 +36,18 @@ class RoleContext:
         self.state = -1
         self.news: list[Message] = []
         self.env: Any = None
-        self.plan: Plan | None = None
+        self._planning = _Planning()
         self.task: Task | None = None
         self._seat: Seat = (seat or Seat)(role, self)
         self.memory = Memory(self._seat.note)
+
+    @property
+    def plan(self) -> Plan | None:
+        return self._planning.plan
+
+    @plan.setter
+    def plan(self, plan: Plan | None) -> None:
+        self._planning.plan = plan
 
     @property
     def history(self) -> list[Message]:
@@ -70,10 +85,11 @@ def with_parts(actions: Iterable[Action]) -> dict[str, Action]:
 
 @functools.lru_cache(maxsize=4096)
 def own_fields(kind: type) -> tuple[str, ...]:
-    """The saved fields that a subclass of Role has added."""
+    """The saved fields that a subclass of Role or of Action has added."""
     from rolebus.roles.role import Role
 
-    return tuple(name for name in saved_fields(kind)[0] if name not in Role.__pydantic_fields__)
+    built_in = (Role if issubclass(kind, Role) else Action).__pydantic_fields__
+    return tuple(name for name in saved_fields(kind)[0] if name not in built_in)
 
 
 class Seat:
@@ -99,6 +115,12 @@ class Seat:
         self._holders: list[Holder] = []
         self._actions: list[Action] | None = None
         self._unrecorded: dict[str, Any] = {}
+        self._own_fields = own_fields(type(role))
+        # Built-in fields change only by assignment. If there are no others, this is the last one that was looked at.
+        self._assignment: object = None
+        self._only_built_in = False
+        # How things stood when `unsaved` last found nothing.
+        self._all_saved: object = None
         self._arrived = 0
 
     def waits_for(self) -> tuple[str, frozenset[str]] | None:
@@ -119,17 +141,17 @@ class Seat:
     def doing(self) -> str:
         """The action under way: the innermost one running, else `todo`, else the last that gave a result."""
         scope = current.get()
-        if scope is not None and scope.turn is self.turn and scope.action is not None:
+        if scope is not None and scope.action is not None and scope.turn is self.turn:
             return address(list(scope.actions())[-1])
         todo = self.rc.todo
         return todo._address() if todo is not None else self.results[-1][1] if self.results else ""
 
-    def note(self, draft: Message, place: int) -> Message:
+    def note(self, draft: Message, place: int, cause: str) -> Message:
         """Seals a message that enters memory without being published."""
         turn = self.turn
         if turn is None:
             return seal(draft, f"note:{place}", "", "")
-        return seal(draft, f"note:{place}", self.name, draft.cause_by or self.doing() or self.name)
+        return seal(draft, f"note:{place}", self.name, draft.cause_by or cause or self.doing() or self.name)
 
     def publish(self, turn: Turn, draft: Message, cause: str = "") -> None:
         message = seal(draft, turn.next_id(), self.name, draft.cause_by or cause or self.doing() or self.name)
@@ -144,15 +166,14 @@ class Seat:
         if role.actions != self._actions:
             self._actions = list(role.actions)
             known = {id(holder.owner): holder for holder in self._holders}
-            owners = [("", role), ("rc.", self.rc), *((f"{n}.", a) for n, a in with_parts(role.actions).items())]
+            actions = with_parts(role.actions)
+            owners = [("", role), ("rc.", self.rc._planning), *((f"{n}.", action) for n, action in actions.items())]
             self._holders = [known.get(id(owner)) or Holder(prefix, owner) for prefix, owner in owners]
-        # Twice a turn, and nearly always nothing has changed: so this asks that first, without a call for each holder.
+            self._only_built_in = not any(own_fields(type(part)) for part in (role, *actions.values()))
+        elif self._assignment is last_assignment[0] and self.rc._planning.plan is None:
+            return
+        self._assignment = last_assignment[0] if self._only_built_in and self.rc.plan is None else None
         for holder in self._holders:
-            try:
-                if holder.read(holder.owner.__dict__) == holder.saved:
-                    continue
-            except (ValueError, TypeError, RuntimeError):
-                pass
             holder.note_changes(self._unrecorded)
 
     async def play(self, turn: Turn, arrived: list[Message], news: list[Message]) -> None:
@@ -162,14 +183,17 @@ class Seat:
         role, memory = self.role, self.rc.memory
         self.turn = turn
         self.rc.news = news
-        memory._mark, memory._before = len(memory._messages), None
-        memory._messages.extend(arrived)
+        memory._mark, memory._before = len(memory._kept), None
+        memory._kept += arrived
         self._arrived = len(arrived)
         count = await role._observe()
         if count or (count is None and self.rc.news):
             said = await role._react()
             if said is not None and id(said) not in self.sent:
-                self.publish(turn, as_message(said), "" if getattr(said, "cause_by", "") else self._cause_of(said))
+                if type(said) is Message and said.cause_by:
+                    self.publish(turn, said)
+                else:
+                    self.publish(turn, as_message(said), self._cause_of(said))
 
     def _cause_of(self, said: object) -> str:
         return next((cause for result, cause in reversed(self.results) if result is said), "")
@@ -178,15 +202,19 @@ class Seat:
         rc = self.rc
         rc.todo, rc.state, rc.task, self.turn = None, -1, None, None
         if self.results or self.sent or rc.memory._drafts:
-            self.results, self.sent, rc.memory._drafts = [], {}, {}
+            self.results.clear()
+            self.sent.clear()
+            rc.memory._drafts.clear()
 
     def commit(self, turn: Turn) -> Changes | None:
         memory = self.rc.memory
+        if memory._due is not None:
+            memory._settle()
         self._note_changes()
         self._leave()
         fields = self._unrecorded
         rewritten = memory._before is not None
-        added = memory._messages[0 if rewritten else memory._mark + self._arrived :]
+        added = memory._kept[0 if rewritten else memory._mark + self._arrived :]
         plain = not rewritten and added == turn.outbox
         if plain and not fields:
             return None
@@ -254,13 +282,16 @@ class Seat:
             self.rewire()
 
     def unsaved(self) -> list[str]:
+        if self._all_saved == (standing := (last_assignment[0], self._actions, self.described)):
+            return []
         actions = with_parts(self.role.actions).values()
         names = ad_hoc("", self.role) + [name for action in actions for name in ad_hoc(f"{action.name}.", action)]
         changed = self.described is not None and self.described["actions"] != [a._address() for a in self.role.actions]
+        self._all_saved = None if names or changed or self._actions is None else standing
         return [*names, "actions"] if changed else names
 
     def state(self) -> dict[str, Any]:
-        if not (names := own_fields(type(self.role))):
+        if not self._own_fields:
             return {}
-        own = ((name, self.role.__dict__[name]) for name in names)
+        own = ((name, self.role.__dict__[name]) for name in self._own_fields)
         return {name: snapshot(value) for name, value in own if not isinstance(value, Part)}

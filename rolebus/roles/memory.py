@@ -33,11 +33,13 @@ for _edit in ("__delitem__", "__iadd__", "__imul__", "__setitem__"):
 class Memory:
     """Messages, oldest first. What is added is kept as an unchangeable copy, like a published message."""
 
-    __slots__ = ("_before", "_drafts", "_latest", "_loan", "_mark", "_messages", "_scanned", "_seal")
+    __slots__ = ("_before", "_drafts", "_due", "_kept", "_latest", "_loan", "_mark", "_scanned", "_seal")
 
-    def __init__(self, seal: Callable[[Message, int], Message]) -> None:
+    def __init__(self, seal: Callable[[Message, int, str], Message]) -> None:
         self._seal = seal
-        self._messages: list[Message] = []
+        self._kept: list[Message] = []
+        # An action's result, and its cause. It is sealed and kept when someone next looks; most are published first.
+        self._due: tuple[Message, str] | None = None
         self._loan: _Loan | None = None
         # The position of the newest payload of each type, among the first `_scanned` messages.
         self._latest: dict[type | str, int] = {}
@@ -46,6 +48,16 @@ class Memory:
         self._mark = 0
         self._before: list[Message] | None = None
         self._drafts: dict[int, tuple[Message, int]] = {}
+
+    @property
+    def _messages(self) -> list[Message]:
+        self._settle()
+        return self._kept
+
+    def _settle(self) -> None:
+        if self._due is not None:
+            (draft, cause), self._due = self._due, None
+            self._put(draft, self._seal(draft, len(self._kept), cause))
 
     def __len__(self) -> int:
         return len(self._messages)
@@ -84,14 +96,15 @@ class Memory:
         message = as_message(message)
         if message.id and any(known is message for known in reversed(self._messages[self._mark :])):
             return
-        self._put(message, message if message.id else self._seal(message, len(self._messages)))
+        self._put(message, message if message.id else self._seal(message, len(self._messages), ""))
 
     def add_batch(self, messages: Iterable[Message]) -> None:
         for message in list(messages):
             self.add(message)
 
     def delete(self, message: Message) -> None:
-        kept = self._messages[self._drafts[id(message)][1]] if id(message) in self._drafts else message
+        self._settle()
+        kept = self._kept[self._drafts[id(message)][1]] if id(message) in self._drafts else message
         self._rewrite([known for known in self._messages if known is not kept])
 
     def clear(self) -> None:
@@ -99,15 +112,20 @@ class Memory:
 
     def _put(self, draft: Message, sealed: Message, published: bool = False) -> None:
         """Keeps `sealed`, in the place of this turn's note of the same draft if there is one."""
-        noted = self._drafts.pop(id(draft), None)
-        if noted is not None and self._messages[noted[1]].content == sealed.content:
+        if self._due is not None:
+            if self._due[0] is draft:
+                self._due = None
+            else:
+                self._settle()
+        noted = self._drafts.pop(id(draft), None) if self._drafts else None
+        if noted is not None and self._kept[noted[1]].content == sealed.content:
             place = noted[1]
-            self._messages[place] = sealed
+            self._kept[place] = sealed
             if self._loan is not None and place < len(self._loan):
                 self._loan = self._shortened_loan(place)
         else:
-            place = len(self._messages)
-            self._messages.append(sealed)
+            place = len(self._kept)
+            self._kept.append(sealed)
         if not published and not draft.id:
             self._drafts[id(draft)] = draft, place
 
@@ -119,16 +137,17 @@ class Memory:
 
     def _rewrite(self, messages: list[Message]) -> None:
         if self._before is None:
-            self._before = self._messages
+            self._before = self._kept
         self._replace(messages)
 
     def _replace(self, messages: list[Message]) -> None:
-        self._messages, self._loan, self._latest, self._scanned, self._drafts = messages, None, {}, 0, {}
+        self._kept, self._latest, self._scanned, self._drafts = messages, {}, 0, {}
+        self._loan = self._due = None
 
     def _payload(self, models: tuple[type | str, ...]) -> Any:
         """The newest payload of one of these types, or None."""
         for place in range(self._scanned, len(self._messages)):
-            if (payload := self._messages[place].__dict__["instruct_content"]) is not None:
+            if (payload := self._kept[place].__dict__["instruct_content"]) is not None:
                 for kind in type(payload).__mro__:
                     self._latest[kind] = self._latest[kind.__name__] = place
         self._scanned = len(self._messages)

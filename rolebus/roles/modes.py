@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from rolebus._text import shorten, suggestion
 from rolebus.errors import ModelError, RolebusError, UsageError
-from rolebus.roles.acting import as_draft
-from rolebus.roles.context import labelled
+from rolebus.roles.acting import keep
+from rolebus.roles.context import RoleContext, labelled
 from rolebus.roles.plan import Plan, Task
 from rolebus.runtime.calls import NoUsableReply, warn
 from rolebus.runtime.gate import describe
@@ -18,51 +18,32 @@ if TYPE_CHECKING:
     from rolebus.roles.role import Role
 
 
-async def _act(role: Role) -> Message | None:
-    """One `_act`, whose result enters memory whether or not an override put it there."""
-    rc = role.rc
-    said = await role._act()
-    results = rc._seat.results
-    if said is not None and not (results and results[-1][0] is said) and (said := as_draft(said, rc)) is not None:
-        keep(role, said)
-    return said
-
-
-def keep(role: Role, said: Message) -> None:
-    seat = role.rc._seat
-    if not seat.results or seat.results[-1][0] is not said:
-        seat.results.append((said, seat.doing()))
-        if id(said) not in seat.sent and not said.id:
-            memory = role.rc.memory
-            memory._put(said, seat.note(said, len(memory._messages)))
-
-
-def _over(role: Role) -> bool:
-    turn = role.rc._seat.turn
+def _over(rc: RoleContext) -> bool:
+    turn = rc._seat.turn
     if turn is not None and turn.stop is not None:
         raise turn.stop
     return turn is not None and turn.ending is not None
 
 
 async def react(role: Role) -> Message | None:
-    last = None
+    rc, last = role.rc, None
     for _ in range(role.max_actions or (role.max_react_loop + 1) // 2):
         chosen = await role._think()
-        if not chosen and (chosen is not None or role.rc.todo is None):
+        if not chosen and (chosen is not None or rc.todo is None):
             break
-        last = await _act(role) or last
-        if _over(role):
+        last = keep(await role._act(), rc) or last
+        if _over(rc):
             break
     return last
 
 
 async def by_order(role: Role) -> Message | None:
-    last = None
+    rc, last = role.rc, None
     place = 0
     # By index, since an action may give its role further actions.
-    while place < len(role.actions) and not _over(role):
+    while place < len(role.actions) and not _over(rc):
         role._set_state(place)
-        last = await _act(role) or last
+        last = keep(await role._act(), rc) or last
         place += 1
     return last
 
@@ -80,7 +61,7 @@ async def plan_and_act(role: Role) -> Message | None:
                 warn(f"{role.name}'s task {task.id} ({task.action}) failed: {shorten(task.error, 300)}")
                 break
             last = said or last
-            if _over(role):
+            if _over(rc):
                 return last
         else:
             return last
@@ -96,7 +77,7 @@ async def _do(role: Role, task: Task) -> tuple[Message | None, Exception | None]
     role.set_todo(action)
     role.rc.task, task.error = task, None
     try:
-        said = await _act(role)
+        said = keep(await role._act(), role.rc)
     except Exception as error:
         # No other plan mends the caller's mistake, or a model that cannot be reached.
         if isinstance(error, UsageError | ModelError) and not isinstance(error, NoUsableReply):

@@ -15,7 +15,7 @@ from rolebus.actions.action import Action, Part
 from rolebus.errors import UsageError
 from rolebus.events import Ending
 from rolebus.roles import modes, prompts
-from rolebus.roles.acting import arguments, as_draft
+from rolebus.roles.acting import arguments, keep
 from rolebus.roles.alone import run_alone
 from rolebus.roles.context import RoleContext
 from rolebus.roles.deciding import choose_action, draft_plan
@@ -253,10 +253,10 @@ class Role(Part):
 
     async def _think(self) -> bool:
         """Sets `rc.todo`, or returns False to stop."""
-        if len(self.actions) > 1:
-            self.set_todo(await choose_action(self))
-            return self.rc.todo is not None
         rc, actions = self.rc, self.actions
+        if len(actions) > 1:
+            self.set_todo(await choose_action(self))
+            return rc.todo is not None
         rc.state, rc.todo = (0, actions[0]) if actions else (-1, None)
         return bool(actions) or type(self)._act is not Role._act
 
@@ -274,10 +274,7 @@ class Role(Part):
         if rc.todo is None:
             raise UsageError(f"{self.name} has no action to take. Set rc.todo in _think, or return False from it.")
         args, kwargs = arguments(rc.todo, rc)
-        said = as_draft(await rc.todo.run(*args, **kwargs), rc)
-        if said is not None:
-            modes.keep(self, said)
-        return said
+        return keep(await rc.todo.run(*args, **kwargs), rc)
 
     async def _react(self) -> Message | None:
         """One reaction to the news. What it returns is published."""

@@ -112,7 +112,7 @@ class Bus:
 
     def pending(self) -> list[str]:
         """The roles that have news, or will once the round closes."""
-        names = {name for name, box in self.boxes.items() if box}
+        names = {name for name, box in self.boxes.items() if box.queue}
         unsent = [(sender, message) for _, _, sender, published, _ in self._said for message in published]
         for sender, message in unsent + [("", message) for message in self._posted]:
             names.update(name for name, wakes in self.router.recipients(message, sender) if wakes)

@@ -225,8 +225,10 @@ class Run:
         elif self.started is None:
             gate.workspace = gate.outer.turn.gate.workspace if gate.outer else new_workspace(gate.run_id)
         if self.started is None:
+            # To the millisecond, as a ledger gives it back.
+            gate.born = round(time(), 3)
             self.started = RunStarted(
-                time(),
+                gate.born,
                 0,
                 gate.run_id,
                 terms.idea,
@@ -236,7 +238,6 @@ class Run:
                 terms.session,
                 terms.allowed_tools,
             )
-            gate.born = round(self.started.time, 3)
             gate.emit(self.started)
         else:
             gate.emit(RunResumed(time(), self.bus.round, gate.run_id))
@@ -270,7 +271,7 @@ class Run:
     async def _rounds(self, terms: Terms) -> Verdict:
         gate, bus, turns = self.gate, self.bus, self._turns
         last_round = terms.max_rounds if terms.pause_after is None else terms.pause_after
-        breathed = monotonic()
+        durable, breathed = gate.journal.durable, monotonic()
         while (bus.open or bus.ending is None) and (bus.anyone_ready() or (terms.listen and await self._news_comes())):
             if gate.halted is not None:
                 raise asyncio.CancelledError
@@ -283,7 +284,7 @@ class Run:
             await (turns.play(bus.active[0]) if len(bus.active) == 1 else run_all(bus.active, turns.play))
             if turns.errors or turns.stops:
                 return self._interruption()
-            if gate.journal.durable:
+            if durable:
                 self.files.record(gate)
             gate.emit(RoundFinished(time(), bus.round))
             spoken = bus.close_round()
@@ -291,7 +292,8 @@ class Run:
                 gate.record.clear()
             if terms.until is not None and bus.ending is None and any(map(terms.until, spoken)):
                 return StopReason.COMPLETED, None
-            gate.commit()
+            if durable:
+                gate.commit()
             if gate.hooks is not None:
                 await gate.pace()
             if monotonic() - breathed > _BREATH_SECONDS:
@@ -310,9 +312,12 @@ class Run:
         if self.bus.ending is not None:
             error = self.bus.ending[1].error
             return (StopReason.COMPLETED, None) if error is None else (StopReason.FAILED, error)
-        boxes = sorted(self.bus.boxes.values(), key=lambda box: box.rank)
-        missing = ((box.player.name, box.missing() if box else box.player.awaiting()) for box in boxes)
-        if waits := [f"{name} is waiting for {listing(names)}." for name, names in missing if names][:10]:
+        stalled = [
+            (box.rank, f"{name} is waiting for {listing(names)}.")
+            for name, box in self.bus.boxes.items()
+            if (names := box.missing() if box.queue else box.player.awaiting())
+        ]
+        if waits := [wait for _, wait in sorted(stalled)[:10]]:
             return StopReason.STALLED, f"Nobody can act. {' '.join(waits)}"
         return StopReason.COMPLETED, None
 
@@ -352,7 +357,7 @@ class Run:
         assert stopped is not None
         ending = bus.ending[1] if bus.ending else Ending(stopped.output)
         last = bus.last_said()
-        states = ((box.player.name, box.player.state()) for box in sorted(bus.boxes.values(), key=lambda b: b.rank))
+        states = sorted((box.rank, name, state) for name, box in bus.boxes.items() if (state := box.player.state()))
         questions = [asked.question for asked in gate.record.asked.values()] if gate.outer is None else []
         return Result.model_construct(
             run_id=gate.run_id,
@@ -364,7 +369,7 @@ class Run:
             rounds=bus.round,
             **from_notes(gate.noted),
             steps=list(gate.steps),
-            state={name: state for name, state in states if state},
+            state={name: state for _, name, state in states},
             usage=gate.meter.usage(),
             questions=questions,
             duration_seconds=stopped.duration_seconds,

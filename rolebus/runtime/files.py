@@ -55,7 +55,7 @@ class Files:
                 self.contents[name] = content
 
     def record(self, gate: Gate) -> None:
-        if not self.contents and not gate.workspace.is_dir():
+        if not self.contents and not os.access(gate.workspace, os.F_OK):
             return
         changed: dict[str, str | None] = dict.fromkeys(self.contents)
         total = 0

@@ -87,14 +87,15 @@ class Gate:
         """Records an event that the runs around this one get too."""
         self.root.journal.append(event)
         if commit:
-            self.root.commit()
-            self.record.absorb(event)
-        counted = type(event) is not StepStarted
+            self._make_last(event)
         for gate in self.chain:
-            if counted:
-                gate.count(event)
+            gate.count(event)
             if gate.hooks is not None:
                 gate.hooks.send(event)
+
+    def _make_last(self, event: Event) -> None:
+        self.root.commit()
+        self.record.absorb(event)
 
     def commit(self) -> None:
         """A failure stops the run instead of raising, where a role could catch it and act on what was not saved."""
@@ -151,12 +152,19 @@ class Gate:
     def begin(self, scope: Scope, kind: str, name: str, request: Any, key: str | None = None, role: str = "") -> int:
         """Starts a step. `role` is for one that a remote role runs inside its turn."""
         self.check(scope, kind != "action")
-        for gate in self.chain:
-            gate.meter.steps += 1
         root = self.root
         step = root.last_step = root.last_step + 1
         started = StepStarted(time(), root.round, role or scope.turn.role, step, scope.step, kind, name, request, key)
-        self.share(started, key is not None)
+        if request is None:
+            root.journal.append(started)
+        else:
+            root.journal.append_call(started)
+        if key is not None:
+            self._make_last(started)
+        for gate in self.chain:
+            gate.meter.steps += 1
+            if gate.hooks is not None:
+                gate.hooks.send(started)
         return step
 
     async def _timed(self, scope: Scope, name: str, seconds: float, work: Awaitable[T]) -> T:
@@ -172,8 +180,9 @@ class Gate:
     ) -> T:
         """Runs an action as a step. Its result is not recorded: an unfinished turn runs it again."""
         step = self.begin(scope, "action", name, None)
-        scope.turn.actions += 1
-        token = current.set(Scope(scope.turn, step, action, scope))
+        turn = scope.turn
+        turn.actions += 1
+        token = current.set(Scope(turn, step, action, scope))
         error = None
         began = perf_counter()
         try:
@@ -187,8 +196,8 @@ class Gate:
             raise
         finally:
             current.reset(token)
-            role = scope.turn.role
-            self.share(StepFinished(time(), self.root.round, role, step, "action", name, perf_counter() - began, error))
+            spent = perf_counter() - began
+            self.share(StepFinished(time(), self.root.round, turn.role, step, "action", name, spent, error))
 
     async def pace(self) -> None:
         """Lets readers of the event stream catch up, so that nothing starts after they have left."""

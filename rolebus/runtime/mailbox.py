@@ -9,7 +9,7 @@ from rolebus.schema import Message
 
 
 class Mailbox:
-    __slots__ = ("_arrived", "_queue", "player", "rank", "round", "sequence", "turns")
+    __slots__ = ("_arrived", "player", "queue", "rank", "round", "sequence", "turns")
 
     def __init__(self, player: Player, rank: int) -> None:
         self.player = player
@@ -17,15 +17,12 @@ class Mailbox:
         # The turns that the role has finished in `round`, and the message ids that they used.
         self.round = self.turns = self.sequence = 0
         # Each message, whether it is news, and whether it is already in memory. The first one is always news.
-        self._queue: list[tuple[Message, bool, bool]] | deque[tuple[Message, bool, bool]] = []
+        self.queue: list[tuple[Message, bool, bool]] | deque[tuple[Message, bool, bool]] = []
         self._arrived: set[tuple[str, str]] | None = None
 
-    def __bool__(self) -> bool:
-        return bool(self._queue)
-
     def put(self, message: Message, wakes: bool, own: bool) -> None:
-        if wakes or self._queue:
-            self._queue.append((message, wakes, own))
+        if wakes or self.queue:
+            self.queue.append((message, wakes, own))
             if wakes and self._arrived is not None:
                 self._arrived.update((("cause_by", message.cause_by), ("sent_from", message.sent_from)))
         else:
@@ -37,7 +34,7 @@ class Mailbox:
         if wait is None:
             return []
         if self._arrived is None:
-            news = [message for message, wakes, _ in self._queue if wakes]
+            news = [message for message, wakes, _ in self.queue if wakes]
             self._arrived = {
                 (field, getattr(message, field)) for message in news for field in ("cause_by", "sent_from")
             }
@@ -46,7 +43,7 @@ class Mailbox:
 
     def peek(self) -> tuple[int, list[Message], list[Message]]:
         """For the next turn: how many messages it uses up, those of them to remember, and its news."""
-        queue = self._queue
+        queue = self.queue
         if len(queue) == 1 or self.player.takes_each():
             message, _, own = queue[0]
             return 1, [] if own else [message], [message]
@@ -55,10 +52,10 @@ class Mailbox:
     def drop(self, count: int) -> None:
         """Removes what a finished turn used, and lets what was only seen behind it into memory."""
         self._arrived = None
-        if count == len(self._queue):
-            self._queue = []
+        if count == len(self.queue):
+            self.queue = []
             return
-        queue = self._queue = self._queue if isinstance(self._queue, deque) else deque(self._queue)
+        queue = self.queue = self.queue if isinstance(self.queue, deque) else deque(self.queue)
         for _ in range(count):
             queue.popleft()
         while queue and not queue[0][1]:

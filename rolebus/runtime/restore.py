@@ -66,7 +66,7 @@ def restore(run: Run, history: list[Event], upto: int | None = None) -> None:
         gate.record.absorb(event)
         match event:
             case RunStarted():
-                run.started, gate.born = event, round(event.time, 3)
+                run.started, gate.born = event, event.time
                 gate.workspace = Path(event.workspace)
             case RunResumed() | RunQueued():
                 run.stopped = None

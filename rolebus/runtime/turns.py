@@ -33,7 +33,7 @@ class Turns:
     async def play(self, box: Mailbox) -> None:
         """Gives a role its turns in this round: one, or with `each` one for every message."""
         gate, player = self._gate, box.player
-        while box and gate.halted is None:
+        while box.queue and gate.halted is None:
             used, arrived, news = box.peek()
             turn = Turn(gate, self._bus.router, player, box.round, box.turns, box.sequence)
             gate.emit(TurnStarted(time(), turn.round, turn.role))
@@ -54,7 +54,7 @@ class Turns:
                 gate.outer.turn.actions += turn.actions
             self._record(turn)
             self._bus.finish_turn(box, used, turn.outbox, turn.ending)
-        if box:
+        if box.queue:
             raise asyncio.CancelledError
 
     def _record(self, turn: Turn) -> None:

@@ -177,3 +177,19 @@ def test_a_wrong_mode_or_action_is_named():
         Role(react_mode="in_order")
     with pytest.raises(UsageError, match="Action classes or instances"):
         Role(actions=["WriteCode"])
+
+
+async def test_a_result_is_in_memory_once_whoever_looks_and_whenever():
+    seen = []
+
+    class Looker(Role):
+        async def _act(self):
+            result = await super()._act()
+            if self.rc.state == 1:
+                seen.extend(message.content for message in self.get_memories())
+            return result
+
+    looker = Looker(actions=[action("A"), action("B"), action("C", lambda _: None)], react_mode="by_order")
+    published = await looker.run("x")
+    assert seen == [message.content for message in looker.get_memories()] == ["x", "A(x)", "B(A(x))"]
+    assert looker.get_memories()[-1] is published
