@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+import spread_teams
 from parts import Ask, ledger, role, said
 from pydantic import BaseModel
 from random_teams import outcome, random_roles, reply_to
@@ -102,6 +103,18 @@ async def test_a_wait_outlasts_the_host_and_the_guest(room, bring, each_ledger):
     assert ((await host().run(run_id="r", answers="yes")).output, mailed) == ("yes", ["x"])
     await second
     assert (await host().run(run_id="r")).output == "yes"
+
+
+async def test_a_guest_keeps_its_files_for_a_resumed_run_but_not_for_another_of_that_id(room, bring):
+    async def output(ledger, **given):
+        guest = bring(spread_teams.Chores(name="Bob"), once=True)
+        result = await Team(places("Bob"), broker=room, ledger=ledger).run(run_id="r", **given)
+        await guest
+        return result.output
+
+    await output("first.db", idea="write")
+    assert await output("first.db", follow_up="write read") == "wrote wrote newnew"
+    assert await output("second.db", idea="write read") == "wrote new"
 
 
 async def test_another_process_takes_over_a_turn_and_an_unsafe_tool_does_not_run_twice(room, bring):

@@ -23,9 +23,10 @@ from rolebus.logs import logger
 from rolebus.roles.context import Seat
 from rolebus.roles.role import Role
 from rolebus.runtime.bus import Bus
-from rolebus.runtime.engine import Run, new_workspace
+from rolebus.runtime.engine import Run
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.mailbox import Mailbox
+from rolebus.runtime.record import digest
 from rolebus.runtime.turns import Turns
 from rolebus.schema import Message
 
@@ -48,7 +49,9 @@ class Visit:
         self._about, self._llm = about, llm
         # Steps are counted by the host, which also keeps the time.
         self._limits = dataclasses.replace(Limits(**about["limits"]), max_steps=None, timeout_seconds=None)
-        self._workspace = workspace or new_workspace(about["id"])
+        # The same at each visit to a run. An id alone can recur, in another ledger or after a delete.
+        own = Path("workspace", f"joined-{digest([about['id'], about['born']], 6)}")
+        self._workspace = workspace or own.absolute()
         self._shares_files = workspace is not None
         self._decode = Decoder(typed=True, lenient=True)
         self._reader = Reader(Packer(), False, self._decode)
@@ -103,7 +106,8 @@ class Visit:
             _Handed(seat, self._messages(request["arrived"]), self._messages(request["news"]), request["turn"])
         )
         if not self._shares_files and self._workspace.is_dir():
-            link.gate.warn("Remote roles have files that the host neither sees nor records. Share a --workspace.")
+            where = f"Remote roles have files in their workspace/{self._workspace.name}"
+            link.gate.warn(f"{where}, which the host neither sees nor records. Share a --workspace.")
         for _, text, error in turns.errors:
             logger.error("{}", printable(f"{text}\n{''.join(traceback.format_tb(error.__traceback__)[-3:])}".strip()))
             return {"error": text}
