@@ -15,7 +15,8 @@ from rolebus.environment.mqtt.address import Address
 from rolebus.environment.mqtt.briefing import Briefing
 from rolebus.environment.mqtt.public import Public
 from rolebus.environment.mqtt.relay import Relay
-from rolebus.environment.mqtt.station import HOST, Station
+from rolebus.environment.mqtt.roster import HOST
+from rolebus.environment.mqtt.station import Station
 from rolebus.environment.remote import RemoteSeat
 from rolebus.errors import RolebusError, TransportError
 from rolebus.events import Changes, RunStarted, TurnStarted
