@@ -27,7 +27,7 @@ from rolebus.logs import logger
 from rolebus.runs import Runs, RunSummary
 from rolebus.runtime.engine import Terms
 from rolebus.runtime.limits import Limits
-from rolebus.runtime.summary import queued
+from rolebus.runtime.summary import queued, summarise
 from rolebus.runtime.threads import in_thread
 from rolebus.schema import Message
 from rolebus.team import _ROUNDS, Team, Until
@@ -82,6 +82,9 @@ class Cluster:
         if self._queue is None:
             raise UsageError('Name the queue of this team, as in Cluster(ledger, queue="debate").')
         return self._queue
+
+    async def _history(self, run_id: str) -> list[Event]:
+        return await in_thread(lambda: self.runs.events(run_id))
 
     async def submit(
         self,
@@ -140,7 +143,7 @@ class Cluster:
         await self._resume(run_id, amendment)
 
     async def _resume(self, run_id: str, amendment: Amendment) -> None:
-        history = await in_thread(lambda: self.runs.events(run_id))
+        history = await self._history(run_id)
         if queued(history) is None:
             amendment.queue, amendment.heartbeat_seconds = amendment.queue or self._queue, self._heartbeat
         running = await in_thread(lambda: self.runs._ledger.running(run_id))
@@ -152,7 +155,7 @@ class Cluster:
         """The ledger first, so that a crash in between leaves a run that can be queued again."""
         async with self._temporal(f' The run "{run_id}" is recorded; resume it to queue it.') as client:
             await in_thread(lambda: self.runs._ledger.amend(run_id, decide))
-            history = await in_thread(lambda: self.runs.events(run_id))
+            history = await self._history(run_id)
             if type(history[-1]) is not RunStopped and (place := queued(history)) is not None:
                 await client.start_workflow(
                     WORKFLOW,
@@ -166,8 +169,8 @@ class Cluster:
     async def wait(self, run_id: str) -> RunSummary:
         """Returns when the run has stopped, for any reason. With no worker on the queue, that is never."""
         stranded = 0
-        while (summary := await in_thread(lambda: self.runs.summary(run_id))).stop_reason is None:
-            place = queued(await in_thread(lambda: self.runs.events(run_id)))
+        while type((history := await self._history(run_id))[-1]) is not RunStopped:
+            place = queued(history)
             if place is None or stranded > _LOOKS:
                 raise UsageError(f'The run "{run_id}" has not stopped, but Temporal does not have it. Resume it.')
             await asyncio.sleep(0.2 * bool(stranded))
@@ -186,7 +189,7 @@ class Cluster:
             if not await in_thread(lambda: self.runs._ledger.running(run_id)):
                 break
             await asyncio.sleep(0.05)
-        return summary
+        return await in_thread(lambda: summarise(history, running=False))
 
     async def cancel(self, run_id: str) -> None:
         """Stops a run, at work or in the queue. It can still be resumed."""

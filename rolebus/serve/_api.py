@@ -25,8 +25,10 @@ _POLL_SECONDS = 0.2
 _BATCH = 1000
 
 
-async def _entries(runner: Runner, library: Library, run_id: str, sent: int, follow: bool) -> AsyncGenerator[str]:
-    tail, spoke = Tail(library.ledger, run_id), monotonic()
+async def _entries(
+    runner: Runner, library: Library, run_id: str, tail: Tail, sent: int, follow: bool
+) -> AsyncGenerator[str]:
+    spoke = monotonic()
     with runner.listening(run_id) as live:
         while not runner.closing:
             try:
@@ -39,8 +41,11 @@ async def _entries(runner: Runner, library: Library, run_id: str, sent: int, fol
                 views = event_views(history, sent, sent := min(sent + _BATCH, len(history)))
                 yield "".join(entry(view, id) for id, view in views)
                 spoke = monotonic()
-            waiting = type(history[-1]) is RunQueued if history else False
-            if history is not before or not (follow or waiting or (running and type(history[-1]) is not RunStopped)):
+            if history is not before:
+                # The run has been deleted.
+                return
+            last = type(history[-1])
+            if not (follow or last is RunQueued or (running and last is not RunStopped)):
                 return
             await asyncio.sleep(_POLL_SECONDS)
             events: list[Event] = [live.get_nowait() for _ in range(live.qsize())]
@@ -80,10 +85,11 @@ def reading(runner: Runner, library: Library) -> APIRouter:
         last_event_id: Annotated[int | None, Header(ge=0)] = None,
     ) -> Response:
         """Server-sent events from after that id, until the run stops; with `follow`, also past that."""
-        await asyncio.to_thread(library.events, run_id)
+        tail = await asyncio.to_thread(library.own_tail, run_id)
         if runner.listeners >= MAX_STREAMS:
             raise Refusal(429, "too_many_streams", f"The server holds {MAX_STREAMS} streams, and is full.")
-        return EventStream(_entries(runner, library, run_id, after if last_event_id is None else last_event_id, follow))
+        sent = after if last_event_id is None else last_event_id
+        return EventStream(_entries(runner, library, run_id, tail, sent, follow))
 
     @router.get("/runs/{run_id}/steps/{step}", response_model=Step)
     def get_step(run_id: str, step: int) -> Response:

@@ -21,6 +21,12 @@ _TAILS = 32
 _LISTED = ("run_id", "status", "idea", "started", "rounds", "target")
 
 
+def _refreshed(tail: Tail, run_id: str) -> list[Event]:
+    if not (run_id.isprintable() and tail.refresh()):
+        raise Refusal(404, "no_such_run", f'There is no run "{shorten(run_id, 200)}".')
+    return tail.events
+
+
 class Library:
     """Its methods block, and can be called from several threads."""
 
@@ -40,10 +46,12 @@ class Library:
     def events(self, run_id: str) -> list[Event]:
         tail, lock = self._tail(run_id)
         with lock:
-            history = list(tail.refresh()) if run_id.isprintable() else []
-        if not history:
-            raise Refusal(404, "no_such_run", f'There is no run "{shorten(run_id, 200)}".')
-        return history
+            return list(_refreshed(tail, run_id))
+
+    def own_tail(self, run_id: str) -> Tail:
+        """For one reader alone, and read to its end."""
+        _refreshed(tail := Tail(self.ledger, run_id), run_id)
+        return tail
 
     def target_of(self, history: list[Event]) -> str | None:
         return next((name for name, target in self.targets.items() if target.can_play(history)), None)

@@ -13,7 +13,6 @@ from rolebus._text import printable, suggestion
 from rolebus.environment.host import Order
 from rolebus.errors import RolebusError, RunFailed
 from rolebus.events import Event, MessagePublished, RunResumed, RunStarted, TextDelta
-from rolebus.ledger.stored import Tail
 from rolebus.logs import logger
 from rolebus.runtime.engine import Terms
 from rolebus.runtime.limits import Limits
@@ -112,9 +111,7 @@ class Runner:
                     logger.error("The run {} cannot go on. {}", row["run_id"], printable(str(error)))
 
     async def _take_up(self, run_id: str) -> None:
-        ledger = self._library.ledger
-        history = await asyncio.to_thread(Tail(ledger, run_id).refresh)
-        launch = launch_of(history)
+        launch = launch_of(await asyncio.to_thread(self._library.events, run_id))
         # Nobody is left to read the answer to a request of the gateway.
         if launch.get("served") in self.targets and not launch.get("gateway"):
             await self.resume(run_id)

@@ -72,7 +72,10 @@ class Room:
 
     async def _seat_all(self, journal: Journal) -> None:
         """A run that has begun knows its roles, and waits for one only when it has a turn."""
-        started, live = next(journal.read(typed=False), None), self._host.run
+        live = self._host.run
+        # Reading even the first event fetches the whole run.
+        in_hand = live.started if live and live.gate.journal is journal else None
+        started = in_hand or (next(journal.read(typed=False), None) if self._seats else None)
         recorded = (started.roles or {}) if isinstance(started, RunStarted) else {}
         known = {name: recorded.get(name) or (started and live and seat.adopted) for name, seat in self._seats.items()}
         await self._until(lambda: [name for name in self._seats if not known[name] and not self._player(name)])
