@@ -83,7 +83,7 @@ def worker(
     first, build = teams_of(chosen, Settings(model, sandbox=sandbox, python=python), ledger)
     check_sandboxes(first.team)
     cluster = _cluster(first.team.env._host.ledger, _queue(queue, chosen), temporal)
-    stay_up(lambda: cluster._work(build, first.arguments, concurrency))
+    stay_up(lambda: cluster.work(build, concurrency=concurrency, until=first.arguments.get("until")))
 
 
 def submit(

@@ -37,7 +37,7 @@ class Amendment:
     max_rounds: int | None = None
 
     def events(self, history: list[Event]) -> list[Event]:
-        """None for a run that has completed and gets nothing new. Raises for an answer that fits no question."""
+        """Empty for a run that has completed and gets nothing new. Raises for an answer that fits no question."""
         last, record = history[-1], Record()
         for event in history:
             record.clear() if type(event) is RoundFinished else record.absorb(event)

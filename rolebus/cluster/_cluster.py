@@ -197,27 +197,25 @@ class Cluster:
 
     async def work(self, team: Team | Callable[[], Team], *, concurrency: int = 20, until: Until | None = None) -> None:
         """Plays queued runs until it is cancelled, each with a copy of the team or with a new one from the function."""
-        await self._work(team._twin if isinstance(team, Team) else team, {"until": until}, concurrency)
-
-    async def _work(self, build: Callable[[], Team], arguments: dict[str, Any], concurrency: int) -> None:
+        build = team._twin if isinstance(team, Team) else team
         if not isinstance(concurrency, int) or concurrency < 1:
             raise UsageError(f"concurrency must be a whole number of at least 1; got {concurrency!r}.")
         if not callable(build) or not isinstance(first := build(), Team):
             raise UsageError("A worker needs a Team, or a function that returns one.")
         if first.env._host.broker is not None:
             raise UsageError("A room holds one run at a time, so a worker's team cannot have a broker.")
-        self._own_queue()
+        queue = self._own_queue()
         # An unusable ledger is reported now, not with each run.
         self.runs._ledger.running("")
 
         @activity.defn(name=ACTIVITY)
         async def advance(run_id: str) -> None:
-            await Stretch(build(), arguments, self.runs._ledger, run_id).play()
+            await Stretch(build(), until, self.runs._ledger, run_id).play()
 
         async with self._temporal() as client:
             worker = Worker(
                 client,
-                task_queue=self._own_queue(),
+                task_queue=queue,
                 workflows=[RunWorkflow],
                 activities=[advance],
                 workflow_runner=UnsandboxedWorkflowRunner(),
@@ -227,7 +225,7 @@ class Cluster:
                 max_heartbeat_throttle_interval=timedelta(seconds=1),
                 disable_eager_activity_execution=True,
             )
-            logger.info('Working on the queue "{}", with the ledger {}.', self._queue, self.runs._ledger.location)
+            logger.info('Working on the queue "{}", with the ledger {}.', queue, self.runs._ledger.location)
             try:
                 await worker.run()
             except RuntimeError as error:

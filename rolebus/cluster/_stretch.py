@@ -6,7 +6,6 @@ import asyncio
 import tempfile
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -21,7 +20,7 @@ from rolebus.runs import stopped
 from rolebus.runtime.engine import Terms
 from rolebus.runtime.threads import in_thread
 from rolebus.schema import StopReason
-from rolebus.team import Team
+from rolebus.team import Team, Until
 
 _UNWINDING_SECONDS = 5
 _TRIES = 30
@@ -32,8 +31,8 @@ class _AlreadyStopped(Exception):
 
 
 class Stretch:
-    def __init__(self, team: Team, arguments: dict[str, Any], ledger: StoredLedger, run_id: str) -> None:
-        self._team, self._arguments, self._ledger, self._run_id = team, arguments, ledger, run_id
+    def __init__(self, team: Team, until: Until | None, ledger: StoredLedger, run_id: str) -> None:
+        self._team, self._until, self._ledger, self._run_id = team, until, ledger, run_id
         info = activity.info()
         self._attempt = info.attempt
         self._patience = info.heartbeat_timeout.total_seconds() if info.heartbeat_timeout else 60
@@ -83,7 +82,7 @@ class Stretch:
 
             self._team.env._host.ledger, self._team._adjust = self._ledger, adjust
             try:
-                result = await self._team.run(run_id=self._run_id, until=self._arguments.get("until"))
+                result = await self._team.run(run_id=self._run_id, until=self._until)
             except _AlreadyStopped:
                 return
             except RunFailed as failure:
