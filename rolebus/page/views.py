@@ -11,8 +11,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from rolebus import events
-from rolebus.events import ArtifactSaved, Event, FilesChanged, RunStarted, StepFinished, StepStarted
-from rolebus.runtime.files import Files
+from rolebus.events import ArtifactSaved, Event, RunStarted, StepFinished, StepStarted
+from rolebus.runtime.files import files_after
 from rolebus.runtime.summary import RunSummary
 
 # Prompts and replies are large, so they come with a step and not with the stream. The rest is the ledger's own.
@@ -83,10 +83,6 @@ def step_view(started: StepStarted, finished: StepFinished | None) -> dict[str, 
 
 def files_of(history: list[Event]) -> dict[str, bytes]:
     """The workspace's recorded files, and the artifacts."""
-    files, artifacts = Files(), {}
-    for event in history:
-        if type(event) is FilesChanged:
-            files.absorb(event)
-        elif type(event) is ArtifactSaved:
-            artifacts[event.name] = event.content.encode(errors="replace")
+    files = files_after(history)
+    artifacts = {e.name: e.content.encode(errors="replace") for e in history if type(e) is ArtifactSaved}
     return dict(sorted((artifacts | {name: files.data(name) for name in files.contents}).items()))

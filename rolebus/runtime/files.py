@@ -104,10 +104,14 @@ def is_vacant(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
 
 
-def write_files(history: Iterable[Event], root: Path) -> None:
-    """Makes a folder with the files as these events leave them."""
+def files_after(history: Iterable[Event]) -> Files:
     files = Files()
     for event in history:
         if type(event) is FilesChanged:
             files.absorb(event)
-    files.write(root)
+    return files
+
+
+def write_files(history: Iterable[Event], root: Path) -> None:
+    """Makes a folder with the files as these events leave them."""
+    files_after(history).write(root)
