@@ -147,9 +147,8 @@ class Runner:
         target = self.target_for(history)
         if run_id not in self.playing and await asyncio.to_thread(self._library.ledger.running, run_id):
             raise Refusal(409, "running", "Another process is playing the run. Wait until it stops, or cancel it.")
-        limits, rounds = target.terms_after(history)
-        gateway = bool(launch_of(history).get("gateway"))
-        return await self.start(target, run_id, limits=limits, gateway=gateway, n_round=rounds, **arguments)
+        limits, rounds = target.limits_after(history), target.rounds_after(history)
+        return await self.start(target, run_id, limits=limits, n_round=rounds, **arguments)
 
     async def start(
         self, target: Served, run_id: str, *, limits: Limits | None = None, gateway: bool = False, **arguments: Any
@@ -162,7 +161,8 @@ class Runner:
         playing = self.playing[run_id] = Playing(run_id, team, self._tell)
 
         def adjust(terms: Terms, order: Order) -> None:
-            terms.attended = False
+            # A run keeps its recorded rounds until it has used them up.
+            terms.attended, order.default_rounds = False, True
             terms.launch = (team._launch or {}) | {"served": target.name, "gateway": gateway}
 
         team.hooks, team._adjust, team.limits = [*team.hooks, playing], adjust, limits or team.limits

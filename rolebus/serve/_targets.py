@@ -10,7 +10,7 @@ from rolebus.agent import Agent
 from rolebus.environment.durability import check_fields, check_match, describe
 from rolebus.environment.host import AT_A_LIMIT
 from rolebus.errors import UsageError
-from rolebus.events import Event, RoundFinished, RunStarted, RunStopped, TermsSet
+from rolebus.events import Event, RunStarted, RunStopped, TermsSet
 from rolebus.logs import logger
 from rolebus.roles import Role
 from rolebus.roles.copying import copies
@@ -62,16 +62,16 @@ class Served:
         first = source() if callable(source) else source
         return cls(name, build, {"send_to": first.name} if isinstance(first, Role) else {})
 
-    def terms_after(self, history: list[Event]) -> tuple[Limits, int | None]:
-        """The target's limits over the run's own, or alone if it has stopped at one. Used-up rounds come anew."""
-        recorded, last = terms_of(history), history[-1]
+    def limits_after(self, history: list[Event]) -> Limits:
+        """The target's limits over the run's own, or alone if it has stopped at one."""
+        if type(last := history[-1]) is RunStopped and last.stop_reason in AT_A_LIMIT:
+            return self._limits
         usual, own = dataclasses.asdict(Limits()), dataclasses.asdict(self._limits)
-        at_a_limit = type(last) is RunStopped and last.stop_reason in AT_A_LIMIT
-        limits = own if at_a_limit else recorded.limits | {name: v for name, v in own.items() if v != usual[name]}
-        done = next((event.round for event in reversed(history) if type(event) is RoundFinished), 0)
-        if recorded.max_rounds is None or done < recorded.max_rounds:
-            return Limits(**limits), recorded.max_rounds
-        return Limits(**limits), self._rounds and done + self._rounds
+        return Limits(**terms_of(history).limits | {name: v for name, v in own.items() if v != usual[name]})
+
+    def rounds_after(self, history: list[Event]) -> int | None:
+        """For a run that has used up its rounds: as many again as a new run gets."""
+        return self._rounds and history[-1].round + self._rounds
 
     def can_play(self, history: list[Event]) -> bool:
         """Whether the run was started from this target, here or by `rolebus run`, and still fits it."""

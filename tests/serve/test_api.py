@@ -75,6 +75,23 @@ def test_runs_carry_on_after_a_restart_but_a_cancelled_one_does_not(serve, how):
     assert server.http.get("/api/runs/dropped").json()["status"] == "cancelled"
 
 
+def test_a_run_of_the_gateway_carries_on_after_a_restart_only_once_it_has_been_resumed(serve):
+    server = serve("holding")
+    asked = {"model": "holding", "messages": [{"role": "user", "content": "x"}], "stream": True}
+    with server.http.stream("POST", "/v1/chat/completions", json=asked) as stream:
+        lines = stream.iter_lines()
+        path = f"/api/runs/{json.loads(next(lines)[6:])['id']}"
+        until(lambda: lines_of("held"))
+        server.kill()
+    server.start()
+    assert server.http.get(path).json()["status"] == "interrupted"
+    assert server.http.post(f"{path}/resume").status_code == 202
+    server.kill()
+    Path("go-on").touch()
+    server.start()
+    until(lambda: server.http.get(path).json()["output"] == "x", 30)
+
+
 def test_a_run_of_another_process_is_watched_but_not_played(serve):
     http = serve("shouter").http
     with background() as start:
