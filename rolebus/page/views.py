@@ -17,7 +17,11 @@ from rolebus.runtime.summary import RunSummary
 
 # Prompts and replies are large, so they come with a step and not with the stream. The rest is the ledger's own.
 _LEFT_OUT = {"request", "value", "key", "changes", "post_id"}
-_SHOWN = {getattr(events, name) for name in events.__all__}
+# Each public event, with the fields that are shown as they are.
+SHOWN: dict[type[Event], list[str]] = {
+    kind: [field.name for field in dataclasses.fields(kind) if field.name not in _LEFT_OUT]
+    for kind in (getattr(events, name) for name in events.__all__ if name != "Event")
+} | {RunStarted: ["time", "round", "run_id", "idea"]}
 
 
 def plain(value: Any) -> Any:
@@ -45,24 +49,18 @@ def _origin(forked_from: Any) -> dict[str, Any] | None:
 
 
 def event_view(event: Event) -> dict[str, Any]:
-    head = {"type": type(event).__name__, "time": event.time, "round": event.round}
+    view = {"type": type(event).__name__} | {name: plain(getattr(event, name)) for name in SHOWN[type(event)]}
     if type(event) is RunStarted:
         about = (event.roles or {}).items()
         roles = [{"name": name, "actions": role["actions"], "watch": role["watch"]} for name, role in about]
-        return head | {
-            "run_id": event.run_id,
-            "idea": event.idea,
-            "roles": roles,
-            "forked_from": _origin(event.forked_from),
-        }
-    names = [field.name for field in dataclasses.fields(event) if field.name not in _LEFT_OUT]
-    return head | {name: plain(getattr(event, name)) for name in names + ["outcome"] * (type(event) is StepFinished)}
+        return view | {"roles": roles, "forked_from": _origin(event.forked_from)}
+    return view | {"outcome": event.outcome} if type(event) is StepFinished else view
 
 
 def event_views(history: list[Event], start: int = 0, end: int | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
     """The public events, each with its id: its place in the run, from 1."""
     for id, event in enumerate(history[start:end], start + 1):
-        if type(event) in _SHOWN:
+        if type(event) in SHOWN:
             yield id, event_view(event)
 
 

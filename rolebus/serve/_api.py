@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import PlainTextResponse
 
 from rolebus.environment.host import checked_run_id
 from rolebus.errors import RolebusError
@@ -14,6 +15,7 @@ from rolebus.ledger.stored import Tail
 from rolebus.page.views import event_view, event_views, files_of, run_view
 from rolebus.runs import Runs
 from rolebus.runtime.summary import summarise
+from rolebus.serve._description import stream_of
 from rolebus.serve._library import Library
 from rolebus.serve._responses import KEEP_ALIVE, KEEP_ALIVE_SECONDS, EventStream, Json, Refusal, entry
 from rolebus.serve._runner import Runner, stopping
@@ -77,7 +79,7 @@ def reading(runner: Runner, library: Library) -> APIRouter:
         ours = {"target": library.target_of(history), "last_event_id": len(history)}
         return Json(run_view(summarise(history, running), messages) | ours)
 
-    @router.get("/runs/{run_id}/events", responses={200: {"content": {"text/event-stream": {}}}})
+    @router.get("/runs/{run_id}/events", response_class=Response, responses=stream_of("Event"))
     async def stream_events(
         run_id: str,
         after: Annotated[int, Query(ge=0)] = 0,
@@ -102,12 +104,12 @@ def reading(runner: Runner, library: Library) -> APIRouter:
         files = files_of(library.events(run_id))
         return Json({"data": [{"name": name, "size": len(data)} for name, data in files.items()]})
 
-    @router.get("/runs/{run_id}/files/{name:path}", response_class=Response)
+    @router.get("/runs/{run_id}/files/{name:path}", response_class=PlainTextResponse)
     def get_file(run_id: str, name: str) -> Response:
         """Always as plain text, so that a browser runs nothing in it."""
         if (data := files_of(library.events(run_id)).get(name)) is None:
             raise Refusal(404, "no_such_file", "The run has no such file.")
-        return Response(data, media_type="text/plain", headers={"Content-Security-Policy": "sandbox"})
+        return PlainTextResponse(data, headers={"Content-Security-Policy": "sandbox"})
 
     return router
 

@@ -11,7 +11,6 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from rolebus._text import shorten
@@ -20,24 +19,16 @@ from rolebus.ledger import open_stored
 from rolebus.ledger.stored import StoredLedger
 from rolebus.page.document import document
 from rolebus.serve._api import acting, reading
+from rolebus.serve._description import Described
 from rolebus.serve._gateway import gateway
 from rolebus.serve._guard import Guard
 from rolebus.serve._library import Library
 from rolebus.serve._responses import Refusal
 from rolebus.serve._runner import Runner
+from rolebus.serve._schemas import Error
 from rolebus.serve._targets import Served, Source
 
 MIN_TOKEN_CHARS = 16
-
-
-class Cause(BaseModel):
-    message: str
-    type: str
-    code: str
-
-
-class Error(BaseModel):
-    error: Cause
 
 
 def _refused(request: Request, error: Exception) -> Response:
@@ -71,7 +62,7 @@ def app_of(
     runner, page = Runner(library, max_runs), document()
     errors: dict[int | str, dict[str, Any]] = {"4XX": {"model": Error}, "5XX": {"model": Error}}
     # FastAPI's own pages load their scripts from elsewhere.
-    app = FastAPI(
+    app = Described(
         title="rolebus",
         version=importlib.metadata.version("rolebus"),
         docs_url=None,

@@ -7,7 +7,6 @@ from time import monotonic, time
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, Field
 
 from rolebus.environment.host import AT_A_LIMIT
 from rolebus.errors import RolebusError
@@ -15,51 +14,12 @@ from rolebus.events import MessagePublished
 from rolebus.runtime.engine import new_run_id
 from rolebus.runtime.result import Result
 from rolebus.schema import StopReason, as_text
+from rolebus.serve._chat import ChatCompletion, ChatRequest, Model, ModelList
+from rolebus.serve._description import stream_of
 from rolebus.serve._responses import KEEP_ALIVE, KEEP_ALIVE_SECONDS, EventStream, Json, Refusal, entry
 from rolebus.serve._runner import Playing, Runner
 
 _LOOK_SECONDS = 0.1
-
-
-class Part(BaseModel):
-    type: str
-    text: str = ""
-
-
-class Turn(BaseModel):
-    role: str
-    content: str | list[Part] | None = None
-
-    def text(self) -> str:
-        if not isinstance(self.content, list):
-            return self.content or ""
-        if other := next((part.type for part in self.content if part.type != "text"), None):
-            raise Refusal(400, "unsupported", f"A team takes only text, not {other[:50]}.")
-        return "\n".join(part.text for part in self.content)
-
-
-class Completion(BaseModel):
-    """Settings of generation, such as `temperature`, are accepted and have no effect: the team has its own."""
-
-    model: str
-    messages: list[Turn] = Field(min_length=1)
-    stream: bool | None = False
-    stream_options: dict[str, Any] | None = None
-    n: int | None = None
-    tool_choice: Any = None
-    response_format: dict[str, Any] | None = None
-
-    def idea(self) -> str:
-        """The last message. Any before it are quoted in front."""
-        if self.n not in (None, 1) or self.tool_choice not in (None, "none", "auto"):
-            raise Refusal(400, "unsupported", "A team gives one answer, and calls none of the client's tools.")
-        if (self.response_format or {}).get("type", "text") != "text":
-            raise Refusal(400, "unsupported", "A team's answer has the form that the team gives it.")
-        *earlier, last = self.messages
-        if last.role != "user" or not last.text().strip():
-            raise Refusal(400, "no_idea", "The last message must be the user's, and have text.")
-        before = [f"{turn.role.capitalize()}: {text}" for turn in earlier if (text := turn.text())]
-        return "\n\n".join([*before, f"User: {last.text()}"]) if before else last.text()
 
 
 def _answer(result: Result) -> tuple[str, str]:
@@ -118,16 +78,16 @@ def gateway(runner: Runner) -> APIRouter:
     def model(name: str) -> dict[str, Any]:
         return {"id": name, "object": "model", "created": since, "owned_by": "rolebus"}
 
-    @router.get("/models")
+    @router.get("/models", response_model=ModelList)
     def list_models() -> Response:
         return Json({"object": "list", "data": list(map(model, runner.targets))})
 
-    @router.get("/models/{name}")
+    @router.get("/models/{name}", response_model=Model)
     def get_model(name: str) -> Response:
         return Json(model(runner.named(name, "model_not_found").name))
 
-    @router.post("/chat/completions")
-    async def create_completion(asked: Completion, request: Request) -> Response:
+    @router.post("/chat/completions", response_model=ChatCompletion, responses=stream_of("ChatChunk"))
+    async def create_completion(asked: ChatRequest, request: Request) -> Response:
         """The `id` is the run's. A client that hangs up cancels its run."""
         target, idea, run_id = runner.named(asked.model, "model_not_found"), asked.idea(), new_run_id()
         head = {"id": run_id, "object": "chat.completion", "created": int(time()), "model": target.name}

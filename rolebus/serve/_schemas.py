@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from rolebus.schema import Message, Question, StopReason, Usage
 
 T = TypeVar("T")
+Outcome = Literal["ok", "failed", "stopped"]
 
 
 class Page(BaseModel, Generic[T]):
@@ -15,6 +16,16 @@ class Page(BaseModel, Generic[T]):
 
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+
+class Cause(BaseModel):
+    message: str
+    type: str
+    code: str
+
+
+class Error(BaseModel):
+    error: Cause
 
 
 class NewRun(_Body):
@@ -63,6 +74,12 @@ class Origin(BaseModel):
     round: int
 
 
+class Role(BaseModel):
+    name: str
+    actions: list[str]
+    watch: list[str]
+
+
 class Run(Listed):
     last_event_id: int
     stop_reason: StopReason | None
@@ -88,7 +105,7 @@ class Step(BaseModel):
     time: float
     request: Any
     value: Any
-    outcome: Literal["ok", "failed", "stopped"] | None
+    outcome: Outcome | None
     error: str | None
     usage: Usage | None
     duration_seconds: float | None

@@ -2,6 +2,7 @@ import json
 import signal
 from pathlib import Path
 
+import jsonschema
 import pytest
 import served_teams
 from commands import background, lines_of, rolebus, until
@@ -131,7 +132,31 @@ def test_what_is_refused(serve):
     ]:
         assert (response.status_code, bool(response.json()["error"]["message"])) == (status, True), response.request
     assert [row["status"] for row in http.get("/api/runs").json()["data"]] == ["running"]
-    assert "/api/runs/{run_id}/events" in http.get("/openapi.json").json()["paths"]
+
+
+def test_the_description_has_every_field_that_the_routes_give(serve, served):
+    served.default = lambda request: "Kites"
+    http = serve("pitching", "shouter").http
+    description = http.get("/openapi.json").json()
+    for schema in description["components"]["schemas"].values():
+        if "properties" in schema:
+            schema["additionalProperties"] = False
+
+    def check(route, response):
+        (media, _, _), operation = response.headers["content-type"].partition(";"), response.request.method.lower()
+        schema = description["paths"][route][operation]["responses"][str(response.status_code)]["content"][media]
+        entries = [line[6:] for line in response.text.splitlines() if line.startswith("data: {")] or [response.text]
+        for entry in entries:
+            jsonschema.Draft202012Validator(description | schema["schema"]).validate(json.loads(entry))
+
+    check("/api/runs", http.post("/api/runs", json={"target": "pitching", "idea": "wind", "run_id": "r"}))
+    for rest in ("/events", "", "/steps/{step}", "/files"):
+        check(f"/api/runs/{{run_id}}{rest}", http.get(f"/api/runs/r{rest.format(step=2)}"))
+    for route in ("/api/targets", "/api/runs", "/v1/models", "/v1/models/{name}"):
+        check(route, http.get(route.format(name="shouter")))
+    asked = {"model": "shouter", "messages": [{"role": "user", "content": "hi"}]}
+    for more in ({}, {"stream": True, "stream_options": {"include_usage": True}}):
+        check("/v1/chat/completions", http.post("/v1/chat/completions", json=asked | more))
 
 
 def test_other_machines_need_the_token():
