@@ -38,12 +38,12 @@ def _refused(request: Request, error: Exception) -> Response:
         error = Refusal(400, "invalid", f"{shorten('; '.join(faults), 1000)}.{hint}")
     elif isinstance(error, HTTPException):
         error = Refusal(error.status_code, "invalid", str(error.detail))
+    elif isinstance(error, UsageError):
+        error = Refusal(400, "invalid", str(error))
+    elif isinstance(error, RolebusError):
+        error = Refusal(503, "unavailable", str(error))
     elif not isinstance(error, Refusal):
-        error = (
-            Refusal(400, "invalid", str(error))
-            if isinstance(error, UsageError)
-            else Refusal(503, "unavailable", str(error))
-        )
+        error = Refusal(500, "error", "The server has failed. Its log says why.")
     return error.response()
 
 
@@ -78,7 +78,7 @@ def app_of(
         app.include_router(router, prefix="/api")
     app.include_router(gateway(runner), prefix="/v1")
     app.add_api_route("/", lambda: HTMLResponse(page), include_in_schema=False)
-    for kind in (Refusal, RolebusError, RequestValidationError, HTTPException):
+    for kind in (Refusal, RolebusError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refused)
     app.add_middleware(Guard, token=token, hosts=[hosts] if isinstance(hosts, str) else list(hosts))
     return app

@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 
 from rolebus._text import printable, suggestion
 from rolebus.environment.host import Order
-from rolebus.errors import RolebusError, RunFailed
+from rolebus.errors import RunFailed
 from rolebus.events import Event, MessagePublished, RunResumed, RunStarted, TextDelta
 from rolebus.logs import logger
 from rolebus.runtime.engine import Terms
+from rolebus.runtime.gate import describe
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.result import Result
 from rolebus.serve._library import Library
@@ -107,8 +108,9 @@ class Runner:
                     await asyncio.sleep(0.2)
                 try:
                     await self._take_up(row["run_id"])
-                except (RolebusError, Refusal) as error:
-                    logger.error("The run {} cannot go on. {}", row["run_id"], printable(str(error)))
+                except Exception as error:
+                    # A target's own code can raise, and the other runs must still go on.
+                    logger.error("The run {} cannot go on. {}", row["run_id"], printable(describe(error)))
 
     async def _take_up(self, run_id: str) -> None:
         launch = launch_of(await asyncio.to_thread(self._library.events, run_id))

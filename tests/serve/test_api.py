@@ -172,6 +172,16 @@ def test_other_machines_need_the_token():
         client(token="short")
 
 
+def test_a_target_that_can_no_longer_be_built_gives_an_error_like_any_other():
+    Path("name.txt").write_text("Ann")
+    app = create_app({"a": lambda: Role(name=Path("name.txt").read_text())}, "runs.db")
+    Path("name.txt").unlink()
+    http = TestClient(app, "http://localhost", raise_server_exceptions=False)
+    response = http.post("/api/runs", json={"target": "a", "idea": "x"})
+    assert (response.status_code, response.json()["error"]["type"]) == (500, "server_error")
+    assert response.headers["x-should-retry"] == "false"
+
+
 def test_mistakes_are_reported_at_start_up():
     Path("broken.py").write_text("1 / 0")
     for words, complaint in [
