@@ -43,7 +43,7 @@ class Served:
         self.roles = {name: None if r.rc._seat.remote else describe(r) for name, r in team.env.roles.items()}
         self.needs_idea = team._needs_idea()
         self._limits, self._rounds = team.limits, self.arguments.get("n_round", team._default_rounds)
-        if team.workspace:
+        if team.workspace and team.workspace == self.build().workspace:
             logger.warning(
                 'The runs of "{}" all work in {}, so each can see the others\' files.', self.name, team.workspace
             )

@@ -1,3 +1,4 @@
+import itertools
 import json
 import signal
 from pathlib import Path
@@ -8,7 +9,7 @@ import served_teams
 from commands import background, lines_of, rolebus, until
 from starlette.testclient import TestClient
 
-from rolebus import Role, UsageError
+from rolebus import Role, Team, UsageError
 from rolebus.serve import create_app
 
 TOKEN = "0123456789abcdef"
@@ -180,6 +181,13 @@ def test_a_target_that_can_no_longer_be_built_gives_an_error_like_any_other():
     response = http.post("/api/runs", json={"target": "a", "idea": "x"})
     assert (response.status_code, response.json()["error"]["type"]) == (500, "server_error")
     assert response.headers["x-should-retry"] == "false"
+
+
+def test_only_a_workspace_that_runs_would_share_is_warned_of(logged):
+    numbers = itertools.count()
+    apart, shared = lambda: Team([Role()], workspace=f"files/{next(numbers)}"), Team([Role()], workspace="files")
+    create_app({"apart": apart, "shared": shared}, "runs.db")
+    assert logged == ['The runs of "shared" all work in files, so each can see the others\' files.']
 
 
 def test_mistakes_are_reported_at_start_up():
