@@ -10,7 +10,7 @@ import pytest
 from parts import role, said
 from services import free_port, mosquitto, program
 
-from rolebus import RemoteRole, Role, RunFailed, Runs, Team, TransportError, join
+from rolebus import Message, RemoteRole, Role, RunFailed, Runs, Team, TransportError, join
 
 
 def host(url, **options):
@@ -141,6 +141,9 @@ async def test_mosquitto_sub_watches_and_mosquitto_pub_posts_once_also_across_a_
 
         await Team([role("A", "Long", body=lambda text: text * 100_000)], broker=room).run(idea="ab")
         assert (await seen("messages", sent_from="A", cause_by="Long", cut=True))["content"].startswith("abab")
+
+        await Team([role("A", "Hear")], broker=room).run(idea=Message("odd", instruct_content={"mean": float("nan")}))
+        assert (await seen("messages", content="odd"))["instruct_content"] == {"mean": None}
     finally:
         watcher.kill()
         await watcher.communicate()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
@@ -65,6 +66,9 @@ class Public:
         message = event.message
         notice = {name: getattr(message, name) for name in ("id", "sent_from", "cause_by", "role", "content")}
         payload = to_jsonable_python(message.instruct_content, serialize_unknown=True, bytes_mode="base64")
+        if payload is not None:
+            # Other languages' parsers refuse NaN and Infinity.
+            payload = json.loads(json.dumps(payload), parse_constant=lambda _: None)
         self._announce("messages", notice | {"send_to": sorted(message.send_to), "instruct_content": payload})
 
     def on_run_stopped(self, event: RunStopped) -> None:
