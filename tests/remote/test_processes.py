@@ -1,14 +1,18 @@
 """Hosts and guests as real processes, on Mosquitto with its default limits."""
 
+import json
 import os
 import signal
+import subprocess
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import spread_teams
 from commands import background, lines_of, rolebus, until
-from services import mosquitto
+from services import mosquitto, program
 
 from rolebus import Runs
+from rolebus.events import RoundFinished
 
 TEAMS = spread_teams.__file__
 
@@ -54,3 +58,25 @@ def test_a_role_that_blocks_is_not_taken_for_dead_and_a_frozen_one_is_replaced(r
     assert "blocked hung" in rolebus("show", "r").stdout
     assert "s3cret" not in rolebus("show", "r", "--jsonl").stdout + "".join(lines_of("background.log"))
     assert rolebus("replay", "r").stdout.startswith("No difference")
+
+
+def test_a_fork_of_a_listening_run_gets_past_a_post_on_which_a_role_raises(room, monkeypatch):
+    monkeypatch.setenv("ROLEBUS_LEDGER", "runs.db")
+    at, runs = urlsplit(room), Runs("runs.db")
+
+    def posted(run_id, content):
+        """Posts, and says whether the run has the post."""
+        post = json.dumps({"id": content, "content": content})
+        to = ["-h", at.hostname, "-p", str(at.port), "-t", f"{at.path[1:]}/v1/post"]
+        subprocess.run([program("mosquitto_pub"), *to, "-m", post], check=True)
+        return run_id in runs.ids() and content in [message.content for message in runs.summary(run_id).messages]
+
+    with background() as start:
+        host = start("run", f"{TEAMS}:chores", "write", "--listen", "--run-id", "r", "--broker", room)
+        until(lambda: "r" in runs.ids() and any(type(event) is RoundFinished for event in runs.events("r")))
+        until(lambda: posted("r", "unknown"))
+        assert (host.wait(60), runs.summary("r").status) == (1, "error")
+        assert start("resume", "r").wait(60) == 1
+        start("fork", "r", "--round", 1, "--run-id", "fork")
+        until(lambda: posted("fork", "read"))
+        until(lambda: runs.summary("fork").output == "wrote new")
