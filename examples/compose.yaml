@@ -1,5 +1,6 @@
 # A broker, Postgres and Temporal for development, reachable from this machine only.
-# Untested: the project's tests start these servers as plain processes.
+# Start them with `docker compose -f examples/compose.yaml up`.
+# The project's tests do not use this file: they start these servers as plain processes.
 services:
   mosquitto:
     image: eclipse-mosquitto:2
