@@ -82,7 +82,7 @@ class Run {
 
   MessagePublished({ message, role, round }) {
     const sender = role ? this.role(role) : null;
-    this.messages.push({ ...message, round, by: role, rank: sender?.rank ?? Infinity });
+    this.messages.push({ ...message, round, rank: sender?.rank ?? Infinity });
     for (const name of message.send_to) if (this.roles.has(name)) this.role(name).wroteTo.add(role);
   }
 
