@@ -1,0 +1,172 @@
+"""What a release promises, as lines of text.
+
+To accept an addition: python tests/public_surface.py > tests/public.txt
+"""
+
+import dataclasses
+import enum
+import functools
+import importlib
+import inspect
+import pkgutil
+import re
+import typing
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+import rolebus
+from rolebus import Action, Role, events
+from rolebus.cli import app
+from rolebus.cli.launch import Settings
+from rolebus.cli.targets import Target
+from rolebus.playbooks import _program
+from rolebus.roles.context import RoleContext
+from rolebus.roles.fields import own_fields
+from rolebus.roles.memory import Memory
+from rolebus.runtime.stream import EventStream
+from rolebus.serve import create_app
+
+# Promised in spite of the underscore, since scripts call or override them.
+HOOKS = {"_aask", "_act", "_init_actions", "_observe", "_plan", "_react", "_set_react_mode", "_set_state"}
+HOOKS |= {"_setting", "_think", "_watch"}
+# In no `__all__`, but handed to the user.
+REACHED = {"Role.rc": RoleContext, "Role.rc.memory": Memory, "Team.stream()": EventStream}
+REACHED |= {"Program.agents[]": _program.Agent, "Program.agents[].playbooks[]": _program.Playbook}
+
+
+def modules():
+    names = [found.name for found in pkgutil.walk_packages(rolebus.__path__, "rolebus.")]
+    programs = ("__main__", "_child", "_launch", "_supervisor")
+    return [rolebus, *(importlib.import_module(name) for name in names if not name.endswith(programs))]
+
+
+def is_ours(thing):
+    return getattr(thing, "__module__", "").partition(".")[0] == "rolebus"
+
+
+def is_public(name):
+    return name in HOOKS or not name.startswith("_")
+
+
+def shown(default):
+    if isinstance(default, str) and len(default) > 30:
+        return "..."
+    plain = isinstance(default, str | int | float | bool | tuple | list | None)
+    return repr(default) if plain and "<" not in repr(default) else "..."
+
+
+def signature(function):
+    function = typing.get_overloads(function)[0] if function is rolebus.tool else function
+    parts, keywords_only = [], False
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name == "self" or name.startswith("_"):
+            continue
+        if parameter.kind is parameter.KEYWORD_ONLY and not keywords_only:
+            parts.append("*")
+        keywords_only |= parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_POSITIONAL)
+        stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
+        if options := re.fullmatch(r"Unpack\[(\w+)\]", str(parameter.annotation)):
+            name = "{" + ", ".join(typing.get_type_hints(function.__globals__[options[1]], localns={})) + "}"
+        parts.append(stars + name + ("" if parameter.default is parameter.empty else f"={shown(parameter.default)}"))
+    return f"({', '.join(parts)}){' async' * inspect.iscoroutinefunction(function)}"
+
+
+def members(name, kind):
+    bases = [base for base in kind.__mro__[1:] if is_ours(base)]
+    inherited = [base for base in bases if base in exported().values()]
+    yield f"class {name}({', '.join(base.__name__ for base in inherited[:1])})"
+    if issubclass(kind, enum.Enum):
+        yield from (f"{name}.{member.name} = {member.value!r}" for member in kind)
+        return
+    # A public base has its own lines; a private one's members count as the class's own.
+    own = {}
+    for holder in reversed([kind, *(base for base in bases if not any(issubclass(i, base) for i in inherited))]):
+        own |= vars(holder)
+    if issubclass(kind, BaseModel):
+        known = {field for base in inherited for field in base.model_fields}
+        for field, info in kind.model_fields.items():
+            if field not in known:
+                default = "..." if info.default_factory else shown(info.default)
+                yield f"{name}.{field}" + ("" if info.is_required() else f" = {default}")
+    if inspect.isfunction(own.get("__init__")) and (name not in REACHED or dataclasses.is_dataclass(kind)):
+        yield f"{name}{signature(own['__init__'])}"
+    fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    if "__init__" in own and not fields:
+        assigned = re.findall(r"\bself\.(\w+)(?=[:,]| =)", inspect.getsource(own["__init__"]))
+        own = dict.fromkeys(assigned) | own
+    fields |= set(getattr(kind, "model_fields", ()))
+    for member, value in sorted(own.items()):
+        if is_public(member) and member not in fields and member not in ("model_config", "model_post_init"):
+            function = getattr(value, "__func__", value)
+            yield f"{name}.{member}{signature(function) if inspect.isfunction(function) else ''}"
+
+
+@functools.cache
+def exported():
+    return {f"{m.__name__}.{name}": getattr(m, name) for m in modules() for name in getattr(m, "__all__", ())}
+
+
+def names():
+    first = {}
+    for name, thing in (exported() | REACHED).items():
+        if (same := first.setdefault(id(thing), name)) != name:
+            yield f"{name} is {same}"
+        elif isinstance(thing, type):
+            yield from members(name, thing)
+        else:
+            yield name + (signature(thing) if inspect.isfunction(thing) else "")
+
+
+def commands():
+    root = typer.main.get_command(app)
+    for name, command in {"": root, **root.commands}.items():
+        for parameter in command.params:
+            flag = parameter.opts[0] if parameter.param_type_name == "option" else parameter.name.upper()
+            notes = [
+                "required" * parameter.required,
+                "switch" * getattr(parameter, "is_flag", False),
+                "repeatable" * parameter.multiple,
+                f"default {parameter.default}" * bool(parameter.default),
+            ]
+            yield " ".join(filter(None, ["$ rolebus", name, flag, *notes]))
+
+
+def routes():
+    described = create_app({"team": Role()}, "unused.db").openapi()
+    for path, methods in described["paths"].items():
+        for method, route in methods.items():
+            query = sorted(each["name"] for each in route.get("parameters", ()) if each["in"] != "path")
+            yield " ".join([method.upper(), path, *query])
+    for name, schema in described["components"]["schemas"].items():
+        if "properties" in schema:
+            yield f"JSON {name}: {', '.join(schema['properties'])}"
+
+
+def variables():
+    source = "".join(path.read_text() for path in Path(rolebus.__file__).parent.rglob("*.py"))
+    return [f"${name}" for name in sorted(set(re.findall(r"\"(ROLEBUS_[A-Z_]+)\"", source)))]
+
+
+def stored():
+    """The shapes that ledgers hold by name or by position, whether or not their classes are public."""
+    kinds = {value for module in modules() for value in vars(module).values() if isinstance(value, type)}
+    for kind in sorted(filter(is_ours, kinds), key=lambda kind: (kind.__module__, kind.__name__)):
+        in_a_team = kind.__module__.startswith(("rolebus.teams.", "rolebus.roles.plan"))
+        if kind.__module__ == events.__name__ or kind in (Target, Settings):
+            fields = [field.name for field in dataclasses.fields(kind)]
+        elif issubclass(kind, Role | Action):
+            fields = own_fields(kind)
+        else:
+            fields = list(kind.model_fields) if in_a_team and issubclass(kind, BaseModel) else ()
+        if fields:
+            yield f"stored {kind.__name__}: {', '.join(fields)}"
+
+
+def surface():
+    return [*names(), *commands(), *routes(), *variables(), *stored()]
+
+
+if __name__ == "__main__":
+    print("\n".join(surface()))
