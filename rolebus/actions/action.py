@@ -115,7 +115,23 @@ async def _follow_instruction(self: Action, history: Sequence[Message] | Message
     return await ask(self.llm, prompt, self._system(), str)
 
 
-class Action(Part):
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
+
+class _Joinable(ModelMetaclass):
+    """Lets a class stand for its instance beside `>>`, as it does in a role's actions."""
+
+    def __rshift__(cls, other: Any) -> Flow:
+        return Action.__rshift__(cls(), other)
+
+    def __rrshift__(cls, other: Any) -> Flow:
+        return Action.__rrshift__(cls(), other)
+
+
+class Action(Part, metaclass=_Joinable):
     """Subclass it and write `async def run`, with any signature; or give an `instruction` for the model to follow."""
 
     name: str = ""

@@ -267,3 +267,16 @@ async def test_a_prompt_tells_parallel_results_apart_and_a_watch_on_a_part_warns
         await Team([Role(name="Flo", actions=[flow]), Role(name="Wat", watch=Shout)], llm=llm).run(idea="tea")
     assert "Shout: TEA" in llm.requests[0].prompt
     assert logged == ['Wat watches "Shout", a part of a flow. Only the flow publishes.']
+
+
+@pytest.mark.parametrize(
+    ("join", "expected"),
+    [
+        (lambda: Shout >> Shout, "TEA"),
+        (lambda: Shout >> specify >> build, "built TEA"),
+        (lambda: Flow(specify, build) >> Shout, "BUILT TEA"),
+        (lambda: specify >> (build >> Shout), "BUILT TEA"),
+    ],
+)
+async def test_a_class_joins_like_its_instance(join, expected):
+    assert (await Role(actions=[join()]).run("tea")).content == expected
