@@ -3,22 +3,19 @@
 python benchmarks/ledger.py [FOLDER]
 """
 
-import contextlib
 import random
-import sqlite3
 import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from jobs.turns import rolebus_pair
+from jobs import durable
 
 from rolebus import Action, Message, Role, Team
 from rolebus.testing import ScriptedModel
 
 SAMPLES = 5
-TEXT = random.Random(0).randbytes(100).hex()
 
 
 def timed(work, path):
@@ -28,19 +25,12 @@ def timed(work, path):
 
 
 def bare(turns):
-    def work(path):
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
-            db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE log (text)")
-            for _ in range(turns):
-                db.execute("INSERT INTO log VALUES (?)", [TEXT])
-
-    return work
+    return lambda path: durable.bare(path, turns)
 
 
 def pair(turns):
     def work(path):
-        result = rolebus_pair(text=TEXT, ledger=path).run_sync(turns, "0", "A", run_id="r")
-        assert len(result.messages) == turns + 1
+        assert durable.with_rolebus(path, turns) == turns
 
     return work
 

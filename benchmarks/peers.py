@@ -18,7 +18,7 @@ from pathlib import Path
 
 from jobs.tool_loop import serve
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).absolute().parent
 SAMPLES = 7
 PEERS = {
     "autogen": ["autogen-core==0.7.5", "autogen-agentchat==0.7.5", "autogen-ext[openai]==0.7.5"],
@@ -38,9 +38,11 @@ def python_of(peer):
 
 def measured(job, *cases, samples=SAMPLES):
     """For each case, which is a peer or None and then arguments, the medians of the numbers that it prints."""
-    commands = [[python_of(peer), HERE / f"jobs/{job}.py", *map(str, words)] for peer, *words in cases]
+    commands = [[python_of(peer), "-m", f"jobs.{job}", *map(str, words)] for peer, *words in cases]
     settings = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    rounds = [[subprocess.check_output(words, env=settings).split() for words in commands] for _ in range(samples)]
+    rounds = [
+        [subprocess.check_output(words, env=settings, cwd=HERE).split() for words in commands] for _ in range(samples)
+    ]
     return [
         [statistics.median(map(float, each)) for each in zip(*case, strict=True)] for case in zip(*rounds, strict=True)
     ]

@@ -9,14 +9,14 @@ import time
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-from turns import rolebus_pair
+from jobs.turns import rolebus_pair
 
 TURNS = 1000
 TEXT = random.Random(0).randbytes(100).hex()
 
 
 def with_rolebus(path, turns):
-    return len(rolebus_pair(text=TEXT, ledger=path).run_sync(turns, "0", "A").messages) - 1
+    return len(rolebus_pair(text=TEXT, ledger=path).run_sync(turns, "0", "A", run_id="r").messages) - 1
 
 
 def extended(state, writes):

@@ -19,24 +19,32 @@ _OPENING = re.compile(r"(?P<prose>[^`~]*?)(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag
 _ALIASES = [{"python", "py", "python3", "py3"}, {"javascript", "js"}, {"typescript", "ts"}, {"bash", "sh", "shell"}]
 
 
-def syntax_error(code: str) -> str | None:
-    """Why this is not Python, or None if it is. Nothing is run."""
+def python_tree(code: str) -> ast.Module:
+    """Raises SyntaxError for all that cannot be parsed. Nothing is run."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            ast.parse(code)
+            return ast.parse(code)
+    except ValueError as error:
+        raise SyntaxError(str(error)) from None
+    except (RecursionError, MemoryError):
+        raise SyntaxError("it is too complex") from None
+
+
+def syntax_error(code: str) -> str | None:
+    """Why this is not Python, or None if it is."""
+    try:
+        python_tree(code)
     except SyntaxError as error:
-        return f"{error.msg} (line {error.lineno})"
-    except (ValueError, RecursionError, MemoryError) as error:
-        return str(error) or "it is nested too deeply"
+        return f"{error.msg} (line {error.lineno})" if error.lineno else error.msg
     return None
 
 
 def tree_of(code: str) -> ast.Module:
     """The syntax tree, or an empty one for what is not Python."""
-    if syntax_error(code):
+    try:
+        return python_tree(code)
+    except SyntaxError:
         return ast.Module([], [])
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(code)
 
 
 def is_program(code: str) -> bool:

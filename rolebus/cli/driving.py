@@ -17,13 +17,13 @@ import typer
 
 import rolebus
 from rolebus._text import printable
+from rolebus.actions.naming import with_parts
 from rolebus.cli.launch import ledger_at
 from rolebus.cli.targets import Built
 from rolebus.cli.view import amounts, watching
 from rolebus.errors import RolebusError, RunFailed, UsageError
 from rolebus.ledger import open_ledger
 from rolebus.logs import logger
-from rolebus.roles.context import with_parts
 from rolebus.runtime.result import Result
 from rolebus.runtime.summary import RunSummary
 from rolebus.runtime.threads import block_on

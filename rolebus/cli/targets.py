@@ -27,7 +27,7 @@ from rolebus.roles import Role
 from rolebus.runtime.engine import Terms
 from rolebus.runtime.people import ask_user
 from rolebus.team import Team, interceptor
-from rolebus.teams._casting import cast, key
+from rolebus.teams._casting import called, cast
 from rolebus.tools import execute_python, list_files, read_file, run_shell, search_files, tool, write_file
 
 READY_MADE: dict[str, Any] = {name: getattr(teams, name) for name in ("software", "coder", "brainstorm", "debate")}
@@ -153,10 +153,7 @@ class Built:
 
 
 def named(team: Team, names: list[str]) -> list[Role]:
-    roles = {key(role.name): role for role in team.env.roles.values()}
-    for name in (name for name in names if key(name) not in roles):
-        raise UsageError(f'There is no role "{name}". There is: {listing(role.name for role in roles.values())}.')
-    return [roles[key(name)] for name in names]
+    return [called(name, team.env.roles.values()) for name in names]
 
 
 class _Taken(BaseException):

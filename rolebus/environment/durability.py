@@ -10,12 +10,13 @@ from pydantic import BaseModel, SecretBytes, SecretStr
 
 from rolebus._text import listing
 from rolebus.actions.action import Part
+from rolebus.actions.naming import with_parts
 from rolebus.environment.routing import kinds_of
 from rolebus.errors import UsageError
 from rolebus.events import RunStarted
 from rolebus.ledger.codec import Unsavable, encode, savable_class
 from rolebus.llm.model import LLM
-from rolebus.roles.context import own_fields, with_parts
+from rolebus.roles.fields import own_fields
 from rolebus.roles.role import Role
 
 # Set up by the program, like a role's `llm`. They are fine in a field as long as no turn replaces them.

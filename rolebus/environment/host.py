@@ -19,7 +19,7 @@ from rolebus.events import Event, RunStarted, RunStopped
 from rolebus.ledger.base import Journal, Ledger
 from rolebus.ledger.memory import MemoryJournal, MemoryLedger
 from rolebus.logs import logger
-from rolebus.roles.context import Seat
+from rolebus.roles.seat import Seat
 from rolebus.runtime.engine import Run, Terms, new_run_id
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.people import matched_answers

@@ -12,9 +12,10 @@ from rolebus.environment.durability import RULES
 from rolebus.errors import UsageError
 from rolebus.events import Changes
 from rolebus.llm.model import LLM
-from rolebus.roles.context import RoleContext, Seat
+from rolebus.roles.context import RoleContext
 from rolebus.roles.fields import fold
 from rolebus.roles.role import Role
+from rolebus.roles.seat import Seat
 from rolebus.runtime.turn import Turn
 from rolebus.schema import Message
 

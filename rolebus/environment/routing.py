@@ -8,9 +8,10 @@ from typing import Any
 
 from rolebus._text import listing, suggestion
 from rolebus.actions.action import Action
+from rolebus.actions.naming import with_parts
 from rolebus.errors import UsageError
-from rolebus.roles.context import Seat, with_parts
 from rolebus.roles.role import Role
+from rolebus.roles.seat import Seat
 from rolebus.schema import ALL, EVERYONE, NONE, USER_REQUIREMENT, Message
 
 _NOBODY: dict[str, bool] = {}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from rolebus._text import suggestion
+from rolebus.actions.extraction import python_tree
 
 MAX_CHARS = 2000
 
@@ -18,15 +18,6 @@ PLACEHOLDER = re.compile(r"\{(\$[^\W\d][^{}\n]{0,500}|[^\W\d][\w.]{0,200}\([^{}\
 _STRING_OR_VARIABLE = re.compile(rf""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|{VARIABLE.pattern}""")
 _MARK = "_dollar_"
 _CONSTANTS = {"true": True, "false": False, "null": None}
-
-
-def python_tree(code: str) -> ast.Module:
-    """Raises SyntaxError for all that cannot be parsed."""
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return ast.parse(code)
-        except (ValueError, RecursionError, MemoryError):
-            raise SyntaxError("it is too complex") from None
 
 
 def _statement(text: str) -> ast.stmt:

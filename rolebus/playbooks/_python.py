@@ -6,7 +6,8 @@ import ast
 import re
 from typing import Any
 
-from rolebus.playbooks._expressions import parameters_of, python_tree, value_of
+from rolebus.actions.extraction import python_tree
+from rolebus.playbooks._expressions import parameters_of, value_of
 from rolebus.playbooks._program import Code, Place, Playbook
 
 _MARKED = re.compile(r"^@playbook\b", re.MULTILINE)

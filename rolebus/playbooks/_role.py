@@ -16,8 +16,9 @@ from rolebus.playbooks._meetings import as_published, give_back_the_floor
 from rolebus.playbooks._program import Agent, Playbook, key
 from rolebus.playbooks._starting import NO_IDEA, RESPOND
 from rolebus.playbooks._work import Work
-from rolebus.roles.context import RoleContext, Seat
+from rolebus.roles.context import RoleContext
 from rolebus.roles.role import Role
+from rolebus.roles.seat import Seat
 from rolebus.schema import ALL, IDEA_ID, Message, as_text
 from rolebus.tools.tool import Tool
 

@@ -12,7 +12,8 @@ from rolebus.errors import UsageError
 from rolebus.schema import ALL, Message, as_text, build
 
 if TYPE_CHECKING:
-    from rolebus.roles.context import RoleContext, Seat
+    from rolebus.roles.context import RoleContext
+    from rolebus.roles.seat import Seat
 
 
 def _text(rc: RoleContext) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from rolebus.errors import RunFailed, UsageError
 from rolebus.ledger.memory import MemoryJournal
-from rolebus.roles.context import Seat
+from rolebus.roles.seat import Seat
 from rolebus.runtime.engine import DEFAULT_ROUNDS, Run, Terms, new_run_id
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.turn import current

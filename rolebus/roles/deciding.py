@@ -10,11 +10,11 @@ from pydantic import BaseModel, ValidationError, create_model
 from rolebus._prompts import render
 from rolebus._text import shorten
 from rolebus.actions.action import Action
+from rolebus.actions.naming import labelled
 from rolebus.llm.asking import ask, schema_of
 from rolebus.llm.output import parse, problems
 from rolebus.llm.request import Hints
 from rolebus.llm.window import conversation
-from rolebus.roles.context import labelled
 from rolebus.roles.plan import Plan, Task, draft_of
 
 if TYPE_CHECKING:

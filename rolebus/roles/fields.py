@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rolebus._snapshot import snapshot
+from rolebus.actions.action import Action
 
 # After a name, this marks what a list or dict has gained at its end, so that it is not recorded whole each turn.
 GAINED = "+"
@@ -24,6 +25,15 @@ def saved_fields(kind: type) -> tuple[tuple[str, ...], Callable[[dict[str, Any]]
         names = tuple(name for name, field in kind.model_fields.items() if not field.exclude and name not in skipped)
         return names, itemgetter(*names)
     return ("plan",), lambda values: (values["plan"],)
+
+
+@functools.lru_cache(maxsize=4096)
+def own_fields(kind: type) -> tuple[str, ...]:
+    """The saved fields that a subclass of Role or of Action has added."""
+    from rolebus.roles.role import Role
+
+    built_in = (Role if issubclass(kind, Role) else Action).__pydantic_fields__
+    return tuple(name for name in saved_fields(kind)[0] if name not in built_in)
 
 
 def ad_hoc(prefix: str, owner: Any) -> list[str]:

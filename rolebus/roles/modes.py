@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from rolebus._text import shorten, suggestion
+from rolebus.actions.naming import labelled
 from rolebus.errors import ModelError, RolebusError, UsageError
 from rolebus.roles.acting import keep
-from rolebus.roles.context import RoleContext, labelled
+from rolebus.roles.context import RoleContext
 from rolebus.roles.plan import Plan, Task
 from rolebus.runtime.calls import NoUsableReply, warn
 from rolebus.runtime.gate import describe

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypedDict, TypeVar
 
 from pydantic import BaseModel
 
 from rolebus._text import listing
 from rolebus.actions import Action
+from rolebus.environment import Environment
 from rolebus.environment.wiring import causes
 from rolebus.errors import UsageError
 from rolebus.llm.asking import ask_typed
@@ -39,6 +40,8 @@ class Options(TypedDict, total=False):
     broker: str | None
     workspace: str | os.PathLike[str] | None
     investment: float | None
+    env: Environment | None
+    session: str | None
 
 
 _CASTING = ("personas", "models", "roles", "humans")
@@ -48,14 +51,20 @@ def key(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
+def called(name: str, roles: Collection[Role]) -> Role:
+    """The role of this name, as a person might type it."""
+    for role in sorted(roles, key=lambda role: role.name != name):
+        if key(role.name) == key(name):
+            return role
+    raise UsageError(f'This team has no role "{name}". It has {listing(role.name for role in roles)}.')
+
+
 def cast(defaults: list[Role], options: Options) -> list[Role]:
     """The roles, in the same order, after the user's choices."""
-    parts = {key(role.name): role for role in defaults}
+    parts = {role.name: role for role in defaults}
 
     def part(name: str) -> str:
-        if key(name) not in parts:
-            raise UsageError(f'This team has no role "{name}". It has {listing(role.name for role in defaults)}.')
-        return key(name)
+        return called(name, defaults).name
 
     for name, role in options.get("roles", {}).items():
         if not isinstance(role, Role):

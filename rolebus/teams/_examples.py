@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator
+
+from rolebus.actions.extraction import tree_of
 
 MAX_EXAMPLES = 30
 MISMATCH = "The code does not do what the request's examples show:"
@@ -40,17 +41,9 @@ def _check_examples(examples):
 """.replace("MISMATCH", repr(MISMATCH))
 
 
-def _tree(text: str) -> ast.Module | None:
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return ast.parse(text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
-
-
 def _expression(text: str) -> ast.expr | None:
-    tree = _tree(text)
-    return tree.body[0].value if tree and len(tree.body) == 1 and isinstance(tree.body[0], ast.Expr) else None
+    body = tree_of(text).body
+    return body[0].value if len(body) == 1 and isinstance(body[0], ast.Expr) else None
 
 
 def _is_literal(node: ast.expr | None) -> bool:
@@ -80,8 +73,7 @@ def _value_in(text: str) -> ast.expr | None:
 
 def examples_in(request: str, code: str) -> Iterator[tuple[str, str]]:
     """Each call of one of the code's functions whose result the request gives, with that result, as source."""
-    tree = _tree(code)
-    names = [node.name for node in (tree.body if tree else ()) if isinstance(node, ast.FunctionDef)]
+    names = [node.name for node in tree_of(code).body if isinstance(node, ast.FunctionDef)]
     mentions = re.finditer(rf"(?<![\w.(])(?:{'|'.join(map(re.escape, names))})\(", request) if names else ()
     for _, mention in zip(range(_MAX_MENTIONS), mentions, strict=False):
         line, _, below = request[mention.start() : mention.start() + _MAX_CHARS].partition("\n")

@@ -390,3 +390,33 @@ async def test_a_follow_up_that_failed_and_is_given_again_is_posted_once():
 async def test_a_run_keeps_its_workspace(tmp_path):
     await team_of(role("A", "Say"), workspace="mine").run(0, "x", run_id="r")
     assert (await team_of(role("A", "Say"), workspace="other").run(run_id="r")).workspace == tmp_path / "mine"
+
+
+async def test_built_in_fields_come_back_whoever_assigned_them_and_whenever():
+    def build():
+        def coach(text):
+            if text == "3":
+                player.goal, player.actions[0].desc = "win", "louder"
+            return str(int(text) + 1)
+
+        player = role("Player", "Play", "Coach", body=lambda text: str(int(text) + 1))
+        return team_of(player, role("Coach", "Coach", "Play", body=coach)), player
+
+    first, player = build()
+    await first.run(6, "0", "Player", run_id="r")
+    player.constraints = "no fouls"
+    await first.run(8, run_id="r")
+    second, player = build()
+    await second.run(9, run_id="r")
+    assert (player.goal, player.actions[0].desc, player.constraints) == ("win", "louder", "no fouls")
+
+
+async def test_an_ad_hoc_attribute_is_named_even_if_a_late_turn_sets_it():
+    def count(text):
+        if text == "4":
+            counter.scratch = 1
+        return Message(str(int(text) + 1), send_to="<self>")
+
+    counter = role("Counter", "Count", body=count)
+    result = await team_of(counter).run(6, "0")
+    assert result.warnings == ["A resumed run will not get back Counter's scratch. Only declared fields are saved."]

@@ -10,7 +10,7 @@ from rolebus import Action, Role, Runs
 from rolebus.events import TurnFinished
 from rolebus.playbooks import _frames, load
 from rolebus.playbooks._role import PlaybookRole
-from rolebus.roles.context import own_fields
+from rolebus.roles.fields import own_fields
 from rolebus.testing import ScriptedModel, ToolCall
 
 HERE = Path(__file__).parent

@@ -27,11 +27,12 @@ class _Journal(MemoryJournal):
     def __init__(self, stir: Callable[[], None]) -> None:
         self.rows: list[list[Any]] = []
         self._writer, self._stir = Writer(Packer()), stir
+        self.append, self.append_all = self.append_call, self._gather
 
-    def append(self, event: Event) -> None:
-        self.append_all([event])
+    def append_call(self, event: Event) -> None:
+        self._gather([event])
 
-    def append_all(self, events: list[Event]) -> None:
+    def _gather(self, events: list[Event]) -> None:
         self.rows += [self._writer.row(event) for event in events]
         self._stir()
 

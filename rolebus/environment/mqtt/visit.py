@@ -20,8 +20,8 @@ from rolebus.ledger.format import Reader
 from rolebus.ledger.memory import MemoryJournal
 from rolebus.ledger.packing import Packer
 from rolebus.logs import logger
-from rolebus.roles.context import Seat
 from rolebus.roles.role import Role
+from rolebus.roles.seat import Seat
 from rolebus.runtime.bus import Bus
 from rolebus.runtime.engine import Run
 from rolebus.runtime.limits import Limits
