@@ -1,4 +1,4 @@
-"""Imports that can fail: a Python file that the user has named, or the packages of an extra."""
+"""Imports that come late: a Python file that the user has named, the packages of an extra, and slow modules."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import importlib.util
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -16,6 +16,18 @@ from rolebus._text import decode
 from rolebus.errors import UsageError
 
 PYTHON_FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>\w+))?", re.IGNORECASE)
+
+
+def on_first_use(package: str, **modules: tuple[str, ...]) -> Callable[[str], object]:
+    """A `__getattr__` for a package, which imports each of these modules of it when one of their names is wanted."""
+
+    def look_up(name: str) -> object:
+        for module, names in modules.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{package}.{module}"), name)
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return look_up
 
 
 @contextlib.contextmanager

@@ -1,11 +1,21 @@
 """What actions can use besides a model."""
 
-from rolebus.tools.builtin import execute_python, list_files, read_file, run_shell, search_files, write_file
+from typing import TYPE_CHECKING
+
+from rolebus._importing import on_first_use
 from rolebus.tools.mcp import McpServer
 from rolebus.tools.sandbox import Execution, Sandbox
 from rolebus.tools.skills import skills
 from rolebus.tools.tool import Image, Tool, tool
 from rolebus.tools.workspace import workspace_path
+
+if TYPE_CHECKING:
+    from rolebus.tools.builtin import execute_python, list_files, read_file, run_shell, search_files, write_file
+else:
+    # Describing a tool builds a schema, which a script without tools should not wait for.
+    __getattr__ = on_first_use(
+        __name__, builtin=("execute_python", "list_files", "read_file", "run_shell", "search_files", "write_file")
+    )
 
 __all__ = [
     "Execution",
