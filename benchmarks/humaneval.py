@@ -1,6 +1,5 @@
 """Does a team beat its own model on HumanEval (Chen et al., 2021; MIT licence)?
 
-pip install --no-deps human-eval==1.0.3
 python benchmarks/humaneval.py [--model local] [--team coder|software] [--set develop|report] [--every N]
 
 A team sees only a problem's prompt. The official tests judge afterwards, in the sandbox. Problems whose number is a
@@ -15,70 +14,105 @@ import gzip
 import json
 import math
 import re
-import statistics
-from importlib import resources
+import subprocess
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from rolebus import RunFailed, Runs
+from rolebus.actions import extract_code
 from rolebus.teams import coder, software
 from rolebus.tools import Sandbox
 
+# Off the import path, so that code in the sandbox cannot read the official tests.
+DATA = Path(__file__).absolute().parent.parent / ".venv-humaneval"
+UNUSABLE = "gave no usable reply"
+
+
+@dataclass
+class Score:
+    right: bool
+    tokens: int
+    seconds: float
+    claimed: bool = False
+    gave_up: bool = False
+
 
 def problems(develop):
-    data = resources.files("human_eval").joinpath("data/HumanEval.jsonl.gz").read_bytes()
-    numbered = enumerate(map(json.loads, gzip.decompress(data).splitlines()))
+    path = DATA / "human_eval/data/HumanEval.jsonl.gz"
+    if not path.exists():
+        install = ["install", "--quiet", "--no-deps", "--target", DATA, "human-eval==1.0.3"]
+        subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    numbered = enumerate(map(json.loads, gzip.decompress(path.read_bytes()).splitlines()))
     return [(number, problem) for number, problem in numbered if (number % 4 == 0) == develop]
 
 
-async def passes(problem, code, workspace=None):
-    """The prompt comes first, as in the official harness, since the tests may use its imports and helpers."""
-    program = f"{problem['prompt']}\n{code}\n{problem['test']}\ncheck({problem['entry_point']})\nprint('<passed>')"
-    execution = await Sandbox(timeout_seconds=20).run_python(program, workspace=workspace)
+async def passes(problem, code, workspace=None, folder="."):
+    """As in the official harness, the prompt's imports and helpers come first, and nothing runs as `__main__`."""
+    parts = [problem["prompt"], code, f"{problem['test']}\ncheck({problem['entry_point']})"]
+    program = f"import sys\nsys.path.insert(0, {folder!r})\nnames = {{}}\nfor part in {parts!r}: exec(part, names)"
+    execution = await Sandbox(timeout_seconds=20).run_python(f"{program}\nprint('<passed>')", workspace=workspace)
     return execution.ok and execution.stdout.endswith("<passed>\n")
 
 
-async def played(team, run_id, problem):
-    try:
-        return await team.run(
-            idea=f"Complete this function.\n```python\n{problem['prompt'].strip()}\n```", run_id=run_id
-        )
-    except RunFailed as failure:
-        return failure.result
+async def played(build, run_id, problem, given):
+    """The run's summary. A model that gives no usable reply has failed, and gets no second try; other errors raise."""
+    runs = Runs(given.ledger)
+    if run_id not in runs.ids() or UNUSABLE not in (runs.summary(run_id).error or ""):
+        idea = f"Complete this function.\n```python\n{problem['prompt'].strip()}\n```"
+        try:
+            await build(llm=given.model, ledger=given.ledger).run(idea=idea, run_id=run_id)
+        except RunFailed as failure:
+            if UNUSABLE not in str(failure):
+                raise
+    return runs.summary(run_id)
 
 
-def written(result):
-    return [message.content for message in result.messages if message.sent_from == "Coder"] or [""]
+async def delivered(problem, run):
+    """Whether the software team's module that defines the function passes."""
+    for path in sorted(run.workspace.rglob("*.py")):
+        name, code = path.relative_to(run.workspace), path.read_text()
+        own = not any(part.startswith((".", "test")) for part in name.parts)
+        if own and re.search(rf"^def {problem['entry_point']}\(", code, re.MULTILINE):
+            return await passes(problem, code, run.workspace, str(name.parent))
+    return False
 
 
 async def one(number, problem, given):
     """The single call is the coder team's own first: the same prompt, before any feedback."""
-    options = {"llm": given.model, "ledger": given.ledger}
-    coding = given.team == "coder"
-    team = coder(**options) if coding else coder(rounds=0, check_examples=False, **options)
-    result = first = await played(team, f"{'coder' if coding else 'single'}-{number}", problem)
-    calls = [step for step in first.steps if step.kind == "model" and step.usage]
-    single = await passes(problem, written(first)[0]), calls[0].usage.total_tokens, calls[0].duration_seconds
-    if coding:
-        right = await passes(problem, written(result)[-1])
+    run = await played(coder, f"coder-{number}", problem, given)
+    call = next(step for step in run.steps if step.kind == "model" and step.success)
+    right = await passes(problem, extract_code(call.value.get("text", "")))
+    single = Score(right, call.usage.total_tokens, call.duration_seconds)
+    if given.team == "coder":
+        written = [message.content for message in run.messages if message.sent_from == "Coder"]
+        right = bool(written) and await passes(problem, written[-1])
     else:
-        result = await played(software(**options), f"software-{number}", problem)
-        files = sorted(Path(Runs(given.ledger).summary(result.run_id).workspace).glob("*.py"))
-        own = [path for path in files if re.search(rf"^def {problem['entry_point']}\(", path.read_text(), re.MULTILINE)]
-        right = bool(own) and await passes(problem, own[0].read_text(), own[0].parent)
-    return single, (right, result.usage.total_tokens, result.duration_seconds), result.success
+        run = await played(software, f"software-{number}", problem, given)
+        right = await delivered(problem, run)
+    return single, Score(right, run.usage.total_tokens, run.duration_seconds, run.success, run.status == "error")
+
+
+def interval(wins, losses, count):
+    """Of a paired difference, in points: Agresti and Min's (2005) 95% interval, which also suits a small sample."""
+    wins, losses, count = wins + 0.5, losses + 0.5, count + 2
+    margin = 1.96 * math.sqrt(wins + losses - (wins - losses) ** 2 / count)
+    return 100 * (wins - losses - margin) / count, 100 * (wins - losses + margin) / count
 
 
 def report(rows, team):
-    count = len(rows)
+    count, (singles, teams) = len(rows), zip(*rows, strict=True)
     print("\n| | pass@1 | Tokens a problem | Seconds a problem |\n|---|---|---|---|")
-    for place, name in enumerate(["One call", f"The `{team}` team"]):
-        right, tokens, seconds = map(sum, zip(*(row[place] for row in rows), strict=True))
+    for name, scores in [("One call", singles), (f"The `{team}` team", teams)]:
+        right, tokens, seconds = (sum(getattr(s, part) for s in scores) for part in ("right", "tokens", "seconds"))
         print(f"| {name} | {right} of {count}, {right / count:.1%} | {tokens / count:.0f} | {seconds / count:.0f} |")
-    gains = [100 * (ours[0] - single[0]) for single, ours, _ in rows]
-    mean, margin = statistics.mean(gains), 1.96 * statistics.pstdev(gains) / math.sqrt(count)
-    print(f"\nPaired gain: {mean:.1f} points (95% interval: {mean - margin:.1f} to {mean + margin:.1f}).")
-    claims = [ours[0] for _, ours, claimed in rows if claimed]
+    wins = sum(ours.right and not single.right for single, ours in rows)
+    losses = sum(single.right and not ours.right for single, ours in rows)
+    low, high = interval(wins, losses, count)
+    print(f"\nWon {wins}, lost {losses}: {100 * (wins - losses) / count:.1f} points (95%: {low:.1f} to {high:.1f}).")
+    claims = [score.right for score in teams if score.claimed]
     print(f"The team claimed success {len(claims)} times, {claims.count(False)} of them wrongly.")
+    print(f"{sum(score.gave_up for score in teams)} runs ended because the model gave no usable reply.")
 
 
 async def main():
@@ -92,9 +126,9 @@ async def main():
     given, rows = parser.parse_args(), []
     given.ledger = given.ledger or f"humaneval-{re.sub(r'[^A-Za-z0-9.]+', '-', given.model)}.db"
     for number, problem in problems(given.set == "develop")[given.skip :: given.every]:
-        rows.append(await one(number, problem, given))
-        single, ours, claimed = rows[-1]
-        print(f"{number}: one call {single[0]}, the team {ours[0]}, claimed {claimed}, {ours[2]:.0f} s", flush=True)
+        single, ours = await one(number, problem, given)
+        rows.append((single, ours))
+        print(f"{number}: one call {single.right}, the team {ours.right}, claimed {ours.claimed}", flush=True)
     report(rows, given.team)
 
 
