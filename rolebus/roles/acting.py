@@ -13,7 +13,6 @@ from rolebus.schema import ALL, Message, as_text, build
 
 if TYPE_CHECKING:
     from rolebus.roles.context import RoleContext
-    from rolebus.roles.seat import Seat
 
 
 def _text(rc: RoleContext) -> str:
@@ -68,31 +67,37 @@ def keep(result: object, rc: RoleContext) -> Message | None:
         return None
     if seat.results and seat.results[-1][0] is result:
         return seat.results[-1][0]
-    cause = seat.doing()
-    said = result if type(result) is not str and isinstance(result, Message) else _as_draft(result, seat, cause)
-    seat.results.append(entry := (said, cause))
-    if said is not result or (id(said) not in seat.sent and not said.id):
-        if rc.memory._due is not None:
-            rc.memory._settle()
-        rc.memory._due = entry
+    cause, speaker, memory = seat.doing(), seat.role.profile or seat.name, rc.memory
+    if type(result) is str:
+        if memory._due is not None:
+            memory._settle()
+        said = _draft(result, None, speaker, seat.name, cause)
+        memory._due = said, result, speaker, cause
+        seat.results.append((said, cause))
+        return said
+    said = result if isinstance(result, Message) else _draft(*_text_of(result, cause), speaker, seat.name, cause)
+    seat.results.append((said, cause))
+    if id(said) not in seat.sent and not said.id:
+        memory._put(said, seat.note(said, len(memory)))
     return said
 
 
-def _as_draft(result: object, seat: Seat, cause: str) -> Message:
-    payload = None
-    if type(result) is not str:
-        if not isinstance(result, str | BaseModel | dict | list | tuple | int | float):
-            raise UsageError(
-                f"{cause} returned a {type(result).__name__}. "
-                "An action returns text, a pydantic model, a dict, a Message or None."
-            )
-        payload = result if isinstance(result, BaseModel | dict) else None
-        result = as_text(result)
+def _text_of(result: object, cause: str) -> tuple[str, object]:
+    """With its payload, if it is one."""
+    if not isinstance(result, str | BaseModel | dict | list | tuple | int | float):
+        raise UsageError(
+            f"{cause} returned a {type(result).__name__}. "
+            "An action returns text, a pydantic model, a dict, a Message or None."
+        )
+    return as_text(result), result if isinstance(result, BaseModel | dict) else None
+
+
+def _draft(content: str, payload: object, speaker: str, sender: str, cause: str) -> Message:
     values = {
-        "content": result,
-        "role": seat.role.profile or seat.name,
+        "content": content,
+        "role": speaker,
         "cause_by": cause,
-        "sent_from": seat.name,
+        "sent_from": sender,
         "send_to": {ALL},
         "instruct_content": payload,
         "id": "",

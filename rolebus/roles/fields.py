@@ -15,6 +15,7 @@ from rolebus.actions.action import Action
 
 # After a name, this marks what a list or dict has gained at its end, so that it is not recorded whole each turn.
 GAINED = "+"
+_IMMUTABLE = (str, int, float, frozenset, type(None))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -108,6 +109,10 @@ class Holder:
                 saved[place] = changes[key] = snapshot(new)
                 changes.pop(key + GAINED, None)
         self.saved = tuple(saved)
+
+    def is_fixed(self) -> bool:
+        """Whether no value can change in place."""
+        return all(issubclass(kind, _IMMUTABLE) for kind in set(map(type, self.saved)))
 
     def since_built(self) -> dict[str, Any]:
         values = zip(self.names, self.saved, self.built, strict=True)

@@ -35,11 +35,12 @@ class Memory:
 
     __slots__ = ("_before", "_drafts", "_due", "_kept", "_latest", "_loan", "_mark", "_scanned", "_seal")
 
-    def __init__(self, seal: Callable[[Message, int, str], Message]) -> None:
+    def __init__(self, seal: Callable[[Message, int], Message]) -> None:
         self._seal = seal
         self._kept: list[Message] = []
-        # An action's result, and its cause. It is sealed and kept when someone next looks; most are published first.
-        self._due: tuple[Message, str] | None = None
+        # The draft of an action's text, with the content, role and cause that it was made with. A copy of that is kept
+        # only when someone next looks, since most drafts are published unchanged before then.
+        self._due: tuple[Message, str, str, str] | None = None
         self._loan: _Loan | None = None
         # The position of the newest payload of each type, among the first `_scanned` messages.
         self._latest: dict[type | str, int] = {}
@@ -56,8 +57,8 @@ class Memory:
 
     def _settle(self) -> None:
         if self._due is not None:
-            (draft, cause), self._due = self._due, None
-            self._put(draft, self._seal(draft, len(self._kept), cause))
+            (draft, content, role, cause), self._due = self._due, None
+            self._put(draft, self._seal(Message(content, role=role, cause_by=cause), len(self._kept)))
 
     def __len__(self) -> int:
         return len(self._messages)
@@ -96,7 +97,7 @@ class Memory:
         message = as_message(message)
         if message.id and any(known is message for known in reversed(self._messages[self._mark :])):
             return
-        self._put(message, message if message.id else self._seal(message, len(self._messages), ""))
+        self._put(message, message if message.id else self._seal(message, len(self._messages)))
 
     def add_batch(self, messages: Iterable[Message]) -> None:
         for message in list(messages):
@@ -113,7 +114,7 @@ class Memory:
     def _put(self, draft: Message, sealed: Message, published: bool = False) -> None:
         """Keeps `sealed`, in the place of this turn's note of the same draft if there is one."""
         if self._due is not None:
-            if self._due[0] is draft:
+            if self._due[0] is draft and self._due[1] == sealed.content:
                 self._due = None
             else:
                 self._settle()

@@ -44,7 +44,7 @@ class Seat:
         self._actions: list[Action] | None = None
         self._unrecorded: dict[str, Any] = {}
         self._own_fields = own_fields(type(role))
-        # Built-in fields change only by assignment. If there are no others, this is the last one that was looked at.
+        # While the fields are all built in and immutable, so that only an assignment changes them: the last one seen.
         self._assignment: object = None
         self._only_built_in = False
         # How things stood when `unsaved` last found nothing.
@@ -74,12 +74,12 @@ class Seat:
         todo = self.rc.todo
         return todo._address() if todo is not None else self.results[-1][1] if self.results else ""
 
-    def note(self, draft: Message, place: int, cause: str) -> Message:
+    def note(self, draft: Message, place: int) -> Message:
         """Seals a message that enters memory without being published."""
         turn = self.turn
         if turn is None:
             return seal(draft, f"note:{place}", "", "")
-        return seal(draft, f"note:{place}", self.name, draft.cause_by or cause or self.doing() or self.name)
+        return seal(draft, f"note:{place}", self.name, draft.cause_by or self.doing() or self.name)
 
     def publish(self, turn: Turn, draft: Message, cause: str = "") -> None:
         message = seal(draft, turn.next_id(), self.name, draft.cause_by or cause or self.doing() or self.name)
@@ -100,9 +100,10 @@ class Seat:
             self._only_built_in = not any(own_fields(type(part)) for part in (role, *actions.values()))
         elif self._assignment is last_assignment[0] and self.rc._planning.plan is None:
             return
-        self._assignment = last_assignment[0] if self._only_built_in and self.rc.plan is None else None
+        assignment = last_assignment[0]
         for holder in self._holders:
             holder.note_changes(self._unrecorded)
+        self._assignment = assignment if self._only_built_in and all(map(Holder.is_fixed, self._holders)) else None
 
     async def play(self, turn: Turn, arrived: list[Message], news: list[Message]) -> None:
         if self.turn is not None:
@@ -162,6 +163,7 @@ class Seat:
         self._put_back([holder.saved for holder in self._holders])
 
     def _put_back(self, values: list[tuple[Any, ...]]) -> None:
+        self._assignment = None
         for holder, saved in zip(self._holders, values, strict=False):
             holder.put_back(saved)
         self.rewire()
@@ -205,6 +207,7 @@ class Seat:
         if changes is not None and changes.fields:
             if not self._holders:
                 self._note_changes()
+            self._assignment = None
             for holder in self._holders:
                 holder.apply(changes.fields)
             self.rewire()

@@ -193,3 +193,38 @@ async def test_a_result_is_in_memory_once_whoever_looks_and_whenever():
     published = await looker.run("x")
     assert seen == [message.content for message in looker.get_memories()] == ["x", "A(x)", "B(A(x))"]
     assert looker.get_memories()[-1] is published
+
+
+async def test_memory_keeps_each_result_as_it_was_returned():
+    tally = {"n": 0}
+
+    def count(_):
+        tally["n"] += 1
+        return tally
+
+    class Polish(Action):
+        async def run(self, draft: Message):
+            draft.content += " polished"
+            return draft
+
+    counting = action("Count", count)
+    worker = Role(actions=[counting, counting, action("Write", lambda _: "draft"), Polish], react_mode="by_order")
+    await worker.run("go")
+    assert [m.instruct_content or m.content for m in worker.get_memories()] == [
+        *("go", {"n": 1}, {"n": 2}, "draft", "draft polished")
+    ]
+
+
+@pytest.mark.parametrize("looks", [False, True])
+async def test_looking_at_memory_does_not_change_it(looks):
+    class Signer(Role):
+        async def _act(self):
+            draft = await super()._act()
+            assert not looks or len(self.rc.memory) == 2
+            draft.content += " signed"
+            return draft
+
+    signer = Signer(actions=[action("Write", lambda _: "draft")])
+    await signer.run("go")
+    kept = [(m.content, m.cause_by, m.sent_from) for m in signer.get_memories()[1:]]
+    assert kept == [("draft", "Write", "Signer"), ("draft signed", "Write", "Signer")]
