@@ -74,6 +74,8 @@ class ModelChosen(Event):
     place: str
     model: str
     room: int
+    # A digest of where in its turn the change was first seen.
+    point: str | None = None
 
 
 @dataclass(slots=True)

@@ -22,6 +22,7 @@ from rolebus.events import (
     RunStarted,
     RunStopped,
     StepFinished,
+    StepStarted,
 )
 from rolebus.ledger.base import Journal
 from rolebus.llm.output import problems
@@ -99,7 +100,9 @@ def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mappi
             elif type(event) is StepFinished:
                 # The original paid for these.
                 event = dataclasses.replace(event, usage=None)
-            if type(event) not in (RunStopped, RunQueued):
+            if type(event) is StepStarted and event.request is not None:
+                target.append_call(event)
+            elif type(event) not in (RunStopped, RunQueued):
                 target.append(event)
         target.commit()
     finally:

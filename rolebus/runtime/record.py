@@ -105,14 +105,19 @@ class Record:
             self._values[self.asked.pop(event.id).key] = event.answer
             self.answered[event.id] = event.answer
 
-    def model(self, scope: Scope, place: str, choose: Callable[[], tuple[str, int]]) -> tuple[str, int]:
+    def model(
+        self, scope: Scope, place: str, choose: Callable[[], tuple[str, int]], point: str | None = None
+    ) -> tuple[str, int]:
         """The name of the model at this place, and the room for its prompts. It is recorded when it changes."""
         chosen = choose()
         if self._models.get(place) != chosen:
             self._models[place] = chosen
             gate = scope.turn.gate
-            gate.share(ModelChosen(time(), gate.root.round, place, *chosen))
+            gate.share(ModelChosen(time(), gate.root.round, place, *chosen, point or self.point(scope)))
         return chosen
+
+    def point(self, scope: Scope) -> str:
+        return digest([_place(scope), self.last_key(scope)], 4)
 
     def reopen(self) -> None:
         """Offers what is recorded to the turns that are about to be entered again."""

@@ -81,6 +81,7 @@ class Tape(Record):
         self.misses: list[Miss] = []
         self._calls: dict[str, Taped] = {}
         self._chosen: dict[str, list[ModelChosen]] = {}
+        self._changes: dict[tuple[str, str | None], ModelChosen] = {}
         self._load(history)
         super().reopen()
 
@@ -109,6 +110,7 @@ class Tape(Record):
                     super().absorb(event)
                 case ModelChosen():
                     self._chosen.setdefault(event.place, []).append(event)
+                    self._changes[event.place, event.point] = event
                 case RunResumed():
                     resumed = True
                 case TurnStarted():
@@ -133,18 +135,25 @@ class Tape(Record):
         """Keys hold their round, so the whole tape is on offer from the start."""
 
     def clear(self) -> None:
-        self._occurrences = {}
+        self._occurrences, self._models = {}, {}
 
     def unused(self) -> list[Taped]:
         left = {key for equal in self._unclaimed.values() for key in equal}
         return sorted((call for key, call in self._calls.items() if key in left), key=lambda call: not call.needed)
 
-    def model(self, scope: Scope, place: str, choose: Callable[[], tuple[str, int]]) -> tuple[str, int]:
+    def model(
+        self, scope: Scope, place: str, choose: Callable[[], tuple[str, int]], point: str | None = None
+    ) -> tuple[str, int]:
+        """What the rounds before left in effect, until the replay comes to the point of a change."""
         chosen = self._chosen.get(place)
         if not chosen:
             return _UNKNOWN_MODEL
-        latest = chosen[max(bisect.bisect_right(chosen, scope.turn.gate.root.round, key=lambda e: e.round) - 1, 0)]
-        return latest.model, latest.room
+        change = self._changes.get((place, self.point(scope)))
+        if change is None and place not in self._models:
+            change = chosen[max(bisect.bisect_left(chosen, scope.turn.gate.root.round, key=lambda e: e.round) - 1, 0)]
+        if change is not None:
+            self._models[place] = change.model, change.room
+        return self._models[place]
 
     async def look_up(self, scope: Scope, kind: str, name: str, request: Any) -> tuple[str, bool, Any]:
         key, found, value = await super().look_up(scope, kind, name, request)

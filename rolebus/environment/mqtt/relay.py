@@ -127,7 +127,7 @@ class Relay:
                 self.changes, self.finished = event.changes and _checked(event.changes), True
                 turn.ending = event.ending and _checked(event.ending)
             case events.ModelChosen():
-                gate.record.model(Scope(turn, None), event.place, lambda: (event.model, event.room))
+                gate.record.model(Scope(turn, None), event.place, lambda: (event.model, event.room), event.point)
             case events.Notice():
                 gate.warn(event.text)
             case events.Marked():
