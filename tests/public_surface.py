@@ -31,6 +31,10 @@ from rolebus.serve import create_app
 # Promised in spite of the underscore, since scripts call or override them.
 HOOKS = {"_aask", "_act", "_init_actions", "_observe", "_plan", "_react", "_set_react_mode", "_set_state"}
 HOOKS |= {"_setting", "_think", "_watch"}
+OPERATORS = {"__aenter__", "__aiter__", "__call__", "__enter__", "__iter__", "__len__", "__rrshift__", "__rshift__"}
+# The dataclasses that users build. Of the others, only reading is promised, and not of the fields for the ledger's use.
+BUILT = {"Image", "Limits", "Price", "Repetition", "Review", "Summary", "Window"}
+INTERNAL = {"changes", "ending", "key", "post_id", "roles"}
 # In no `__all__`, but handed to the user.
 REACHED = {"Role.rc": RoleContext, "Role.rc.memory": Memory, "Team.stream()": EventStream}
 REACHED |= {"Program.agents[]": _program.Agent, "Program.agents[].playbooks[]": _program.Playbook}
@@ -47,10 +51,12 @@ def is_ours(thing):
 
 
 def is_public(name):
-    return name in HOOKS or not name.startswith("_")
+    return name in HOOKS | OPERATORS or not name.startswith("_")
 
 
 def shown(default):
+    if isinstance(default, frozenset | enum.Enum):
+        return repr(getattr(default, "value", None) or sorted(default))
     if isinstance(default, str) and len(default) > 30:
         return "..."
     plain = isinstance(default, str | int | float | bool | tuple | list | None)
@@ -90,9 +96,12 @@ def members(name, kind):
             if field not in known:
                 default = "..." if info.default_factory else shown(info.default)
                 yield f"{name}.{field}" + ("" if info.is_required() else f" = {default}")
-    if inspect.isfunction(own.get("__init__")) and (name not in REACHED or dataclasses.is_dataclass(kind)):
-        yield f"{name}{signature(own['__init__'])}"
     fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    if fields and kind.__name__ not in BUILT:
+        yield f"{name} has {', '.join(sorted(filter(is_public, fields - INTERNAL)))}"
+    elif inspect.isfunction(own.get("__init__")) and name not in REACHED:
+        yield f"{name}{signature(own['__init__'])}"
+    own |= {flag: None for flag in vars(kind).get("__annotations__", ()) if flag in getattr(kind, "__class_vars__", ())}
     if "__init__" in own and not fields:
         assigned = re.findall(r"\bself\.(\w+)(?=[:,]| =)", inspect.getsource(own["__init__"]))
         own = dict.fromkeys(assigned) | own
@@ -144,6 +153,11 @@ def routes():
             yield f"JSON {name}: {', '.join(schema['properties'])}"
 
 
+def others():
+    plugin = importlib.import_module("rolebus._pytest_plugin")
+    yield from (f"pytest fixture {name}" for name, value in vars(plugin).items() if "Fixture" in type(value).__name__)
+
+
 def variables():
     source = "".join(path.read_text() for path in Path(rolebus.__file__).parent.rglob("*.py"))
     return [f"${name}" for name in sorted(set(re.findall(r"\"(ROLEBUS_[A-Z_]+)\"", source)))]
@@ -165,7 +179,7 @@ def stored():
 
 
 def surface():
-    return [*names(), *commands(), *routes(), *variables(), *stored()]
+    return [*names(), *commands(), *routes(), *others(), *variables(), *stored()]
 
 
 if __name__ == "__main__":

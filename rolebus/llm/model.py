@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound=BaseModel)
 
 ASSUMED_WINDOW = 32_000
+_CLIENT_DEFAULTS = _CONCURRENCY, _RETRIES, _REASKS, _TIMEOUT = 16, 3, 2, 600
 
 
 def _at_least(minimum: int, **numbers: float | None) -> None:
@@ -56,10 +57,10 @@ class LLM:
         extra_body: Mapping[str, Any] | None = None,
         price: Price | None = None,
         context_window: int | None = None,
-        max_concurrency: int | None = 16,
-        max_retries: int = 3,
-        max_reasks: int = 2,
-        timeout_seconds: float | None = 600,
+        max_concurrency: int | None = _CONCURRENCY,
+        max_retries: int = _RETRIES,
+        max_reasks: int = _REASKS,
+        timeout_seconds: float | None = _TIMEOUT,
         fallback: LLM | str | None = None,
     ) -> None:
         _at_least(1, max_tokens=max_tokens, context_window=context_window, max_concurrency=max_concurrency)
@@ -76,17 +77,20 @@ class LLM:
             or stream is not None
             or tool_calling != "auto"
             or not images
+            or (max_concurrency, max_retries, max_reasks, timeout_seconds) != _CLIENT_DEFAULTS
         ):
             self.model = os.environ.get("ROLEBUS_MODEL")
             if not self.model:
-                raise UsageError("These LLM settings belong to one model. Name it: LLM(model, ...) or ROLEBUS_MODEL.")
+                raise UsageError(
+                    'These LLM settings belong to one model. Name it, as in LLM("local", ...), or set ROLEBUS_MODEL.'
+                )
         self._embedded = self.model is not None and base_url is None and local.is_local(self.model)
         self.base_url = base_url
         self.stream = stream
         if tool_calling not in ("auto", "native", "prompted", "text"):
             raise UsageError(f'tool_calling is "auto", "native", "prompted" or "text"; got {tool_calling!r}.')
         # The embedded model's chat template may drop native tools without an error.
-        self.tool_calling = "prompted" if tool_calling == "auto" and self._embedded else tool_calling
+        self._tool_calling = "prompted" if tool_calling == "auto" and self._embedded else tool_calling
         self.price = Price(0, 0) if price is None and self._embedded else price
         self.context_window = context_window
         self.max_retries = max_retries
@@ -164,14 +168,14 @@ class LLM:
             plain = not any(turn["role"] == "tool" for turn in request.messages)
             chat = request.messages if plain else prompted.flattened(request.messages)
             return await self._send(dataclasses.replace(request, messages=chat), call)
-        if self.tool_calling in ("auto", "native"):
+        if self._tool_calling in ("auto", "native"):
             try:
                 return await self._send(request, call)
             except NoNativeTools:
-                if self.tool_calling == "native":
+                if self._tool_calling == "native":
                     raise
-                self.tool_calling = "prompted"
-        asked = prompted.as_prompt(request, self.tool_calling == "prompted", self._embedded)
+                self._tool_calling = "prompted"
+        asked = prompted.as_prompt(request, self._tool_calling == "prompted", self._embedded)
         reply = prompted.read_move(await self._send(asked, call), request)
         if self._embedded and not request.must_call and prompted.repeats(reply, request):
             await call.check()

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AliasChoices, AliasPath, BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 
 from rolebus._text import shorten
 
@@ -72,16 +73,25 @@ def problems(error: ValidationError) -> str:
     return shorten("; ".join(found), 800)
 
 
+def _keys(name: str, field: FieldInfo) -> list[str]:
+    """The keys that a reply may give a field under; first the one that its schema shows."""
+    alias = field.validation_alias or field.alias or name
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return [str(choice.path[0]) if isinstance(choice, AliasPath) else choice for choice in choices]
+
+
 def parse(text: str, output: type[M]) -> M:
     """Raises ValueError with a reason that the model can act on."""
     text = without_thoughts(text).strip()
-    names = {field.alias or name for name, field in output.model_fields.items()}
+    names = {_keys(name, field)[0] for name, field in output.model_fields.items()}
+    known = {key for name, field in output.model_fields.items() for key in _keys(name, field)}
+    known |= output.model_fields.keys() if output.model_config.get("validate_by_name") else set()
     complaint = None
     for value in _values(text):
         if isinstance(value, list) and len(names) == 1 and not output.__pydantic_root_model__:
             value = dict.fromkeys(names, value)
         # An echo of the schema, or some other object, would pass as a model whose fields all have defaults.
-        if not output.__pydantic_root_model__ and (not isinstance(value, dict) or (value and not names & set(value))):
+        if not output.__pydantic_root_model__ and (not isinstance(value, dict) or (value and not known & set(value))):
             complaint = complaint or f"the object needs the keys {', '.join(sorted(names))}"
             continue
         try:

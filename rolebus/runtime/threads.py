@@ -24,6 +24,11 @@ def _start(work: Callable[[], T]) -> Future[T]:
     def run() -> None:
         try:
             outcome.set_result(work())
+        except StopIteration as error:
+            # An asyncio future refuses this one, and would never be done.
+            wrapped = RuntimeError("the function raised StopIteration")
+            wrapped.__cause__ = error
+            outcome.set_exception(wrapped)
         except BaseException as error:
             outcome.set_exception(error)
 

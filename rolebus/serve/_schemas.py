@@ -13,6 +13,10 @@ Outcome = Literal["ok", "failed", "stopped"]
 class Page(BaseModel, Generic[T]):
     data: list[T]
 
+    @classmethod
+    def model_parametrized_name(cls, params: tuple[Any, ...]) -> str:
+        return f"{params[0].__name__}Page"
+
 
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid")

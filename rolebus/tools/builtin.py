@@ -9,9 +9,10 @@ from pathlib import Path
 
 from rolebus._text import decode, shorten
 from rolebus.runtime.files import project_files
+from rolebus.runtime.turn import current
 from rolebus.tools.sandbox import Sandbox
 from rolebus.tools.tool import Image, tool
-from rolebus.tools.workspace import Workspace
+from rolebus.tools.workspace import Workspace, workspace_path
 
 MAX_READ_BYTES = 4_000_000
 MAX_LINES = 500
@@ -34,6 +35,11 @@ def _under(folder: str) -> Iterator[tuple[str, Path, int]]:
     if real != root and not real.is_dir():
         raise FileNotFoundError(f'There is no folder {folder}. The top folder is ".".')
     return ((path.relative_to(root).as_posix(), path, status.st_size) for _, path, status in project_files(real))
+
+
+def _lasting() -> Path | None:
+    """In a run its folder, made if need be, so that the next tool finds what a command wrote."""
+    return workspace_path() if current.get() else None
 
 
 def _bounded(lines: Iterator[str], nothing: str) -> str:
@@ -84,10 +90,13 @@ async def write_file(path: str, content: str) -> str:
 @tool
 async def run_shell(command: str) -> str:
     """Runs a shell command in the workspace, with no network, and gives what it printed."""
-    return str(await Sandbox().run(["sh", "-c", command])) or "It printed nothing."
+    return str(await Sandbox().run(["sh", "-c", command], workspace=_lasting())) or "It printed nothing."
 
 
 @tool
 async def execute_python(code: str) -> str:
     """Runs a Python script, with no network, and gives what it printed. No variables are kept between runs."""
-    return str(await Sandbox().run_python(code)) or "It printed nothing. Use print() on what you need."
+    return (
+        str(await Sandbox().run_python(code, workspace=_lasting()))
+        or "It printed nothing. Use print() on what you need."
+    )

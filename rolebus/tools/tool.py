@@ -131,7 +131,7 @@ def from_function(function: Callable[..., Any], name: str | None = None, doc: st
                 notes: Any = {"description": text} if (text := _documented(doc, key)) else {}
                 default = ... if parameter.default is parameter.empty else parameter.default
                 if isinstance(default, FieldInfo):
-                    kind, default = Annotated[kind, default], default.get_default(call_default_factory=True)
+                    kind, default = Annotated[kind, default], default.default
                     filled.add(f"p{place}")
                 # By alias, so that a parameter may be called json, schema or _private.
                 fields[f"p{place}"] = kind, Field(default, alias=key, **notes)

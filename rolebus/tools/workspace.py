@@ -109,6 +109,7 @@ class Workspace:
             shutil.copy2(target, draft)
             draft.replace(copy)
         crlf = target.is_file() and b"\r\n" in target.read_bytes()
+        text = text.replace("\r\n", "\n") if crlf else text
         draft.write_text(text, encoding="utf-8", errors="replace", newline="\r\n" if crlf else "\n")
         if target.exists():
             shutil.copymode(target, draft)

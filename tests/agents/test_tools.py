@@ -163,3 +163,27 @@ def test_the_presets_are_targets(served):
         "Ada.\n",
     ]
     assert "- is Ada" in served.requests[4]["messages"][0]["content"]
+
+
+async def test_files_that_commands_write_last_in_the_default_workspace():
+    calls = [
+        ToolCall("run_shell", command="echo hi > a.txt"),
+        ToolCall("execute_python", code="open('b.txt', 'w').write(open('a.txt').read().upper())"),
+        ToolCall("read_file", path="b.txt"),
+    ]
+    assert (await observed([run_shell, execute_python, read_file], *calls))[-1] == "HI\n"
+
+
+@pytest.mark.parametrize("content", ["a\nc\n", "a\r\nc\r\n"])
+async def test_a_file_keeps_its_windows_line_ends(tmp_path, content):
+    (tmp_path / "a.txt").write_bytes(b"a\r\nb\r\n")
+    await observed([write_file], ToolCall("write_file", path="a.txt", content=content), workspace=tmp_path)
+    assert (tmp_path / "a.txt").read_bytes() == b"a\r\nc\r\n"
+
+
+async def test_a_default_factory_and_a_tool_that_raises_stop_iteration():
+    def first(tags: list[str] = Field(default_factory=list)):  # noqa: B008
+        return next(iter(tags))
+
+    seen = await observed([first], ToolCall("first", tags=["a"]), ToolCall("first"))
+    assert seen == ["a", "Error: RuntimeError: the function raised StopIteration"]

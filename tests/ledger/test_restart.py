@@ -420,3 +420,21 @@ async def test_an_ad_hoc_attribute_is_named_even_if_a_late_turn_sets_it():
     counter = role("Counter", "Count", body=count)
     result = await team_of(counter).run(6, "0")
     assert result.warnings == ["A resumed run will not get back Counter's scratch. Only declared fields are saved."]
+
+
+async def test_a_built_in_field_that_is_declared_as_a_list_comes_back():
+    class Keeper(Role):
+        constraints: list[str] = []
+
+        async def _act(self):
+            self.constraints.append(f"c{len(self.constraints)}")
+            return Message(",".join(self.constraints), send_to="<self>")
+
+    await team_of(Keeper()).run(2, "go", run_id="r")
+    assert (await team_of(Keeper()).run(4, run_id="r")).output == "c0,c1,c2,c3"
+
+
+async def test_an_effect_that_raises_stop_iteration_fails_its_turn():
+    looker = role("Looker", "Look", body=lambda _: effect(next, iter([])))
+    with pytest.raises(RunFailed, match="StopIteration"):
+        await team_of(looker, limits=Limits(timeout_seconds=30)).run(idea="go")

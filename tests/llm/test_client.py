@@ -251,3 +251,26 @@ async def test_a_long_history_fits_a_known_window_or_learns_it(server, settings)
     assert len(server.requests) == (20 if settings else 21)
     with pytest.raises(ModelError, match="too long"):
         await talker.llm.aask("the user's own prompt is never cut " * 200)
+
+
+async def test_a_run_replays_whose_window_shrank_in_the_middle_of_a_round(server):
+    refusal = Raw({"error": {"message": "This model's maximum context length is 1000 tokens"}}, 400)
+    server.default = lambda request: refusal if len(str(request["messages"])) > 3000 else "fine"
+
+    def build():
+        talker = Role(name="R", actions=[Action(name="Talk", instruction="Go on.")], each=True)
+        return Team([talker], llm=server.llm(), ledger="runs.db")
+
+    team = build()
+    for text in ("w " * 1200, "word " * 200, "z"):
+        team.env.publish_message(text)
+    result = await team.run(run_id="r")
+    assert [step.success for step in result.steps if step.kind == "model"] == [True, False, True, True]
+    assert (await build().replay("r")).difference is None
+
+
+@pytest.mark.parametrize("setting", ["max_concurrency", "max_retries", "max_reasks", "timeout_seconds"])
+def test_a_client_setting_without_a_model_is_refused_and_not_dropped(monkeypatch, setting):
+    monkeypatch.delenv("ROLEBUS_MODEL")
+    with pytest.raises(UsageError, match="belong to one model"):
+        LLM(**{setting: 1})

@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
 from rolebus import Message, UsageError
 from rolebus.actions import extract_code
@@ -138,3 +138,11 @@ def test_a_conversation_alternates_and_fits(said, room):
     assert [turn["role"] for turn in chat] == ["user", "assistant"] * (len(chat) // 2) + ["user"]
     assert sum(tokens(turn["content"]) for turn in chat) <= room
     assert chat[-1]["content"].endswith("Go.")
+
+
+@pytest.mark.parametrize("alias", ["Title", AliasChoices("heading", "Title")])
+def test_a_field_is_read_under_its_validation_alias(alias):
+    class Book(BaseModel):
+        title: str = Field(validation_alias=alias)
+
+    assert parse('Here: {"Title": "Emma"}', Book).title == "Emma"
