@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,24 +49,27 @@ class Settings:
     def limits(self) -> dict[str, Any]:
         return {name: value for name, value in self.given().items() if name in _LIMITS}
 
-    def given(self) -> dict[str, object]:
+    def given(self) -> dict[str, Any]:
         return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
 
 
-def launch(target: Target, settings: Settings, ledger: str | Path | None, limits: Limits | None = None) -> Built:
-    """`limits` hold where the team's own code sets none."""
+def launch(
+    target: Target,
+    settings: Settings,
+    ledger: str | Path | None,
+    limits: Limits | None = None,
+    run_id: str | None = None,
+) -> Built:
+    """`limits` hold where the team's own code sets none. A known `run_id` brings its limits and its model."""
     # As variables, they also reach the sandboxes that a user's own actions make.
     for name, value in (("ROLEBUS_SANDBOX", settings.sandbox), ("ROLEBUS_PYTHON", settings.python)):
         if value is not None:
             os.environ[name] = value
     built = target.build()
     team, host = built.team, built.team.env._host
-    team.llm = settings.model or team.llm
     if (hook := tracing()) is not None and hook not in team.hooks:
         team.hooks = [*team.hooks, hook]
     host.broker = Address(settings.broker) if settings.broker else host.broker
-    base = limits if limits is not None and team.limits == Limits() else team.limits
-    team.limits = dataclasses.replace(base, **settings.limits())
     if ledger or isinstance(host.ledger, MemoryLedger):
         path = ledger or ledger_at(None)
         host.ledger = open_ledger(path)
@@ -74,11 +77,33 @@ def launch(target: Target, settings: Settings, ledger: str | Path | None, limits
             with contextlib.suppress(OSError):
                 _DEFAULT_LEDGER.parent.mkdir()
                 _DEFAULT_LEDGER.with_name(".gitignore").write_text("*\n")
+    if run_id and run_id in host.ledger.run_ids():
+        earlier, limits = _recorded(list(host.ledger.open(run_id).read(typed=False)))
+        kept = {name: value for name, value in earlier.get("settings", {}).items() if name in ("model", *_LIMITS)}
+        settings = Settings(**kept | settings.given())
+    team.llm = settings.model or team.llm
+    base = limits if limits is not None and team.limits == Limits() else team.limits
+    team.limits = dataclasses.replace(base, **settings.limits())
     # A ledger never turns isolation off: that has to be asked for each time.
     broker = settings.broker and without_password(settings.broker)
     recorded = dataclasses.replace(settings, sandbox=None, broker=broker).given()
     team._launch = {"target": dataclasses.asdict(target), "settings": recorded, "cwd": str(Path.cwd())}
     return built
+
+
+def _recorded(history: list[Event]) -> tuple[dict[str, Any], Limits | None]:
+    """How the run's last stretch was launched, and its limits."""
+    terms = next((event for event in reversed(history) if type(event) is TermsSet), None)
+    with _understood():
+        return (terms.launch or {}, Limits(**terms.limits)) if terms else ({}, None)
+
+
+@contextlib.contextmanager
+def _understood() -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        raise UsageError(f"The run was started in a way that this rolebus does not know: {error}") from None
 
 
 def teams_of(target: Target, settings: Settings, ledger: str | None) -> tuple[Built, Callable[[], Team]]:
@@ -103,18 +128,14 @@ def relaunch(
 
     With `whole`, the roles that `--remote` left to other processes are built here.
     """
-    terms = next((event for event in reversed(history) if type(event) is TermsSet), None)
-    recorded = (terms.launch if terms else None) or {}
+    recorded, limits = _recorded(history)
     if other is None and not {"target", "script"} & recorded.keys():
         raise UsageError("This run does not say where its team is, as from a notebook. Give --target file.py[:name].")
-    try:
+    with _understood():
         target = (
             Target(**recorded["target"]) if "target" in recorded else Target(recorded.get("script", ""), script=True)
         )
         merged = Settings(**recorded.get("settings", {}) | settings.given() | {"sandbox": settings.sandbox})
-        limits = Limits(**terms.limits) if terms else None
-    except TypeError as error:
-        raise UsageError(f"The run was started in a way that this rolebus does not know: {error}") from None
     if other is not None:
         target = dataclasses.replace(target, name=str(Path(other).absolute()) if "." in other else other, script=False)
     target.remotes = [] if whole else target.remotes

@@ -77,7 +77,7 @@ def run(
     chosen.allow_python, chosen.allow_servers = allow_python, allow_servers
     chosen.remotes, chosen.listen = remote or [], listen
     settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations, broker)
-    built = launch(chosen, settings, ledger)
+    built = launch(chosen, settings, ledger, run_id=run_id)
     team = built.team
     text = _idea(idea, idea_file) if listen else idea_for(team, f"rolebus run {target}", idea, idea_file)
     team.workspace = workspace or team.workspace

@@ -18,7 +18,6 @@ from rolebus.errors import UsageError
 from rolebus.events import Event, RunStarted, RunStopped
 from rolebus.ledger.base import Journal, Ledger
 from rolebus.ledger.memory import MemoryJournal, MemoryLedger
-from rolebus.logs import logger
 from rolebus.roles.seat import Seat
 from rolebus.runtime.engine import Run, Terms, new_run_id
 from rolebus.runtime.limits import Limits
@@ -33,19 +32,25 @@ if TYPE_CHECKING:
 
 _RUN_ID = re.compile(r"\w[\w.:@+= -]{0,199}")
 _ENDED = (StopReason.COMPLETED, StopReason.FAILED, StopReason.STALLED)
+_BUDGETS = ("max_cost", "max_tokens")
 AT_A_LIMIT = (StopReason.BUDGET, StopReason.MAX_STEPS, StopReason.MAX_ITERATIONS, StopReason.TIMEOUT)
 
 
 def checked_run_id(run_id: str | None) -> str:
     if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
-        raise UsageError(f"A run id is up to 200 letters, digits, spaces and ._-:@+= signs; got {run_id!r}.")
+        raise UsageError(
+            f"A run id is up to 200 letters, digits, spaces and ._-:@+= signs, and starts with a letter or a digit; "
+            f"got {run_id!r}."
+        )
     return run_id or new_run_id()
 
 
 def no_such_run(ledger: Ledger, run_id: str) -> UsageError:
     where = getattr(ledger, "path", None) or getattr(ledger, "location", "this team's memory")
     if isinstance(where, Path) and not where.exists():
-        return UsageError(f'There is no run "{run_id}", since there is no ledger {where}.')
+        return UsageError(
+            f'There is no run "{run_id}", since there is no ledger {where}. Name it with --ledger or ledger=.'
+        )
     return UsageError(f'There is no run "{run_id}" in {where}.{suggestion(run_id, ledger.run_ids()[:1000], 0.7)}')
 
 
@@ -199,8 +204,7 @@ class Host:
             if journal.claim():
                 break
         run = Run(run_id, self.routes, journal)
-        for warning in self.routes.misspelt_watches():
-            logger.warning("{}", warning)
+        terms.warnings = list(self.routes.misspelt_watches())
         if not history and terms.session is not None and current.get() is None:
             self._take_up(terms)
         if history:
@@ -237,6 +241,9 @@ class Host:
             moving_on = reason is not None or (run.started is not None and run.started.forked_from)
             if order.default_rounds and not (used_up and moving_on):
                 terms.max_rounds = run.terms.max_rounds
+        before = Limits(**run.terms.limits) if run.terms else run.gate.limits
+        if lifted := [n for n in _BUDGETS if getattr(before, n) is not None and getattr(terms.limits, n) is None]:
+            terms.warnings = [*terms.warnings, f"The run had a {' and a '.join(lifted)}, and goes on without."]
         if run.started and not terms.roaming and (run.started.forked_from or run.gate.workspace.is_dir()):
             # A run keeps its folder, unless that has moved. For a fork, the team's folder is the original's.
             terms.workspace = None

@@ -84,7 +84,11 @@ class Routes:
             if self._audience.get(cause):
                 yield f'{listing(self._audience[cause])} watches "{cause}", a part of a flow. Only the flow publishes.'
         for cause in islice((cause for cause in self._audience if cause not in known and cause != ALL), 20):
-            if self._audience[cause] and (hint := suggestion(cause, islice(known, 1000), cutoff=0.85)):
+            named = self.roles.get(cause)
+            if self._audience[cause] and named is not None and named.actions:
+                own = listing(action._address() for action in named.actions)
+                yield f'{listing(self._audience[cause])} watches "{cause}", which is a role. Watch its actions: {own}.'
+            elif self._audience[cause] and (hint := suggestion(cause, islice(known, 1000), cutoff=0.85)):
                 yield f'{listing(self._audience[cause])} watches "{cause}", which is no role\'s action.{hint}'
 
     def check_waits(self) -> None:

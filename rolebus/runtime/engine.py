@@ -76,6 +76,7 @@ class Terms:
     posts: Sequence[Message] = ()
     answers: dict[str, str] | None = None
     ask_again: bool = False
+    warnings: Sequence[str] = ()
     guidance: Sequence[tuple[str, str]] = ()
     iterations: int | None = None
     session: str | None = None
@@ -245,6 +246,8 @@ class Run:
                 self.files.write(gate.workspace)
         gate.keep_files = functools.partial(self.files.record, gate) if terms.roaming else None
         gate.allowed_tools = self.started.allowed_tools
+        for text in terms.warnings:
+            gate.warn(text)
         if gate.journal.durable:
             self.terms = TermsSet(
                 time(), self.bus.round, dataclasses.asdict(terms.limits), terms.max_rounds, terms.launch

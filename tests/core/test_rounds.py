@@ -297,3 +297,9 @@ async def test_a_large_round_lets_early_turns_end_before_the_last_begin():
     result = await Team([Role(name=f"R{n}", actions=[pausing]) for n in range(8000)]).run(idea="go")
     assert len(result.steps) == 8000
     assert most < 2000
+
+
+@pytest.mark.parametrize(("watch", "hint"), [("Pich", 'Did you mean "Pitch"?'), ("Ana", "Watch its actions: Pitch.")])
+async def test_a_watch_that_cannot_wake_is_among_the_results_warnings(watch, hint):
+    result = await Team([role("Ana", "Pitch"), role("Bo", "Doubt", watch)]).run(idea="go")
+    assert [warning.endswith(hint) for warning in result.warnings] == [True]

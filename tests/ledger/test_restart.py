@@ -438,3 +438,13 @@ async def test_an_effect_that_raises_stop_iteration_fails_its_turn():
     looker = role("Looker", "Look", body=lambda _: effect(next, iter([])))
     with pytest.raises(RunFailed, match="StopIteration"):
         await team_of(looker, limits=Limits(timeout_seconds=30)).run(idea="go")
+
+
+@pytest.mark.parametrize(("limits", "warned"), [(None, False), (Limits(timeout_seconds=60), True)])
+async def test_a_budget_is_not_lifted_in_silence(limits, warned):
+    def build(limits):
+        return team_of(role("A", "One"), role("B", "Two", "One"), limits=limits)
+
+    await build(Limits(max_cost=1)).step("go", run_id="r")
+    result = await build(limits).run(run_id="r")
+    assert result.warnings == ["The run had a max_cost, and goes on without."] * warned
