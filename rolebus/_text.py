@@ -49,6 +49,12 @@ def listing(names: Iterable[str], most: int = 10) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def sentence(error: object) -> str:
+    """Its text with a full stop, unless it ends in a suggestion or has one."""
+    text = str(error)
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     """A sentence that offers the nearest known name, or nothing."""
     import difflib

@@ -100,7 +100,7 @@ def replay(
     if json:
         print(json_format.dumps({"difference": found and dataclasses.asdict(found)}, indent=2))
     else:
-        print(printable(str(found or f"No difference in {result.rounds} rounds and {len(result.messages)} messages.")))
+        print(printable(str(found or f"No difference up to round {result.rounds}, message {len(result.messages)}.")))
     raise typer.Exit(1 if found else 0)
 
 

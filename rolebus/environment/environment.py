@@ -68,8 +68,11 @@ class Environment:
         scope = current.get()
         return next((at.turn for at in scope.outwards() if at.turn.router is self._routes), None) if scope else None
 
-    def publish_message(self, message: Message | str) -> None:
-        """Sends a message, which roles see in the next round. In a role's turn, it is that role's message."""
+    def publish_message(self, message: Message | str, peekable: bool = True) -> None:
+        """Sends a message, which roles see in the next round. In a role's turn, it is that role's message.
+
+        `peekable` has no effect. Scripts written for MetaGPT pass it.
+        """
         turn = self._turn()
         if turn is None or turn.closed:
             self._host.post(as_message(message))

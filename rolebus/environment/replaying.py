@@ -30,6 +30,7 @@ from rolebus.runtime.engine import Run, Terms
 from rolebus.runtime.files import write_files
 from rolebus.runtime.hooks import Hooks
 from rolebus.runtime.limits import Limits
+from rolebus.runtime.record import position
 from rolebus.runtime.restore import restore
 from rolebus.runtime.result import Result
 from rolebus.runtime.tape import Miss, Tape
@@ -133,7 +134,8 @@ async def _play(run: Run, history: list[Event], terms: Terms) -> None:
 
 def _recorded_request(read: Read, tape: Tape, miss: Miss) -> Any:
     """The request that the record has in the place of one that it lacks."""
-    wanted = next((call for call in tape.unused() if (call.round, call.role, call.kind) == miss.place), None)
+    near = [call for call in tape.unused() if (call.round, call.role, call.kind) == miss.place]
+    wanted = min(near, key=lambda call: position(call.event.key) != position(miss.key), default=None)
     if wanted is None or type(wanted.event) is QuestionAsked:
         return wanted and wanted.event.question.prompt
     return next(e.request for e in read(True) if type(e) is StepStarted and e.step == wanted.event.step)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from pydantic_core import to_jsonable_python
 
+from rolebus._text import sentence
 from rolebus.actions.flow.flow import Named
 from rolebus.actions.loop.calling import carry_out
 from rolebus.errors import ModelError, UsageError
@@ -65,7 +66,7 @@ async def _piece(piece: str | Placeholder, work: Work) -> str:
             return as_text(_expressions.value_of(node, work.variables()))
         args, named = _expressions.arguments_of(node, work.variables())
     except ValueError as error:
-        raise piece.place.fault(f"{{{piece.source}}} cannot be filled in: {error}.") from None
+        raise piece.place.fault(f"{{{piece.source}}} cannot be filled in: {sentence(error)}") from None
     if key(name) in {key(each.name) for each in work.role.spec._all()}:
         return as_text(await work.call_now(name, args, named))
     return await _use_tool(work, name, args, named, f"{piece.place}: {{{piece.source}}} cannot be filled in.")

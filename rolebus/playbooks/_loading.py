@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -85,6 +86,13 @@ def roles_of(program: Program, tools: list[Any], variables: Mapping[str, Any]) -
     return roles
 
 
+def _unused(program: Program, variables: Iterable[str]) -> list[str]:
+    texts = [repr(program.agents), *(code.text for agent in program.agents for code in agent._code)]
+    words, marked = ({*re.findall(form, " ".join(texts))} for form in (r"\w+", r"\$(\w+)"))
+    unused = (name for name in (given.lstrip("$") for given in variables) if name not in words)
+    return [f"{program.path.name} never mentions ${name}.{suggestion(name, marked)}" for name in unused]
+
+
 def load(
     path: str | os.PathLike[str],
     *,
@@ -102,6 +110,7 @@ def load(
     for role in roles:
         _check_calls(role.spec, program, equipment)
         role.functions = run_code(role.spec, allow_python)
+    warnings += _unused(program, variables or {})
     for warning in warnings:
         logger.warning("{}", warning)
     team = Team(roles, **team_options)

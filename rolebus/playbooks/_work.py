@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from rolebus._text import listing, suggestion
+from rolebus._text import listing, sentence, suggestion
 from rolebus.errors import RolebusError, UsageError
 from rolebus.events import ArtifactSaved
 from rolebus.playbooks._frames import USER, Frame, Letter, Meeting, Suspended, Wait
@@ -150,7 +150,7 @@ class Work:
         try:
             name = relative(name)
         except ValueError as error:
-            raise Refused(f"{error}.") from None
+            raise Refused(sentence(error)) from None
         if len(content.encode(errors="replace")) > MAX_ARTIFACT_BYTES:
             raise Refused(f"An artifact holds at most {MAX_ARTIFACT_BYTES:,} bytes.")
         await Workspace().save({name: content}, MAX_ARTIFACT_BYTES)

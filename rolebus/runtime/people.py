@@ -60,6 +60,8 @@ def matched_answers(record: Record, answers: Mapping[str, str] | str) -> dict[st
         if len(record.asked) != 1:
             raise UsageError(f"An answer without a question id needs exactly one open question. Open: {waiting}.")
         return dict.fromkeys(record.asked, answers)
+    if not isinstance(answers, Mapping):
+        raise UsageError(f"answers is text, or a dict of texts by question id; got {answers!r}.")
     # A script that is run again after a crash gives its answers again.
     answers = {id: answer for id, answer in answers.items() if id in record.asked or record.answered.get(id) != answer}
     for id, answer in answers.items():

@@ -52,6 +52,11 @@ def _place(scope: Scope) -> list[Any]:
     return [(at.turn.round, at.turn.role, at.turn.number, list(map(address, at.actions()))) for at in scope.outwards()]
 
 
+def position(key: str) -> tuple[str, str]:
+    """What a call shares with one that asks something else at the same point: its site and its branch."""
+    return key[:_SITE], key.partition(".")[2].partition(".")[0]
+
+
 class Record:
     """A key is `<site><request>.branch.occurrence`. The site is the turn, the enclosing actions and what is called.
 

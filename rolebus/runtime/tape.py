@@ -48,6 +48,7 @@ class Miss:
     place: tuple[int, str, str]
     owner: str
     request: Any
+    key: str = ""
 
 
 @dataclass(slots=True)
@@ -160,7 +161,7 @@ class Tape(Record):
         root = scope.turn.gate.root
         if not found:
             owner = list(scope.outwards())[-1].turn.role
-            self.misses.append(Miss((root.round, scope.turn.role, kind), owner, request))
+            self.misses.append(Miss((root.round, scope.turn.role, kind), owner, request, key))
             raise scope.turn.halt(Stop(StopReason.CANCELLED, "The replay reached a call that is not recorded.", root))
         if isinstance(value, _Raised):
             raise value.again()

@@ -102,7 +102,7 @@ def test_a_question_is_answered_by_another_process(mine):
 def test_replay_and_fork(mine):
     rolebus("run", "mine.py", "tea", "--run-id", "r")
     Path("r.jsonl").write_text(rolebus("show", "r", "--jsonl").stdout)
-    assert rolebus("replay", "r.jsonl").stdout == "No difference in 2 rounds and 3 messages.\n"
+    assert rolebus("replay", "r.jsonl").stdout == "No difference up to round 2, message 3.\n"
     fork = rolebus("fork", "r", "--round", "1", "--model", "other", "--edit", '1:A:1={"text": "mine"}')
     assert (fork.stdout, len(mine.requests)) == ("other did Polish mine\n", 3)
     Path("mine.py").write_text(Path("mine.py").read_text().replace("Polish {", "Shine {"))
@@ -134,3 +134,10 @@ def test_a_script_of_several_runs_does_not_lend_one_the_team_of_another(mine):
     Path("script.py").write_text(f"{TEAM}\n{loop}")
     subprocess.run([sys.executable, "script.py"], check=True)
     assert 'the team of the run "a" first' in rolebus("resume", "b").stderr
+
+
+def test_running_a_known_id_again_keeps_its_model_and_its_budget(served):
+    served.default = "words"
+    rolebus("run", "debate", "Tea", "--run-id", "r", "--model", "other", "--max-tokens", "15", "--step")
+    again = json.loads(rolebus("run", "debate", "Tea", "--run-id", "r", "--json").stdout)
+    assert (again["stop_reason"], [request["model"] for request in served.requests]) == ("budget", ["other"] * 2)

@@ -53,3 +53,12 @@ async def test_a_wait_cannot_be_swallowed():
 async def test_a_role_on_its_own_says_that_it_cannot_wait():
     with pytest.raises(RunFailed, match="Use a Team"):
         await Role(is_human=True, actions=[Ask]).run("Tea?")
+
+
+@pytest.mark.parametrize("answers", [True, ["yes"]])
+async def test_answers_of_another_type_are_refused_and_the_question_stays(answers):
+    team = Team([role("Boss", "Approve", body=ask_user)])
+    await team.run(idea="Go ahead?")
+    with pytest.raises(UsageError, match="answers is text"):
+        await team.run(answers=answers)
+    assert (await team.run(answers="yes")).output == "yes"

@@ -205,3 +205,16 @@ async def test_the_software_team_steps_across_restarts_replays_and_forks():
         fork = await team.run(run_id=team.fork("r", 4))
     assert result.success and fork.success and fork.workspace != result.workspace
     assert (fork.workspace / "twice.py").read_text() == (result.workspace / "twice.py").read_text()
+
+
+async def test_a_changed_prompt_is_compared_with_its_own_call_though_the_turn_was_resumed():
+    def build(first, **options):
+        async def talk(_):
+            return [await Ask().run(first), await ask_user("Go on?"), await Ask().run("second")]
+
+        return Team([role("A", "Talk", body=talk)], ledger=ledger(), **options)
+
+    with ScriptedModel(["one", "two"]) as model:
+        await build("first", llm=model).run(idea="x", run_id="r")
+        await build("first", llm=model).run(run_id="r", answers="yes")
+    assert (await build("FIRST").replay("r")).difference.diff.endswith("-first\n+FIRST")

@@ -94,3 +94,9 @@ async def test_a_fork_can_edit_an_agents_reply():
     team = team_of(steps("$x = B.Pick()", "Return $x", more="# B\n## Pick\npublic: true\nPick.\n"), ["Assam"])
     await team.run(run_id="r")
     assert (await team.run(run_id=team.fork("r", 2, edits={"2:B:1": "Sencha"}))).output == "Sencha"
+
+
+def test_a_variable_that_the_file_never_mentions_warns(logged):
+    Path("shop.pb").write_text("# Shop\n## Main\n### Triggers\n- At the beginning\n### Steps\n- Tell the user $price\n")
+    load("shop.pb", variables={"price": 1, "$prise": 10})
+    assert [line.strip() for line in logged] == ['shop.pb never mentions $prise. Did you mean "price"?']

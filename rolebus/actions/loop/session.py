@@ -60,7 +60,9 @@ class Session:
         self._artifacts: dict[str, str] = {}
         self._room = loop.max_output_chars
         if loop.final_answer in tools:
-            raise UsageError(f'"{loop.final_answer}" names both a tool and the final answer.')
+            raise UsageError(
+                f'"{loop.final_answer}" names both a tool and the final answer, whose tool the loop makes itself.'
+            )
         if loop.final_answer:
             tools[loop.final_answer] = of_the_loop(
                 self._finish, loop.final_answer, "Gives your final answer, and ends the task."
