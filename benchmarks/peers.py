@@ -15,6 +15,7 @@ import subprocess
 import sys
 import venv
 from pathlib import Path
+from typing import NamedTuple
 
 from jobs.tool_loop import serve
 
@@ -24,6 +25,20 @@ PEERS = {
     "autogen": ["autogen-core==0.7.5", "autogen-agentchat==0.7.5", "autogen-ext[openai]==0.7.5"],
     "langgraph": ["langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.1.2"],
 }
+
+
+class Row(NamedTuple):
+    title: str
+    ours: float
+    other: str
+    theirs: float
+    # The highest ratio that meets the project's target.
+    target: float | None = None
+
+    def __str__(self):
+        ratio = self.ours / self.theirs
+        verdict = "" if self.target is None else f"{self.target:.3g}, {'met' if ratio <= self.target else 'missed'}"
+        return f"| {self.title} | {shown(self.ours)} | {self.other} | {shown(self.theirs)} | {ratio:.3f} | {verdict} |"
 
 
 @functools.cache
@@ -49,40 +64,46 @@ def measured(job, *cases, samples=SAMPLES):
 
 
 def turns():
-    cases = ("autogen", "peer", 10_000, 0), (None, "rolebus", 10_000, 0), (None, "rolebus", 1000, 0)
-    [peer], [ours], [short], [idle] = measured("turns", *cases, (None, "rolebus", 10_000, 10_000))
-    yield "Two roles, 10,000 turns: CPU a turn, µs", ours, "autogen-core", peer
-    yield "The same, 1,000 turns", short, "10,000 turns", ours
-    yield "The same, beside 10,000 idle roles", idle, "without them", ours
+    cases = (None, "rolebus", 1000, 0), (None, "rolebus", 10_000, 10_000), (None, "rolebus", 10_000, 0, 1)
+    [peer], [ours], [short], [idle], [keeping] = measured(
+        "turns", ("autogen", "peer", 10_000, 0), (None, "rolebus", 10_000, 0), *cases
+    )
+    yield Row("Two roles, 10,000 turns: CPU a turn, µs", ours, "autogen-core", peer, 1 / 4)
+    yield Row("The same, 1,000 turns", short, "10,000 turns", ours)
+    yield Row("The same, beside 10,000 idle roles", idle, "without them", ours)
+    yield Row("The same, roles that declare a field", keeping, "without it", ours)
 
 
 def broadcast():
     [peer], [ours] = measured("broadcast", ("autogen", "peer"), (None, "rolebus"))
-    yield "Broadcast to 1,000 roles: CPU a delivery, µs", ours, "autogen-core", peer
+    yield Row("Broadcast to 1,000 roles: CPU a delivery, µs", ours, "autogen-core", peer, 1 / 2)
 
 
 def durable():
     peer, ours, bare = measured("durable", ("langgraph", "peer"), (None, "rolebus"), (None, "bare"))
-    yield "1,000 synced turns: wall time a turn, µs", ours[0], "LangGraph", peer[0]
-    yield "The same", ours[0], "a bare commit", bare[0]
-    yield "1,000 synced turns: bytes a turn", ours[1], "LangGraph", peer[1]
+    # On a disk so slow that a commit alone takes nearly a third of the peer's turn, nothing can be three times as fast.
+    slow = bare[0] * 1.2 > peer[0] / 3
+    yield Row("1,000 synced turns: wall time a turn, µs", ours[0], "LangGraph", peer[0], None if slow else 1 / 3)
+    yield Row("The same", ours[0], "a bare commit", bare[0], 1.2 if slow else None)
+    yield Row("1,000 synced turns: bytes a turn", ours[1], "LangGraph", peer[1], 1 / 2)
 
 
 def tool_loop():
     url = serve()
     [peer], [ours] = measured("tool_loop", ("autogen", "peer", url), (None, "rolebus", url))
-    yield "Tool loop of 200 turns: client CPU a turn, ms", ours, "AutoGen", peer
+    yield Row("Tool loop of 200 turns: client CPU a turn, ms", ours, "AutoGen", peer, 1 / 4)
 
 
 def importing():
     [floor], [ours] = measured("importing", (None, "floor"), (None, "rolebus"), samples=21)
-    yield "Importing Role, Action and Team, ms", ours, "pydantic and loguru", floor
+    yield Row("Importing Role, Action and Team, ms", ours, "pydantic and loguru", floor, 1.5)
 
 
 def crowd():
-    few, many = measured("crowd", (None, 10_000), (None, 100_000), samples=3)
-    yield "100,000 roles, each with a one-second call: seconds", many[0], "10,000 roles", few[0]
-    yield "The same: KiB a role", many[1], "10,000 roles", few[1]
+    few, many, waiting = measured("crowd", (None, 10_000, 1), (None, 100_000, 1), (None, 10_000, 10), samples=3)
+    yield Row("100,000 roles, each with a one-second call: seconds", many[0], "10,000 roles", few[0], 12)
+    yield Row("The same: peak KiB a role", many[1], "the target", 10, 1)
+    yield Row("10,000 roles that all wait for a call at once: KiB a role", waiting[1], "the row above", many[1])
 
 
 JOBS = {job.__name__: job for job in (turns, broadcast, durable, tool_loop, importing, crowd)}
@@ -94,9 +115,9 @@ def shown(number):
 
 def plot(rows):
     """A pair of bars for each row that has a peer."""
-    rows = [row for row in rows if row[2] in ("autogen-core", "AutoGen", "LangGraph")]
+    rows = [row for row in rows if row.other in ("autogen-core", "AutoGen", "LangGraph")]
     parts = []
-    for place, (title, ours, peer, theirs) in enumerate(rows):
+    for place, (title, ours, peer, theirs, _) in enumerate(rows):
         top = 26 + place * 74
         parts.append(f'<text x="12" y="{top}" font-weight="bold">{html.escape(title)}</text>')
         for y, name, value, colour in [(top + 8, "rolebus", ours, "#4450c8"), (top + 29, peer, theirs, "#a5adbd")]:
@@ -116,12 +137,11 @@ def main():
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--plot", type=Path)
     given, rows = parser.parse_args(), []
-    print("| Job | rolebus | Beside | Its figure | Ratio |\n|---|---|---|---|---|")
+    print("| Job | rolebus | Beside | Its figure | Ratio | Target |\n|---|---|---|---|---|---|")
     for name in given.jobs or JOBS:
         for row in JOBS[name]():
             rows.append(row)
-            title, ours, other, theirs = row
-            print(f"| {title} | {shown(ours)} | {other} | {shown(theirs)} | {ours / theirs:.2f} |", flush=True)
+            print(row, flush=True)
     if given.plot:
         given.plot.write_text(plot(rows), encoding="utf-8")
 

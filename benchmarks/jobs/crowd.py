@@ -1,4 +1,4 @@
-"""Seconds, and KiB of peak memory a role, to build and run many roles that each call a fake one-second model."""
+"""Seconds, and KiB of peak memory a role, to build and run many roles that each call a fake, slow model."""
 
 import asyncio
 import collections
@@ -31,5 +31,5 @@ def peak():
 if __name__ == "__main__":
     run(10, 0)
     before, began = peak(), time.perf_counter()
-    run(count := int(sys.argv[1]), 1)
+    run(count := int(sys.argv[1]), int(sys.argv[2]))
     print(time.perf_counter() - began, (peak() - before) / count)

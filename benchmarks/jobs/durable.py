@@ -55,7 +55,8 @@ def bare(path, turns):
 
 if __name__ == "__main__":
     work = {"rolebus": with_rolebus, "peer": with_langgraph, "bare": bare}[sys.argv[1]]
-    with tempfile.TemporaryDirectory() as folder:
+    # Beside the project, since the usual temporary folder may be in memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(dir=Path(__file__).parent) as folder:
         work(Path(folder, "warm.db"), 10)
         began, path = time.perf_counter(), Path(folder, "runs.db")
         assert work(path, TURNS) == TURNS

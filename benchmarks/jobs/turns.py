@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 
-def rolebus_pair(idle=0, text="", **options):
+def rolebus_pair(idle=0, text="", with_field=False, **options):
     from rolebus import Action, Role, Team
 
     class Ping(Action):
@@ -16,13 +16,17 @@ def rolebus_pair(idle=0, text="", **options):
     class Pong(Ping):
         pass
 
-    pair = [Role(name="A", actions=[Ping], watch=[Pong]), Role(name="B", actions=[Pong], watch=[Ping])]
+    class Keeper(Role):
+        notes: list[str] = []
+
+    kind = Keeper if with_field else Role
+    pair = [kind(name="A", actions=[Ping], watch=[Pong]), kind(name="B", actions=[Pong], watch=[Ping])]
     return Team(pair + [Role(name=f"Idle{n}", watch=["Never"]) for n in range(idle)], **options)
 
 
-async def rolebus_turns(turns, idle):
+async def rolebus_turns(turns, idle, with_field=False):
     await rolebus_pair().run(10, "0", "A")
-    team = rolebus_pair(idle)
+    team = rolebus_pair(idle, with_field=with_field)
     began = time.process_time()
     result = await team.run(turns, "0", "A")
     spent = time.process_time() - began
@@ -67,5 +71,5 @@ async def autogen_turns(turns, idle):
 
 
 if __name__ == "__main__":
-    measure, turns, idle = {"rolebus": rolebus_turns, "peer": autogen_turns}[sys.argv[1]], *map(int, sys.argv[2:])
-    print(asyncio.run(measure(turns, idle)) / turns * 1e6)
+    measure, turns, *more = {"rolebus": rolebus_turns, "peer": autogen_turns}[sys.argv[1]], *map(int, sys.argv[2:])
+    print(asyncio.run(measure(turns, *more)) / turns * 1e6)
