@@ -55,6 +55,7 @@ def measured(job, *cases, samples=SAMPLES):
     """For each case, which is a peer or None and then arguments, the medians of the numbers that it prints."""
     commands = [[python_of(peer), "-m", f"jobs.{job}", *map(str, words)] for peer, *words in cases]
     settings = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    settings["AUTOGEN_DISABLE_RUNTIME_TRACING"] = "true"
     rounds = [
         [subprocess.check_output(words, env=settings, cwd=HERE).split() for words in commands] for _ in range(samples)
     ]
@@ -81,8 +82,8 @@ def broadcast():
 
 def durable():
     peer, ours, bare = measured("durable", ("langgraph", "peer"), (None, "rolebus"), (None, "bare"))
-    # On a disk so slow that a commit alone takes nearly a third of the peer's turn, nothing can be three times as fast.
-    slow = bare[0] * 1.2 > peer[0] / 3
+    # On a disk so slow that a commit alone takes a third of the peer's turn, nothing can be three times as fast.
+    slow = bare[0] > peer[0] / 3
     yield Row("1,000 synced turns: wall time a turn, µs", ours[0], "LangGraph", peer[0], None if slow else 1 / 3)
     yield Row("The same", ours[0], "a bare commit", bare[0], 1.2 if slow else None)
     yield Row("1,000 synced turns: bytes a turn", ours[1], "LangGraph", peer[1], 1 / 2)
