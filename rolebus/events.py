@@ -308,3 +308,16 @@ class ArtifactSaved(Event):
     role: str
     name: str
     content: str
+
+
+KINDS: dict[str, Any] = {
+    name: kind for name, kind in globals().items() if isinstance(kind, type) and Event in kind.__bases__
+}
+
+# The events of every turn are recorded as a tuple of their class name and their leading fields, which are plain JSON.
+# That is many times cheaper to make and to keep than the event, which is built only for someone who reads it.
+Entry = Event | tuple[Any, ...]
+
+
+def event_of(entry: Entry) -> Event:
+    return KINDS[entry[0]](*entry[1:]) if isinstance(entry, tuple) else entry

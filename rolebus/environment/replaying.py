@@ -198,7 +198,7 @@ async def replay(read: Read, routes: Routes, llm: Any, setting: str) -> Replay:
             terms.allowed_tools = started.allowed_tools
             terms.hooks = Hooks([_Files(own, workspace)], None)
             await _play(run, own, terms)
-        return Replay(next(_differences(read, own, run, journal.events, tape), None), run.result())
+        return Replay(next(_differences(read, own, run, list(journal.read()), tape), None), run.result())
     finally:
         for put_back in undo:
             put_back()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from rolebus.events import Event, StepStarted
+from rolebus.events import Entry, Event, StepStarted
 
 
 class Journal(Protocol):
@@ -23,11 +23,11 @@ class Journal(Protocol):
         """Takes the run from any other writer. False if events have come that this journal has not read or written."""
 
     @property
-    def append(self) -> Callable[[Event], None]:
+    def append(self) -> Callable[[Entry], None]:
         """Appends an event that has no request."""
 
     @property
-    def append_all(self) -> Callable[[list[Event]], None]:
+    def append_all(self) -> Callable[[Sequence[Entry]], None]:
         """Appends all of them, or raises and appends none."""
 
     def append_call(self, event: StepStarted) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from rolebus.events import Event, StepStarted
+from rolebus.events import Entry, Event, StepStarted, event_of
 from rolebus.ledger.packing import Packer, dumps
 
 
@@ -17,14 +17,14 @@ class MemoryJournal:
     location = ""
 
     def __init__(self) -> None:
-        self.events: list[Event] = []
-        self.append: Callable[[Event], None] = self.events.append
-        self.append_all: Callable[[list[Event]], None] = self.events.extend
+        self.events: list[Entry] = []
+        self.append: Callable[[Entry], None] = self.events.append
+        self.append_all: Callable[[Sequence[Entry]], None] = self.events.extend
         self._packer = Packer()
 
     def read(self, *, requests: bool = False, typed: bool = True) -> Iterator[Event]:
         packer = Packer()
-        for event in self.events:
+        for event in map(event_of, self.events):
             if type(event) is StepStarted and event.request is not None:
                 request = json.loads(packer.unpack((event.role,), event.request)) if requests else None
                 event = dataclasses.replace(event, request=request)

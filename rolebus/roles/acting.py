@@ -26,8 +26,6 @@ def _text(rc: RoleContext) -> str:
 
 
 def _supply(need: Need, rc: RoleContext) -> Any:
-    if need.kind == "text":
-        return _text(rc)
     if need.kind == "history":
         return rc.memory.get() if rc.task is None else [*rc.memory.get(), Message(rc.task.instruction)]
     if need.kind == "message":
@@ -40,7 +38,7 @@ def arguments(action: Action, rc: RoleContext) -> tuple[tuple[Any, ...], dict[st
     args: tuple[Any, ...] = ()
     kwargs = {}
     for need in action._needs():
-        value = _supply(need, rc)
+        value = _text(rc) if need.kind == "text" else _supply(need, rc)
         if value is None and need.has_default:
             continue
         if value is None and not need.may_be_none:

@@ -32,7 +32,8 @@ async def react(role: Role) -> Message | None:
         chosen = await role._think()
         if not chosen and (chosen is not None or rc.todo is None):
             break
-        last = keep(await role._act(), rc) or last
+        if (said := await role._act()) is not None:
+            last = keep(said, rc)
         if _over(rc):
             break
     return last

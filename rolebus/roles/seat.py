@@ -43,7 +43,7 @@ class Seat:
         self._holders: list[Holder] = []
         self._actions: list[Action] | None = None
         self._unrecorded: dict[str, Any] = {}
-        self._own_fields = own_fields(type(role))
+        self.stateful = bool(own_fields(type(role)))
         # While the fields are all built in and immutable, so that only an assignment changes them: the last one seen.
         self._assignment: object = None
         self._only_built_in = False
@@ -222,7 +222,5 @@ class Seat:
         return [*names, "actions"] if changed else names
 
     def state(self) -> dict[str, Any]:
-        if not self._own_fields:
-            return {}
-        own = ((name, self.role.__dict__[name]) for name in self._own_fields)
+        own = ((name, self.role.__dict__[name]) for name in own_fields(type(self.role)))
         return {name: snapshot(value) for name, value in own if not isinstance(value, Part)}

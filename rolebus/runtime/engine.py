@@ -23,8 +23,6 @@ from rolebus.events import (
     MessagePublished,
     QuestionAnswered,
     RoleEntered,
-    RoundFinished,
-    RoundStarted,
     RunResumed,
     RunStarted,
     RunStopped,
@@ -283,13 +281,13 @@ class Run:
                     return StopReason.MAX_ROUNDS, f"The run stopped after round {last_round}."
                 bus.open_round()
                 gate.round = bus.round
-                gate.emit(RoundStarted(time(), bus.round))
+                gate.emit(("RoundStarted", time(), bus.round))
             await (turns.play(bus.active[0]) if len(bus.active) == 1 else run_all(bus.active, turns.play))
             if turns.errors or turns.stops:
                 return self._interruption()
             if durable:
                 self.files.record(gate)
-            gate.emit(RoundFinished(time(), bus.round))
+            gate.emit(("RoundFinished", time(), bus.round))
             spoken = bus.close_round()
             if gate.outer is None:
                 gate.record.clear()
@@ -318,7 +316,7 @@ class Run:
         stalled = [
             (box.rank, f"{name} is waiting for {listing(names)}.")
             for name, box in self.bus.boxes.items()
-            if (names := box.missing() if box.queue else box.player.awaiting())
+            if (names := box.missing() if box.queue else box.player.stateful and box.player.awaiting())
         ]
         if waits := [wait for _, wait in sorted(stalled)[:10]]:
             return StopReason.STALLED, f"Nobody can act. {' '.join(waits)}"
@@ -360,7 +358,7 @@ class Run:
         assert stopped is not None
         ending = bus.ending[1] if bus.ending else Ending(stopped.output)
         last = bus.last_said()
-        states = sorted((box.rank, name, state) for name, box in bus.boxes.items() if (state := box.player.state()))
+        states = sorted((box.rank, name, box.player.state()) for name, box in bus.boxes.items() if box.player.stateful)
         questions = [asked.question for asked in gate.record.asked.values()] if gate.outer is None else []
         return Result.model_construct(
             run_id=gate.run_id,
@@ -372,7 +370,7 @@ class Run:
             rounds=bus.round,
             **from_notes(gate.noted),
             steps=list(gate.steps),
-            state={name: state for _, name, state in states},
+            state={name: state for _, name, state in states if state},
             usage=gate.meter.usage(),
             questions=questions,
             duration_seconds=stopped.duration_seconds,

@@ -13,6 +13,7 @@ from rolebus._snapshot import snapshot
 from rolebus.errors import LedgerError, RolebusError
 from rolebus.events import (
     ArtifactSaved,
+    Entry,
     Event,
     IterationStarted,
     Notice,
@@ -77,7 +78,7 @@ class Gate:
         self.closing = contextlib.AsyncExitStack()
         self._warned: set[str] = set()
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: Entry) -> None:
         """Records an event of this run alone."""
         self.journal.append(event)
         if self.hooks is not None:
@@ -154,13 +155,15 @@ class Gate:
         self.check(scope, kind != "action")
         root = self.root
         step = root.last_step = root.last_step + 1
-        started = StepStarted(time(), root.round, role or scope.turn.role, step, scope.step, kind, name, request, key)
-        if request is None:
+        head = "StepStarted", time(), root.round, role or scope.turn.role, step, scope.step, kind, name
+        started: Entry = head
+        if request is None and key is None:
             root.journal.append(started)
         else:
-            root.journal.append_call(started)
-        if key is not None:
-            self._make_last(started)
+            started = StepStarted(*head[1:], request, key)
+            (root.journal.append if request is None else root.journal.append_call)(started)
+            if key is not None:
+                self._make_last(started)
         for gate in self.chain:
             gate.meter.steps += 1
             if gate.hooks is not None:

@@ -54,7 +54,8 @@ class Hooks:
         for kind, calls in handlers([hook]).items():
             self._handlers[kind] += calls
 
-    def send(self, event: events.Event) -> None:
+    def send(self, entry: events.Entry) -> None:
+        event = events.event_of(entry)
         calls = self._handlers.get(type(event))
         if calls is None:
             return

@@ -16,6 +16,8 @@ class Player(Protocol):
     name: str
     # The Role itself, for the layers above the engine.
     role: Any
+    # Whether the role declares fields of its own. Only then can it have a `state`, or be `awaiting` anyone.
+    stateful: bool
 
     def waits_for(self) -> tuple[str, frozenset[str]] | None:
         """A message field, and the values of it that must all have arrived before the role reacts."""

@@ -7,7 +7,7 @@ from time import time
 
 from rolebus._text import listing
 from rolebus.errors import RolebusError
-from rolebus.events import CallsDiscarded, Event, MessagePublished, TurnFinished, TurnStarted
+from rolebus.events import CallsDiscarded, Entry, MessagePublished, TurnFinished
 from rolebus.runtime.bus import Bus
 from rolebus.runtime.calls import NoUsableReply
 from rolebus.runtime.gate import Gate, describe
@@ -36,7 +36,7 @@ class Turns:
         while box.queue and gate.halted is None:
             used, arrived, news = box.peek()
             turn = Turn(gate, self._bus.router, player, box.round, box.turns, box.sequence)
-            gate.emit(TurnStarted(time(), turn.round, turn.role))
+            gate.emit(("TurnStarted", time(), turn.round, turn.role))
             token = current.set(Scope(turn, gate.outer.step if gate.outer else None))
             error: BaseException | None = None
             self._playing += 1
@@ -59,10 +59,14 @@ class Turns:
 
     def _record(self, turn: Turn) -> None:
         gate, now = self._gate, time()
-        batch: list[Event] = []
+        batch: list[Entry] = []
         for message in turn.outbox:
             batch.append(MessagePublished(now, turn.round, turn.role, message))
-        batch.append(TurnFinished(now, turn.round, turn.role, turn.player.commit(turn), turn.ending))
+        changes = turn.player.commit(turn)
+        if changes is None and turn.ending is None:
+            batch.append(("TurnFinished", now, turn.round, turn.role))
+        else:
+            batch.append(TurnFinished(now, turn.round, turn.role, changes, turn.ending))
         if gate.keep_files is not None:
             gate.keep_files()
         gate.journal.append_all(batch)
