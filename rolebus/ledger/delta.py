@@ -13,13 +13,15 @@ _FULL_SEARCHES = 200
 
 def _longest(limit: int, same: Callable[[int, int], bool]) -> int:
     """How far two texts agree, up to `limit`; `same(a, b)` compares their stretch from a to b."""
-    length, stride = 0, _PROBE
-    while stride and length < limit:
-        end = min(length + stride, limit)
-        if same(length, end):
-            length, stride = end, stride * 2
-        else:
-            stride = (end - length) // 2
+    # First a bound within a small multiple of the answer, so that a short match costs little; then a binary search.
+    length, bound = 0, min(_PROBE, limit)
+    while same(length, bound):
+        if bound == limit:
+            return limit
+        length, bound = bound, min(bound * 8, limit)
+    while bound - length > 1:
+        middle = (length + bound) // 2
+        length, bound = (middle, bound) if same(length, middle) else (length, middle)
     return length
 
 

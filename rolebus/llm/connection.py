@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import email.utils
+import functools
+import os
 import random
+import ssl
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+import httpx2
 import openai
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -48,6 +52,12 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         return None
 
 
+@functools.lru_cache(maxsize=4)
+def _certificates(trust_env: bool, *variables: str | None) -> ssl.SSLContext:
+    """The client's usual context under these variables. Loading it costs as much as ten calls, so runs share it."""
+    return httpx2.create_ssl_context(trust_env=trust_env)
+
+
 class Connection:
     def __init__(self, llm: LLM, base_url: str | None, api_key: str | None) -> None:
         if base_url is None and not api_key:
@@ -63,7 +73,10 @@ class Connection:
             max_retries=0,
             timeout=openai.Timeout(llm.timeout_seconds, connect=10),
             # A proxy from the environment cannot reach a server inside this process.
-            http_client=openai.DefaultAsyncHttpxClient(trust_env=False) if llm._embedded else None,
+            http_client=openai.DefaultAsyncHttpxClient(
+                verify=_certificates(not llm._embedded, *map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR"))),
+                trust_env=not llm._embedded,
+            ),
         )
         url = urlsplit(str(self._client.base_url))
         self._shown = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}/chat/completions"

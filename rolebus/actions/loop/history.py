@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from rolebus.actions.loop import prompts
@@ -12,6 +13,7 @@ from rolebus.llm.window import Prompt, fitted, size_of, tokens
 from rolebus.runtime.calls import warn
 
 _NEARLY_FULL = 0.8
+_size = attrgetter("size")
 
 
 @dataclass(slots=True)
@@ -55,7 +57,7 @@ class Transcript:
             self.tell(text)
 
     def size(self) -> int:
-        return tokens(self.summary) + sum(exchange.size for exchange in self.exchanges[self.summarised :])
+        return tokens(self.summary) + sum(map(_size, self.exchanges[self.summarised :]))
 
     def view(self, room: int, closing: str = "", end: int | None = None) -> Chat:
         """The task, and the newest whole exchanges that fit."""
@@ -63,7 +65,9 @@ class Transcript:
         chat = self.task(room // 2 if end else room - tokens(closing))
         summary = fitted(self.summary, room // 4) if self.summary else ""
         room -= sum(map(size_of, chat)) + tokens(summary + closing + "".join(text for _, text in self.guidance)) + 20
-        first, left = end, room
+        first, left = self.summarised, room - sum(map(_size, self.exchanges[self.summarised : end]))
+        if left < 0:
+            first, left = end, room
         while first > self.summarised and (first == end or self.exchanges[first - 1].size <= left):
             first -= 1
             left -= self.exchanges[first].size
