@@ -12,6 +12,8 @@ from typing import Annotated, TypedDict
 from jobs.turns import rolebus_pair
 
 TURNS = 1000
+# What rolebus sets. It makes the others quicker too.
+SETTINGS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 100"
 TEXT = random.Random(0).randbytes(100).hex()
 
 
@@ -42,14 +44,14 @@ def with_langgraph(path, turns):
 
     graph = StateGraph(State).add_node("a", speaker("b")).add_node("b", speaker("a")).add_edge(START, "a")
     with contextlib.closing(sqlite3.connect(path, check_same_thread=False)) as db:
-        db.execute("PRAGMA synchronous = FULL")
+        db.executescript(SETTINGS)
         settings = {"configurable": {"thread_id": "r"}, "recursion_limit": turns + 5}
         return len(graph.compile(SqliteSaver(db)).invoke({"said": []}, settings, durability="sync")["said"])
 
 
 def bare(path, turns):
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE log (text)")
+        db.executescript(f"{SETTINGS}; CREATE TABLE log (text)")
         return sum(db.execute("INSERT INTO log VALUES (?)", [TEXT]).rowcount for _ in range(turns))
 
 

@@ -100,6 +100,8 @@ def connect(path: Path, create: bool, check: bool) -> sqlite3.Connection | None:
             raise damaged(path, " ".join(verdict.split()))
         if create:
             _use_log(db)
+            # A short log is soon written over, and syncing that takes about half as long as syncing a file that grows.
+            db.execute("PRAGMA wal_autocheckpoint = 100")
         db.execute("PRAGMA synchronous = FULL")
         on_failure.pop_all()
     return db
