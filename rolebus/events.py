@@ -310,14 +310,11 @@ class ArtifactSaved(Event):
     content: str
 
 
-KINDS: dict[str, Any] = {
-    name: kind for name, kind in globals().items() if isinstance(kind, type) and Event in kind.__bases__
-}
-
-# The events of every turn are recorded as a tuple of their class name and their leading fields, which are plain JSON.
-# That is many times cheaper to make and to keep than the event, which is built only for someone who reads it.
-Entry = Event | tuple[Any, ...]
+# The events of every turn are recorded as their class and their leading fields, which are plain JSON. That is far
+# cheaper to make and to keep than the event, which is built only for someone who reads it.
+Plain = tuple[Any, ...]
 
 
-def event_of(entry: Entry) -> Event:
-    return KINDS[entry[0]](*entry[1:]) if isinstance(entry, tuple) else entry
+def event_of(plain: Plain) -> Event:
+    event: Event = plain[0](*plain[1:])
+    return event

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from rolebus.events import Entry, Event, StepStarted
+from rolebus.events import Event, Plain, StepStarted
 
 
 class Journal(Protocol):
@@ -23,12 +23,16 @@ class Journal(Protocol):
         """Takes the run from any other writer. False if events have come that this journal has not read or written."""
 
     @property
-    def append(self) -> Callable[[Entry], None]:
+    def append(self) -> Callable[[Event], None]:
         """Appends an event that has no request."""
 
     @property
-    def append_all(self) -> Callable[[Sequence[Entry]], None]:
+    def append_all(self) -> Callable[[list[Event]], None]:
         """Appends all of them, or raises and appends none."""
+
+    @property
+    def append_plain(self) -> Callable[[Plain], None]:
+        """Appends an event that has not been built."""
 
     def append_call(self, event: StepStarted) -> None:
         """Appends the start of a call, with its request packed against the earlier ones."""

@@ -10,14 +10,17 @@ from typing import Any
 
 from rolebus import events
 from rolebus.errors import UsageError
-from rolebus.events import KINDS, Changes, Ending, Entry, Event
+from rolebus.events import Changes, Ending, Event, Plain
 from rolebus.ledger.codec import Decoder, encode, named
 from rolebus.ledger.packing import Packer, dumps
 from rolebus.schema import EVERYONE, Message, Question, StopReason, Usage, build
 
 FORMAT = 1
 
-_GETTERS = {kind: attrgetter(*(field.name for field in dataclasses.fields(kind))) for kind in KINDS.values()}
+_KINDS: dict[str, Any] = {
+    kind.__name__: kind for kind in vars(events).values() if isinstance(kind, type) and issubclass(kind, Event)
+}
+_GETTERS = {kind: attrgetter(*(field.name for field in dataclasses.fields(kind))) for kind in _KINDS.values()}
 _MESSAGE_FIELDS = ("id", "content", "role", "cause_by", "sent_from")
 _message_values = itemgetter(*_MESSAGE_FIELDS)
 
@@ -33,20 +36,22 @@ def message_row(message: Message) -> Any:
     return row
 
 
+def plain_row(plain: Plain) -> list[Any]:
+    row = list(plain)
+    # Several times quicker than rounding to a number of digits.
+    row[0], row[1] = row[0].__name__, round(row[1] * 1000) / 1000
+    return row
+
+
 class Writer:
     """Turns one run's events into rows, in order."""
 
     def __init__(self, packer: Packer) -> None:
         self._packer = packer
 
-    def row(self, event: Entry) -> list[Any]:
+    def row(self, event: Event) -> list[Any]:
         """Fields that are None are left off the end. If it raises, nothing has been packed."""
-        kind = type(event)
-        row: list[Any] = [*event] if isinstance(event, tuple) else [kind.__name__, *_GETTERS[kind](event)]
-        # Several times quicker than rounding to a number of digits.
-        row[1] = round(row[1] * 1000) / 1000
-        if kind is tuple:
-            return row
+        row = plain_row((type(event), *_GETTERS[type(event)](event)))
         if type(event) is events.StepStarted:
             if event.request is not None:
                 row[8] = self._packer.pack(("request", event.role), dumps(event.request))
@@ -92,7 +97,7 @@ class Reader:
         self._decode = decoder
 
     def event(self, row: list[Any]) -> Event:
-        kind = KINDS[row[0]]
+        kind = _KINDS[row[0]]
         event: Any = kind(*row[1:], *[None] * (len(kind.__match_args__) + 1 - len(row)))
         if kind is events.MessagePublished:
             event.message = self.message(event.message)

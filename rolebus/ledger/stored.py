@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from rolebus.errors import LedgerError, UsageError
-from rolebus.events import Entry, Event
+from rolebus.events import Event, Plain
 from rolebus.ledger.codec import Decoder
-from rolebus.ledger.format import MALFORMED, Reader, Writer, damaged
+from rolebus.ledger.format import MALFORMED, Reader, Writer, damaged, plain_row
 from rolebus.ledger.packing import Packer, dumps
 
 
@@ -138,13 +138,16 @@ class StoredJournal:
         self._hold = self._hold or self._ledger.hold(self._run_id)
         return self._hold.claim() == self._commits and not self._rows
 
-    def append(self, event: Entry) -> None:
+    def append(self, event: Event) -> None:
         self._rows.append(self._writer.row(event))
 
     append_call = append
 
-    def append_all(self, events: Sequence[Entry]) -> None:
-        self._rows += list(map(self._writer.row, events))
+    def append_plain(self, plain: Plain) -> None:
+        self._rows.append(plain_row(plain))
+
+    def append_all(self, events: list[Event]) -> None:
+        self._rows += [self._writer.row(event) for event in events]
 
     def commit(self) -> None:
         if self._rows and not self.commit_if_ours():

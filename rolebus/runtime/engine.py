@@ -23,6 +23,8 @@ from rolebus.events import (
     MessagePublished,
     QuestionAnswered,
     RoleEntered,
+    RoundFinished,
+    RoundStarted,
     RunResumed,
     RunStarted,
     RunStopped,
@@ -281,13 +283,13 @@ class Run:
                     return StopReason.MAX_ROUNDS, f"The run stopped after round {last_round}."
                 bus.open_round()
                 gate.round = bus.round
-                gate.emit(("RoundStarted", time(), bus.round))
+                gate.emit_plain((RoundStarted, time(), bus.round))
             await (turns.play(bus.active[0]) if len(bus.active) == 1 else run_all(bus.active, turns.play))
             if turns.errors or turns.stops:
                 return self._interruption()
             if durable:
                 self.files.record(gate)
-            gate.emit(("RoundFinished", time(), bus.round))
+            gate.emit_plain((RoundFinished, time(), bus.round))
             spoken = bus.close_round()
             if gate.outer is None:
                 gate.record.clear()

@@ -13,15 +13,16 @@ from rolebus._snapshot import snapshot
 from rolebus.errors import LedgerError, RolebusError
 from rolebus.events import (
     ArtifactSaved,
-    Entry,
     Event,
     IterationStarted,
     Notice,
+    Plain,
     StepFinished,
     StepStarted,
     Thought,
     ToolCalled,
     ToolReturned,
+    event_of,
 )
 from rolebus.ledger.base import Journal
 from rolebus.logs import logger
@@ -78,11 +79,16 @@ class Gate:
         self.closing = contextlib.AsyncExitStack()
         self._warned: set[str] = set()
 
-    def emit(self, event: Entry) -> None:
+    def emit(self, event: Event) -> None:
         """Records an event of this run alone."""
         self.journal.append(event)
         if self.hooks is not None:
             self.hooks.send(event)
+
+    def emit_plain(self, plain: Plain) -> None:
+        self.journal.append_plain(plain)
+        if self.hooks is not None:
+            self.hooks.send(event_of(plain))
 
     def share(self, event: Event, commit: bool = False) -> None:
         """Records an event that the runs around this one get too."""
@@ -155,19 +161,19 @@ class Gate:
         self.check(scope, kind != "action")
         root = self.root
         step = root.last_step = root.last_step + 1
-        head = "StepStarted", time(), root.round, role or scope.turn.role, step, scope.step, kind, name
-        started: Entry = head
+        plain = StepStarted, time(), root.round, role or scope.turn.role, step, scope.step, kind, name
+        started = None
         if request is None and key is None:
-            root.journal.append(started)
+            root.journal.append_plain(plain)
         else:
-            started = StepStarted(*head[1:], request, key)
+            started = StepStarted(*plain[1:], request, key)
             (root.journal.append if request is None else root.journal.append_call)(started)
             if key is not None:
                 self._make_last(started)
         for gate in self.chain:
             gate.meter.steps += 1
             if gate.hooks is not None:
-                gate.hooks.send(started)
+                gate.hooks.send(started or event_of(plain))
         return step
 
     async def _timed(self, scope: Scope, name: str, seconds: float, work: Awaitable[T]) -> T:

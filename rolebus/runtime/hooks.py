@@ -54,8 +54,7 @@ class Hooks:
         for kind, calls in handlers([hook]).items():
             self._handlers[kind] += calls
 
-    def send(self, entry: events.Entry) -> None:
-        event = events.event_of(entry)
+    def send(self, event: events.Event) -> None:
         calls = self._handlers.get(type(event))
         if calls is None:
             return

@@ -7,7 +7,7 @@ from time import time
 
 from rolebus._text import listing
 from rolebus.errors import RolebusError
-from rolebus.events import CallsDiscarded, Entry, MessagePublished, TurnFinished
+from rolebus.events import CallsDiscarded, Event, MessagePublished, TurnFinished, TurnStarted, event_of
 from rolebus.runtime.bus import Bus
 from rolebus.runtime.calls import NoUsableReply
 from rolebus.runtime.gate import Gate, describe
@@ -36,7 +36,7 @@ class Turns:
         while box.queue and gate.halted is None:
             used, arrived, news = box.peek()
             turn = Turn(gate, self._bus.router, player, box.round, box.turns, box.sequence)
-            gate.emit(("TurnStarted", time(), turn.round, turn.role))
+            gate.emit_plain((TurnStarted, time(), turn.round, turn.role))
             token = current.set(Scope(turn, gate.outer.step if gate.outer else None))
             error: BaseException | None = None
             self._playing += 1
@@ -59,17 +59,18 @@ class Turns:
 
     def _record(self, turn: Turn) -> None:
         gate, now = self._gate, time()
-        batch: list[Entry] = []
+        batch: list[Event] = []
         for message in turn.outbox:
             batch.append(MessagePublished(now, turn.round, turn.role, message))
         changes = turn.player.commit(turn)
-        if changes is None and turn.ending is None:
-            batch.append(("TurnFinished", now, turn.round, turn.role))
-        else:
+        plain = (TurnFinished, now, turn.round, turn.role) if changes is None and turn.ending is None else None
+        if plain is None:
             batch.append(TurnFinished(now, turn.round, turn.role, changes, turn.ending))
         if gate.keep_files is not None:
             gate.keep_files()
         gate.journal.append_all(batch)
+        if plain is not None:
+            gate.journal.append_plain(plain)
         if gate.journal.durable:
             if names := turn.player.unsaved():
                 gate.warn(unsaved_warning(turn.role, names))
@@ -77,7 +78,7 @@ class Turns:
                 self._commit_due = True
                 asyncio.get_running_loop().call_soon(self._commit_if_others_play)
         if gate.hooks is not None:
-            for event in batch:
+            for event in batch if plain is None else [*batch, event_of(plain)]:
                 gate.hooks.send(event)
 
     def _commit_if_others_play(self) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from rolebus.events import Entry, TextDelta
+from rolebus.events import Event, TextDelta, event_of
 from rolebus.ledger.format import Writer
 from rolebus.ledger.memory import MemoryJournal
 from rolebus.ledger.packing import Packer
@@ -28,11 +28,12 @@ class _Journal(MemoryJournal):
         self.rows: list[list[Any]] = []
         self._writer, self._stir = Writer(Packer()), stir
         self.append, self.append_all = self.append_call, self._gather
+        self.append_plain = lambda plain: self.append(event_of(plain))
 
-    def append_call(self, event: Entry) -> None:
+    def append_call(self, event: Event) -> None:
         self._gather([event])
 
-    def _gather(self, events: Sequence[Entry]) -> None:
+    def _gather(self, events: list[Event]) -> None:
         self.rows += [self._writer.row(event) for event in events]
         self._stir()
 
@@ -85,9 +86,9 @@ class Uplink(Hooks):
         if stop and (scope := current.get()) is not None:
             raise scope.turn.halt(Stop(StopReason(stop[0]), stop[1], self.gate))
 
-    def send(self, entry: Entry) -> None:
-        if type(entry) is TextDelta:
-            self._journal.append(entry)
+    def send(self, event: Event) -> None:
+        if type(event) is TextDelta:
+            self._journal.append(event)
 
     async def caught_up(self) -> None:
         """The host lets its readers catch up before it answers."""
