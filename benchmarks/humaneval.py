@@ -122,10 +122,11 @@ async def main():
     parser.add_argument("--set", choices=["develop", "report"], default="develop")
     parser.add_argument("--every", type=int, default=1, help="Take every Nth problem of the set.")
     parser.add_argument("--skip", type=int, default=0, help="Leave out the first N problems of the set.")
+    parser.add_argument("--count", type=int, help="Stop after N problems.")
     parser.add_argument("--ledger")
     given, rows = parser.parse_args(), []
     given.ledger = given.ledger or f"humaneval-{re.sub(r'[^A-Za-z0-9.]+', '-', given.model)}.db"
-    for number, problem in problems(given.set == "develop")[given.skip :: given.every]:
+    for number, problem in problems(given.set == "develop")[given.skip :: given.every][: given.count]:
         single, ours = await one(number, problem, given)
         rows.append((single, ours))
         print(f"{number}: one call {single.right}, the team {ours.right}, claimed {ours.claimed}", flush=True)
