@@ -49,12 +49,16 @@ async def test_200_runs_finish_while_one_worker_is_killed_and_another_frozen(clu
     summaries = [await cluster.wait(run_id) for run_id in ids]
     assert [(each.status, each.output) for each in summaries] == [("completed", f"{id}/xxx") for id in ids]
 
-    before = [cluster.runs.export(run_id) for run_id in ids]
+    assert spread_teams.repeated_calls("calls") <= 16
+
+    before, logged = [cluster.runs.export(run_id) for run_id in ids], len(lines_of("calls"))
     os.kill(frozen.pid, signal.SIGCONT)
     until(lambda: any(f"The run {id} is left to the next" in "".join(lines_of("background.log")) for id in held))
     time.sleep(1)
     assert [cluster.runs.export(run_id) for run_id in ids] == before
-    assert spread_teams.repeated_calls("calls") <= 16
+    # It may have frozen between recording a call's start and making the call. Its next write then ends that run for it.
+    late = [line.partition("/")[0] for line in lines_of("calls")[logged:] if line.startswith("+")]
+    assert len(late) == len(set(late)) <= 8
 
 
 async def submit_all(cluster, ids):
