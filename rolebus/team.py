@@ -25,7 +25,7 @@ from rolebus.ledger import open_ledger
 from rolebus.llm.model import LLM, as_llm
 from rolebus.roles.copying import copies
 from rolebus.roles.role import Role
-from rolebus.runtime.engine import DEFAULT_ROUNDS, Terms, new_workspace
+from rolebus.runtime.engine import DEFAULT_ROUNDS, CausedBy, Terms, new_workspace
 from rolebus.runtime.hooks import Hooks, handlers
 from rolebus.runtime.iterations import here
 from rolebus.runtime.limits import Limits
@@ -62,8 +62,7 @@ class _Options(TypedDict, total=False):
 
 def _predicate(until: Until | None) -> Callable[[Message], object] | None:
     if isinstance(until, type | Action | str):
-        cause = address(until)
-        return lambda message: message.cause_by == cause
+        return CausedBy(address(until))
     if until is not None and (not callable(until) or inspect.iscoroutinefunction(until)):
         raise UsageError(f"until is an action, or a plain function of one message; got {until!r}.")
     return until

@@ -19,7 +19,7 @@ from rolebus.events import Event, RunStarted, RunStopped
 from rolebus.ledger.base import Journal, Ledger
 from rolebus.ledger.memory import MemoryJournal, MemoryLedger
 from rolebus.roles.seat import Seat
-from rolebus.runtime.engine import Run, Terms, new_run_id
+from rolebus.runtime.engine import CausedBy, Run, Terms, new_run_id
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.people import matched_answers
 from rolebus.runtime.restore import restore
@@ -244,6 +244,8 @@ class Host:
         before = Limits(**run.terms.limits) if run.terms else run.gate.limits
         if lifted := [n for n in _BUDGETS if getattr(before, n) is not None and getattr(terms.limits, n) is None]:
             terms.warnings = [*terms.warnings, f"The run had a {' and a '.join(lifted)}, and goes on without."]
+        if isinstance(terms.until, CausedBy):
+            terms.warnings = [*terms.warnings, *self.routes.misspelt_until(terms.until.cause)]
         if run.started and not terms.roaming and (run.started.forked_from or run.gate.workspace.is_dir()):
             # A run keeps its folder, unless that has moved. For a fork, the team's folder is the original's.
             terms.workspace = None

@@ -76,20 +76,33 @@ class Routes:
         if role.wait_for is not None:
             self.waiters[role] = None
 
-    def misspelt_watches(self) -> Iterator[str]:
-        """Warnings about causes that no action has, but one nearly has. Other causes may be set by a role's code."""
-        known = {*self._actions, USER_REQUIREMENT}
+    def _parts_of_flows(self) -> set[str]:
         inner = (part for action, _ in self._actions.values() for part in list(with_parts([action]).values())[1:])
-        for cause in sorted({part._address() for part in inner} - known):
-            if self._audience.get(cause):
-                yield f'{listing(self._audience[cause])} watches "{cause}", a part of a flow. Only the flow publishes.'
-        for cause in islice((cause for cause in self._audience if cause not in known and cause != ALL), 20):
-            named = self.roles.get(cause)
-            if self._audience[cause] and named is not None and named.actions:
-                own = listing(action._address() for action in named.actions)
-                yield f'{listing(self._audience[cause])} watches "{cause}", which is a role. Watch its actions: {own}.'
-            elif self._audience[cause] and (hint := suggestion(cause, islice(known, 1000), cutoff=0.85)):
-                yield f'{listing(self._audience[cause])} watches "{cause}", which is no role\'s action.{hint}'
+        return {part._address() for part in inner} - self._actions.keys()
+
+    def _mistake(self, cause: str, parts: set[str], verb: str) -> str:
+        """For a cause that no action has, what it seems to be instead. Others may be set by a role's code."""
+        if cause in parts:
+            return "a part of a flow. Only the flow publishes."
+        if (named := self.roles.get(cause)) is not None and named.actions:
+            return f"which is a role. {verb} its actions: {listing(action._address() for action in named.actions)}."
+        hint = suggestion(cause, [USER_REQUIREMENT, *islice(self._actions, 1000)], cutoff=0.85)
+        return hint and f"which is no role's action.{hint}"
+
+    def misspelt_watches(self) -> Iterator[str]:
+        parts, known = self._parts_of_flows(), {*self._actions, USER_REQUIREMENT, ALL}
+        unknown = [cause for cause, audience in self._audience.items() if audience and cause not in known]
+        for cause in sorted(unknown, key=lambda cause: cause not in parts)[:20]:
+            if mistake := self._mistake(cause, parts, "Watch"):
+                yield f'{listing(self._audience[cause])} watches "{cause}", {mistake}'
+
+    def misspelt_until(self, cause: str) -> Iterator[str]:
+        if cause in self._actions or any(cause in role.rc._seat.adopted["actions"] for role in self.remote):
+            return
+        mistake = self._mistake(cause, self._parts_of_flows(), "Name")
+        if mistake or not self._audience.get(cause):
+            mistake = mistake or "which is no role's action. To look for text, give a function."
+            yield f'until names "{cause}", {mistake}'
 
     def check_waits(self) -> None:
         for role in self.waiters:

@@ -64,6 +64,16 @@ def new_workspace(run_id: str) -> Path:
     return path.with_name(f"{path.name}-{secrets.token_hex(3)}") if path.exists() else path
 
 
+@dataclass(frozen=True, slots=True)
+class CausedBy:
+    """An `until` that names an action."""
+
+    cause: str
+
+    def __call__(self, message: Message) -> bool:
+        return message.cause_by == self.cause
+
+
 @dataclass(slots=True, kw_only=True)
 class Terms:
     """What one stretch of a run is given. A resumed run may be given other terms."""

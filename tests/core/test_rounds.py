@@ -264,6 +264,21 @@ async def test_a_misspelt_watch_warns(logged):
     assert logged == ['B watches "Drafts", which is no role\'s action. Did you mean "Draft"?']
 
 
+@pytest.mark.parametrize(
+    ("until", "doubt"),
+    [
+        ("Drafts", 'until names "Drafts", which is no role\'s action. Did you mean "Draft"?'),
+        ("A", 'until names "A", which is a role. Name its actions: Draft.'),
+        ("APPROVED", 'until names "APPROVED", which is no role\'s action. To look for text, give a function.'),
+        ("Draft", None),
+        ("Alarm", None),
+    ],
+)
+async def test_an_until_that_no_action_meets_warns(until, doubt):
+    result = await Team([role("A", "Draft"), role("B", "Edit", "Alarm")]).run(idea="x", until=until)
+    assert result.warnings == ([doubt] if doubt else [])
+
+
 async def test_a_team_holds_one_run_at_a_time():
     team = Team([role("A", "Nap", body=lambda _: asyncio.sleep(0.01, "up"))])
     first, second = await asyncio.gather(team.run(idea="x"), team.run(idea="y"), return_exceptions=True)

@@ -74,6 +74,12 @@ async def test_either_may_start_first_under_any_name(room, bring, host_first):
     await asyncio.wait_for(joined, 30)
 
 
+async def test_until_can_name_a_remote_action(room, bring):
+    bring(role("A", "Draft"), role("B", "Edit", "Draft"))
+    result = await Team(places("A", "B"), broker=room).run(idea="x", until="Draft")
+    assert (result.output, result.warnings) == ("Draft(x)", [])
+
+
 async def test_a_budget_stops_a_remote_role_before_its_call(room, bring):
     async def thrice(text):
         return "".join([await Ask().run(f"{n}") for n in range(3)])
