@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rolebus._text import suggestion
 from rolebus.playbooks import _expressions, _triggers
 from rolebus.playbooks._forms import call_in
-from rolebus.playbooks._program import THE_USER, Agent, Place, Playbook, Program, key
+from rolebus.playbooks._program import THE_USER, Agent, Place, Placeholder, Playbook, Program, key
 
 
 def _check_call(step: str, place: Place, caller: Agent, agents: dict[str, Agent]) -> None:
@@ -44,6 +44,20 @@ def _doubts(playbook: Playbook, names: dict[str, str]) -> Iterator[str]:
                 yield f'The attendee "{name}" is not in this file.{suggestion(name, names.values())}'
 
 
+def _misspelt_variables(agent: Agent, given: Iterable[str]) -> Iterator[str]:
+    """Only near misses, since a model or the caller may set a variable that the file does not."""
+    texts = (
+        text for each in agent._all() for text in (*each.steps, *each._pieces, each.notes) if isinstance(text, str)
+    )
+    known = {"startup_message", *(name.lstrip("$") for name in given), *_expressions.VARIABLE.findall(" ".join(texts))}
+    known.update(name for each in agent._all() for name in each.parameters)
+    pieces = (piece for each in agent.playbooks for piece in each._pieces if isinstance(piece, Placeholder))
+    used = {name: piece.place for piece in pieces for name in _expressions.VARIABLE.findall(piece.source)}
+    for name in [name for name in used if name not in known][:20]:
+        if hint := suggestion(name, known, 0.75):
+            yield f"{used[name]}: Nothing in this file sets ${name}.{hint}"
+
+
 def unreached(program: Program, lead: str) -> list[Agent]:
     """The agents that have no trigger, and that no other agent names or can call on."""
     agents = [agent for agent in program.agents if agent.kind == "ai"]
@@ -64,7 +78,7 @@ def unreached(program: Program, lead: str) -> list[Agent]:
     ]
 
 
-def warnings_of(program: Program, lead: str) -> list[str]:
+def warnings_of(program: Program, lead: str, variables: Iterable[str] = ()) -> list[str]:
     """Raises UsageError for a call that cannot work."""
     agents = {key(agent.name): agent for agent in program.agents}
     names = {key(name): name for agent in program.agents for name in (agent.name, *(p.name for p in agent._all()))}
@@ -74,6 +88,7 @@ def warnings_of(program: Program, lead: str) -> list[str]:
             for step, place in zip(playbook.steps, playbook._step_places, strict=True):
                 _check_call(step, place, agent, agents)
             found += [f"{playbook._place}: {doubt}" for doubt in _doubts(playbook, names)]
+        found += _misspelt_variables(agent, variables)
     return found + [
         f"{agent._place}: {agent.name} has no trigger and no other agent names it, so it may never act."
         for agent in unreached(program, lead)

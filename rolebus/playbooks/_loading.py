@@ -106,7 +106,7 @@ def load(
     program = parse(path)
     equipment = equip(program, tools, allow_python, allow_servers)
     roles = roles_of(program, equipment, variables or {})
-    warnings = warnings_of(program, next(role.name for role in roles if role.leads))
+    warnings = warnings_of(program, next(role.name for role in roles if role.leads), variables or {})
     for role in roles:
         _check_calls(role.spec, program, equipment)
         role.functions = run_code(role.spec, allow_python)

@@ -46,7 +46,7 @@ async def on_the_idea(role: PlaybookRole) -> list[Frame]:
     playbooks = [each for each in role.spec._all() if _triggers.starts(each)]
     if role.opens and (text is None or not any(each.triggers for each in role.spec._all())):
         playbooks = role.spec._all()[:1]
-    if text is not None and any("startup_message" in step for each in role.spec.playbooks for step in each.steps):
+    if text is not None and "startup_message" in repr(role.spec.playbooks):
         role.variables["startup_message"] = text
     frames = []
     for playbook in playbooks:

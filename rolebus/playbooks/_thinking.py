@@ -44,7 +44,14 @@ class _Session(Session):
     def _put_down(self) -> dict[str, Any]:
         turns = [exchange.turns for exchange in self.transcript.exchanges]
         guidance = [list(entry) for entry in self.transcript.guidance]
-        return {"turns": turns, "guidance": guidance, "batches": self.batches, "ids": sorted(self._ids)}
+        return {
+            "turns": turns,
+            "guidance": guidance,
+            "batches": self.batches,
+            "ids": sorted(self._ids),
+            "artifacts": self._artifacts,
+            "room": self._room,
+        }
 
     async def take_up(self, saved: dict[str, Any]) -> None:
         for turns in saved["turns"]:
@@ -53,6 +60,9 @@ class _Session(Session):
                 exchange.add(turn)
         self.transcript.guidance = [(after, text) for after, text in saved["guidance"]]
         self.batches, self._ids = saved["batches"], set(saved["ids"])
+        self._room = saved.get("room", self._room)
+        for name, text in saved.get("artifacts", {}).items():
+            self._keep(name, text)
         await self.observe(saved["calls"], saved["outcomes"])
 
 

@@ -1,5 +1,6 @@
 """Steps as people really write them, and slips that must not pass in silence."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -100,3 +101,37 @@ def test_a_variable_that_the_file_never_mentions_warns(logged):
     Path("shop.pb").write_text("# Shop\n## Main\n### Triggers\n- At the beginning\n### Steps\n- Tell the user $price\n")
     load("shop.pb", variables={"price": 1, "$prise": 10})
     assert [line.strip() for line in logged] == ['shop.pb never mentions $prise. Did you mean "price"?']
+
+
+@pytest.mark.parametrize("stop_after", [None, 1, 2])
+async def test_a_long_result_can_still_be_read_after_a_wait_for_another_agent(stop_after):
+    def fetch() -> str:
+        """Fetches."""
+        return "a" * 30_000 + "needle" + "z" * 30_000
+
+    def read(request):
+        name = re.search(r'the artifact "(.+?)"', str(request.messages))[1]
+        return ToolCall("read_artifact", name=name, start=30_000)
+
+    text = "# A\n## Main\nFetch, and consult B.\n# B\n## Pick\npublic: true\n### Steps\n- Return 1\n"
+    before, after = [ToolCall("fetch"), ToolCall("B_Pick")], [read, lambda request: request.prompt[:6]]
+    if stop_after:
+        await team_of(text, before, tools=[fetch], ledger="runs.db").run(stop_after, run_id="r")
+    team = team_of(text, after if stop_after else before + after, tools=[fetch], ledger="runs.db")
+    assert (await team.run(run_id="r")).output == "needle"
+    assert (await team.replay("r")).difference is None
+
+
+async def test_a_description_can_name_the_idea():
+    team = team_of("# A\n## Main\nPitch {$startup_message} briefly.\n", [lambda request: request.prompt])
+    assert "Pitch kites briefly." in (await team.run(idea="kites")).output
+
+
+def test_a_misspelt_placeholder_warns_before_anything_runs(logged):
+    text = '# A\n## Main($topic="tea")\nPitch {$topic}.\nTo {$reader}, about {$topci.name}.\n'
+    team_of(text)
+    (warning,) = logged
+    assert warning == 't.pb, line 4: Nothing in this file sets $topci. Did you mean "topic"?'
+    assert warning in rolebus("check", "t.pb").stderr
+    team_of(text, variables={"$topci": {"name": "tea"}})
+    assert logged == [warning]

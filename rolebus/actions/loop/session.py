@@ -135,13 +135,16 @@ class Session:
             return text
         name = f"{call['name']}-{digest(text, 3)}"
         if name not in self._artifacts:
-            self._artifacts[name] = text
+            self._keep(name, text)
             announce(events.ArtifactSaved, name, text)
-        doc = "Gives part of a long result that was kept, from the character `start` on."
-        self.tools.setdefault("read_artifact", tool(of_the_loop(self._read_artifact, "read_artifact", doc)))
         return (
             f'{shorten(text, self._output_limit())}\n[All {len(text):,} characters are kept as the artifact "{name}".]'
         )
+
+    def _keep(self, name: str, text: str) -> None:
+        self._artifacts[name] = text
+        doc = "Gives part of a long result that was kept, from the character `start` on."
+        self.tools.setdefault("read_artifact", tool(of_the_loop(self._read_artifact, "read_artifact", doc)))
 
     async def conclude(self) -> str:
         """An answer from what there is, with no tools on offer."""
