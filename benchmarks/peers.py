@@ -20,7 +20,7 @@ from typing import NamedTuple
 from jobs.tool_loop import serve
 
 HERE = Path(__file__).absolute().parent
-SAMPLES = 7
+SAMPLES = 21
 PEERS = {
     "autogen": ["autogen-core==0.7.5", "autogen-agentchat==0.7.5", "autogen-ext[openai]==0.7.5"],
     "langgraph": ["langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.1.2"],
@@ -96,7 +96,7 @@ def tool_loop():
 
 
 def importing():
-    [floor], [ours] = measured("importing", (None, "floor"), (None, "rolebus"), samples=21)
+    [floor], [ours] = measured("importing", (None, "floor"), (None, "rolebus"))
     yield Row("Importing Role, Action and Team, ms", ours, "pydantic and loguru", floor, 1.5)
 
 
