@@ -9,6 +9,8 @@ from local_model.mock_hub import REPO, MockHub
 
 from rolebus.errors import UsageError
 from rolebus.llm.local import serve
+from rolebus.llm.local._checkpoint import read_checkpoint
+from rolebus.llm.local._sources import FolderSource
 
 pytestmark = pytest.mark.model
 
@@ -54,6 +56,23 @@ def test_a_folder_is_converted_again_when_it_changes(host: Host, snapshot: Path,
     (folder / "model.safetensors").unlink()
     (folder / "model.safetensors").write_bytes(b"half written")
     assert "damaged" in host.run(f"local:{folder}")[1]
+
+
+def template_in(folder, snapshot, content):
+    for name in (*descriptions(snapshot), "model.safetensors"):
+        (folder / name).symlink_to(snapshot / name)
+    (folder / "chat_template.jinja").write_bytes(content)
+    return read_checkpoint(FolderSource(folder, "model")).chat_template
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_chat_template_is_the_same_however_it_was_saved(snapshot, tmp_path, encoding):
+    assert template_in(tmp_path, snapshot, "é\r\n{{ messages }}".encode(encoding)) == "é\n{{ messages }}"
+
+
+def test_a_chat_template_that_is_not_text_is_refused(snapshot, tmp_path):
+    with pytest.raises(UsageError, match="jinja is not text"):
+        template_in(tmp_path, snapshot, b"not a template\0")
 
 
 def test_another_architecture_is_refused_before_its_weights_are_fetched(host: Host, hub: MockHub) -> None:

@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from rolebus._text import decode
 from rolebus.errors import UsageError
 from rolebus.llm.local._sources import Source
 
@@ -89,7 +90,11 @@ def _is_smollm_tokenizer(tokenizer: dict[str, Any]) -> bool:
 
 def _chat_template(source: Source, tokenizer_config: dict[str, Any]) -> str:
     if "chat_template.jinja" in source.names:
-        return source.fetch(["chat_template.jinja"])[0].read_text("utf-8")
+        [path] = source.fetch(["chat_template.jinja"])
+        try:
+            return decode(path.read_bytes())
+        except ValueError as error:
+            raise refusal(source, "its chat_template.jinja is not text") from error
     if isinstance(template := tokenizer_config.get("chat_template"), str):
         return template
     raise refusal(source, "it has no chat template, so it is not an instruction-tuned model")
