@@ -16,10 +16,11 @@ from rolebus.cli.targets import Built, Target
 from rolebus.cli.tracing import tracing
 from rolebus.environment.mqtt.address import Address
 from rolebus.errors import UsageError
-from rolebus.events import Event, RunStarted, TermsSet
+from rolebus.events import Event, RunStarted
 from rolebus.ledger import open_ledger
 from rolebus.ledger.memory import MemoryLedger
 from rolebus.runtime.limits import Limits
+from rolebus.runtime.summary import terms_of
 from rolebus.team import Team
 
 _DEFAULT_LEDGER = Path(".rolebus", "ledger.db")
@@ -93,7 +94,7 @@ def launch(
 
 def _recorded(history: list[Event]) -> tuple[dict[str, Any], Limits | None]:
     """How the run's last stretch was launched, and its limits."""
-    terms = next((event for event in reversed(history) if type(event) is TermsSet), None)
+    terms = terms_of(history)
     with _understood():
         return (terms.launch or {}, Limits(**terms.limits)) if terms else ({}, None)
 

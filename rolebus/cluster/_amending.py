@@ -54,6 +54,7 @@ class Amendment:
             added.append(CallsDiscarded(*now, record.replies))
         if self.limits or self.max_rounds is not None:
             terms = terms_of(history)
+            assert terms is not None
             rounds = terms.max_rounds if self.max_rounds is None else self.max_rounds
             added.append(TermsSet(*now, terms.limits | self.limits, rounds, terms.launch))
         before = queued(history)

@@ -56,8 +56,9 @@ def queued(history: list[Event]) -> RunQueued | None:
     return next((event for event in reversed(history) if type(event) is RunQueued), None)
 
 
-def terms_of(history: list[Event]) -> TermsSet:
-    return next(event for event in reversed(history) if type(event) is TermsSet)
+def terms_of(history: list[Event]) -> TermsSet | None:
+    """The terms of the run's last stretch."""
+    return next((event for event in reversed(history) if type(event) is TermsSet), None)
 
 
 def summarise(history: list[Event], running: bool) -> RunSummary:

@@ -10,7 +10,7 @@ from rolebus.agent import Agent
 from rolebus.environment.durability import check_fields, check_match, describe
 from rolebus.environment.host import AT_A_LIMIT
 from rolebus.errors import UsageError
-from rolebus.events import Event, RunStarted, RunStopped, TermsSet
+from rolebus.events import Event, RunStarted, RunStopped
 from rolebus.logs import logger
 from rolebus.roles import Role
 from rolebus.roles.copying import copies
@@ -22,7 +22,8 @@ Source = Team | Role | Callable[[], Team | Role]
 
 
 def launch_of(history: list[Event]) -> dict[str, Any]:
-    return next((event.launch for event in reversed(history) if type(event) is TermsSet), None) or {}
+    terms = terms_of(history)
+    return (terms.launch or {}) if terms else {}
 
 
 @dataclasses.dataclass
@@ -67,7 +68,9 @@ class Served:
         if type(last := history[-1]) is RunStopped and last.stop_reason in AT_A_LIMIT:
             return self._limits
         usual, own = dataclasses.asdict(Limits()), dataclasses.asdict(self._limits)
-        return Limits(**terms_of(history).limits | {name: v for name, v in own.items() if v != usual[name]})
+        terms = terms_of(history)
+        assert terms is not None
+        return Limits(**terms.limits | {name: v for name, v in own.items() if v != usual[name]})
 
     def rounds_after(self, history: list[Event]) -> int | None:
         """For a run that has used up its rounds: as many again as a new run gets."""
