@@ -12,7 +12,7 @@ from rolebus.runtime.effects import effect, idempotency_key
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.people import ask_user
 from rolebus.runtime.result import Result
-from rolebus.schema import Message, StopReason
+from rolebus.schema import AnyOf, Message, StopReason
 from rolebus.team import Team
 from rolebus.tools import tool
 
@@ -20,6 +20,7 @@ __all__ = [
     "LLM",
     "Action",
     "Agent",
+    "AnyOf",
     "Environment",
     "LedgerError",
     "Limits",

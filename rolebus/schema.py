@@ -14,11 +14,12 @@ from pydantic_core import to_json
 from rolebus._snapshot import snapshot
 from rolebus.errors import UsageError
 
-__all__ = ["Message", "Question", "StopReason", "Usage"]
+__all__ = ["AnyOf", "Message", "Question", "StopReason", "Usage"]
 
 ALL = "<all>"
 NONE = "<none>"
 SELF = "<self>"
+_ANY = "<any of "
 EVERYONE = frozenset({ALL})
 USER_REQUIREMENT = "UserRequirement"
 # A payload with this one key only says where the message's text belongs.
@@ -46,6 +47,38 @@ def addresses(things: object) -> set[str]:
     if isinstance(things, str | BaseModel) or not isinstance(things, Iterable):
         things = [things]
     return {address(thing) for thing in things} - {""}
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class AnyOf:
+    """An address for sharing out work: of these roles, the one that the sender has given the fewest messages by name.
+
+    It takes role classes, roles and names. Ties go by hire order, and the published message holds the chosen name.
+
+    Example:
+        Message("Write the parser", send_to=AnyOf(Engineer))
+    """
+
+    among: tuple[str, ...]
+
+    def __init__(self, *roles: object) -> None:
+        among = {name for given in roles for each in addresses(given) for name in choices(each) or [each]}
+        if not among or among & {ALL, NONE, SELF}:
+            raise UsageError(f"AnyOf takes role classes, roles or names, such as AnyOf(Engineer); got {roles!r}.")
+        object.__setattr__(self, "among", tuple(sorted(among)))
+
+    def _address(self) -> str:
+        return f"{_ANY}{json.dumps(self.among, ensure_ascii=False)}>"
+
+
+def choices(name: str) -> list[str]:
+    """The names and classes in the address of an `AnyOf`. Any other address has none."""
+    if not (name.startswith(f'{_ANY}["') and name.endswith('"]>')):
+        return []
+    try:
+        return [str(each) for each in json.loads(name[len(_ANY) : -1])]
+    except (ValueError, RecursionError):
+        return []
 
 
 def _in_order(data: Any, found: list[object]) -> Any:

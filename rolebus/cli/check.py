@@ -54,8 +54,9 @@ def check(
     wiring, further = _wiring(Target(target, personas=persona or [], roles=role or [], humans=human or []))
     diagram, text = mermaid_of(wiring), "\n".join([text_of(wiring), *further])
     print(printable(diagram if mermaid else f"{text}\n\n```mermaid\n{diagram}\n```"), flush=True)
-    problems = wiring.problems()
-    note = ["A message that names a role wakes it too; check cannot see those."] if problems else []
+    asleep = wiring.problems()
+    problems = [*wiring.unknown_sends(), *asleep]
+    note = ["A message that names a role wakes it too. Declare those with sends=[...] on the sender."] if asleep else []
     for line in [*(f"Warning: {text}" for text in wiring.warnings()), *problems, *note]:
         print(printable(line), file=sys.stderr)
     raise typer.Exit(1 if problems else 0)

@@ -55,7 +55,8 @@ def _playbook_lines(agent: Agent) -> Iterator[str]:
 def text_of(wiring: Wiring) -> str:
     heard: dict[str, list[str]] = {name: [] for name in wiring.roles}
     for edge in wiring.edges:
-        heard[edge.target].append(f"  {'wakes for' if edge.wakes else 'sees'} {edge.cause} from {edge.source or 'you'}")
+        what = edge.cause or "a message by name"
+        heard[edge.target].append(f"  {'wakes for' if edge.wakes else 'sees'} {what} from {edge.source or 'you'}")
     lines = []
     for name, role in wiring.roles.items():
         if isinstance(role, PlaybookRole):
@@ -69,7 +70,9 @@ def text_of(wiring: Wiring) -> str:
         lines += sorted(heard[name], key=lambda line: line.startswith("  sees"))
         lines += ["  wakes for every broadcast"] if ALL in role.watch else []
         lines += ["  sees every broadcast"] if role.sees == "all" else []
-        if role.wait_for is not None:
+        if role.wait_for == "idle":
+            lines.append(f"  waits for {', '.join(wiring.watched_roles(role)) or 'no role'} to be idle")
+        elif role.wait_for is not None:
             lines.append(f"  waits for {'all of them' if role.wait_for == 'all' else ', '.join(sorted(role.wait_for))}")
         lines += [f"  {n}" for flow in role.actions if isinstance(flow, Flow) for n in _flow_lines(flow, frozenset())]
     return "\n".join(lines)
@@ -114,9 +117,8 @@ def mermaid_of(wiring: Wiring) -> str:
     nodes = {"": "idea"} | {name: f"role{place}" for place, name in enumerate(wiring.roles, 1)}
     lines = ['idea(["idea"])', *(f"{nodes[name]}[{_label(name)}]" for name in wiring.roles)]
     for edge in wiring.edges:
-        lines.append(
-            f"{nodes[edge.source]} {'-->' if edge.wakes else '-.->'}|{_label(edge.cause)}| {nodes[edge.target]}"
-        )
+        label = _label(edge.cause or "by name")
+        lines.append(f"{nodes[edge.source]} {'-->' if edge.wakes else '-.->'}|{label}| {nodes[edge.target]}")
     ids = count(1)
     for name, role in wiring.roles.items():
         for flow in (action for action in role.actions if isinstance(action, Flow)):

@@ -21,6 +21,7 @@ from rolebus.ledger.memory import MemoryJournal, MemoryLedger
 from rolebus.roles.seat import Seat
 from rolebus.runtime.engine import CausedBy, Run, Terms, new_run_id
 from rolebus.runtime.limits import Limits
+from rolebus.runtime.mailbox import count_given
 from rolebus.runtime.people import matched_answers
 from rolebus.runtime.restore import restore
 from rolebus.runtime.result import Result
@@ -105,7 +106,10 @@ class Host:
 
     def pending(self) -> set[str]:
         names = set(self.run.bus.pending() if self.run and self.run.bus.ending is None else ())
-        names.update(name for m in self.waiting() for name, wakes in self.routes.recipients(m, "") if wakes)
+        given = dict(self.run.bus.given) if self.run else {}
+        for message in self.waiting():
+            count_given(given, post := self.routes.resolve(message, "", lambda: given))
+            names.update(name for name, wakes in self.routes.recipients(post, "") if wakes)
         return names
 
     def abandon(self) -> None:
@@ -211,11 +215,18 @@ class Host:
             self.run = None
             restore(run, history)
             # A script that is run again makes its opening posts again.
-            opening = [(m.content, m.send_to) for m in run.bus.messages() if m.id.startswith("0::")]
-            self.posts = [m for m in self.posts if (m.content, m.send_to) not in opening]
+            opening = [m for m in run.bus.messages() if m.id.startswith("0::")]
+            self.posts = [m for m in self.posts if not any(self._became(m, old) for old in opening)]
             for seat in self._expecting.values():
-                seat.waiting = [m for m in seat.waiting if (m.content, m.send_to) not in opening]
+                seat.waiting = [m for m in seat.waiting if not any(self._became(m, old) for old in opening)]
         return run
+
+    def _became(self, post: Message, old: Message) -> bool:
+        """Whether a post was published as `old`. Each `AnyOf` in it is made to choose as it did then."""
+        if post.content != old.content:
+            return False
+        favoured = dict.fromkeys(old.send_to, -1) | dict.fromkeys(old.send_to - post.send_to, -2)
+        return self.routes.resolve(post, "", lambda: favoured).send_to == old.send_to
 
     def _take_up(self, terms: Terms) -> None:
         """Leaves the roles as the session's latest completed run left them."""

@@ -46,6 +46,9 @@ class RemoteSeat(Seat):
             self._holders, self._actions, self.fields = [], None, {}
         self.adopted = self.described = description
 
+    def causes(self) -> list[str]:
+        return (self.adopted or {}).get("actions") or [self.name]
+
     async def play(self, turn: Turn, arrived: list[Message], news: list[Message]) -> None:
         if self.room is None or turn.gate.outer is not None or self.alone:
             raise UsageError(f"{self.name} is remote, so it acts only in the rounds of its team. Send it a message.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
@@ -12,7 +12,7 @@ from rolebus.actions.naming import with_parts
 from rolebus.errors import UsageError
 from rolebus.roles.role import Role
 from rolebus.roles.seat import Seat
-from rolebus.schema import ALL, EVERYONE, NONE, USER_REQUIREMENT, Message
+from rolebus.schema import ALL, EVERYONE, NONE, USER_REQUIREMENT, Message, build, choices
 
 _NOBODY: dict[str, bool] = {}
 
@@ -20,6 +20,11 @@ _NOBODY: dict[str, bool] = {}
 def kinds_of(role: Role) -> list[str]:
     """The classes by which a message can address it. The last is `Role`."""
     return [kind.__name__ for kind in type(role).__mro__ if issubclass(kind, Role)]
+
+
+def _only(name: str) -> str:
+    """Stands beside a chosen name that is also a class's, so that the message does not go to that whole class."""
+    return f"<only {name}>"
 
 
 class Routes:
@@ -120,13 +125,38 @@ class Routes:
     def rank(self, name: str) -> int:
         return self._ranks[name]
 
-    def check(self, message: Message, sender: str) -> None:
-        if message.send_to is EVERYONE:
-            return
+    def _members(self, name: str) -> set[str]:
+        return self._classes.get(name, set()) | ({name} if name in self.roles else set())
+
+    def _hint(self, name: str) -> str:
+        return suggestion(name, self.roles) or f" The roles are: {listing(self.roles) or 'none'}."
+
+    def check(self, message: Message, sender: str) -> list[list[str]]:
+        """Raises if the message is addressed to nobody known. Returns the choices of each `AnyOf` in it."""
+        undecided = []
         for name in sorted(message.send_to):
-            if name not in self.roles and name not in self._classes and name not in (ALL, NONE):
-                hint = suggestion(name, self.roles) or f" The roles are: {listing(self.roles) or 'none'}."
-                raise UsageError(f'{sender or "You"} sent a message to "{name}", but no role has that name.{hint}')
+            if name in self.roles or name in self._classes or name in (ALL, NONE):
+                continue
+            sent = f"{sender or 'You'} sent a message to"
+            if among := choices(name):
+                undecided.append(among)
+                for each in (each for each in among if each not in self.roles and each not in self._classes):
+                    lack = f'no role has the name or class "{each}".{self._hint(each)}'
+                    raise UsageError(f"{sent} AnyOf({listing(among)}), but {lack}")
+            elif name not in map(_only, message.send_to):
+                raise UsageError(f'{sent} "{name}", but no role has that name.{self._hint(name)}')
+        return undecided
+
+    def resolve(self, message: Message, sender: str, given: Callable[[], Mapping[str, int]]) -> Message:
+        if not (undecided := self.check(message, sender)):
+            return message
+        counts, send_to = given(), {name for name in message.send_to if not choices(name)}
+        for among in undecided:
+            members = chain.from_iterable(map(self._members, among))
+            name = min(members, key=lambda name: (counts.get(name, 0), self._ranks[name]))
+            send_to |= {name, _only(name)} if name not in send_to and len(self._members(name)) > 1 else {name}
+        resolved: Message = build(type(message), {**message.__dict__, "send_to": frozenset(send_to)})
+        return resolved
 
     def recipients(self, message: Message, sender: str) -> Iterable[tuple[str, bool]]:
         send_to = message.send_to
@@ -137,7 +167,8 @@ class Routes:
         if ALL in send_to:
             reached = see_all | audience
         else:
-            members = chain.from_iterable(self._classes.get(name, ()) for name in send_to)
+            kinds = (name for name in send_to if name in self._classes and _only(name) not in send_to)
+            members = chain.from_iterable(self._classes[name] for name in kinds)
             reached = {name: audience.get(name, False) for name in members if name in audience or name in see_all}
         reached.pop(sender, None)
         return (reached | {name: True for name in send_to if name in self.roles}).items()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from rolebus.errors import RunFailed, UsageError
 from rolebus.ledger.memory import MemoryJournal
@@ -29,8 +29,9 @@ class _Alone:
     def rank(self, name: str) -> int:
         return 0
 
-    def check(self, message: Message, sender: str) -> None:
-        """Any name is allowed, so that a team's role can be tried on its own."""
+    def resolve(self, message: Message, sender: str, given: Callable[[], Mapping[str, int]]) -> Message:
+        """Any address is left as it is, so that a team's role can be tried on its own."""
+        return message
 
     def recipients(self, message: Message, sender: str) -> Iterable[tuple[str, bool]]:
         return [(self._seat.name, True)] if not sender or self._seat.name in message.send_to else []

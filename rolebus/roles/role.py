@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from rolebus._prompts import render
 from rolebus._snapshot import snapshot
@@ -80,7 +80,8 @@ _NORMAL_FORMS: dict[str, Any] = {
     "actions": _actions,
     "watch": _causes,
     "sees": lambda given: "all" if given in ("all", ALL) else _causes(given),
-    "wait_for": lambda given: given if given in (None, "all") else _names(given) or None,
+    "wait_for": lambda given: given if given in (None, "all", "idle") else _names(given) or None,
+    "sends": _names,
     "react_mode": _mode,
     "max_react_loop": functools.partial(_count, "max_react_loop", 1),
     "max_actions": functools.partial(_count, "max_actions", 1),
@@ -102,6 +103,8 @@ class Role(Part):
     watch: Any = frozenset({USER_REQUIREMENT})
     sees: Any = frozenset()
     wait_for: Any = None
+    # Only `rolebus check` reads it, so it is no part of a run's record.
+    sends: Any = Field(frozenset(), exclude=True)
     each: bool = False
     react_mode: Any = RoleReactMode.REACT
     max_react_loop: int = 1
@@ -174,7 +177,7 @@ class Role(Part):
     _init_actions = set_actions
 
     def _watch(self, actions: Any, wait_for: Any = None, each: bool | None = None) -> None:
-        """Wake for broadcasts that these actions cause. `wait_for` is "all", or roles that must each have spoken."""
+        """Wake for broadcasts that these actions cause. `wait_for` is "all", "idle", or the roles to hear from."""
         self.watch = actions
         self.wait_for = self.wait_for if wait_for is None else wait_for
         self.each = self.each if each is None else each
@@ -238,9 +241,9 @@ class Role(Part):
         turn = self._turn("finish")
         turn.ending = turn.ending or Ending(snapshot(output))
 
-    def fail(self, reason: str) -> None:
-        """Ends the run as `failed` after this round. The role takes no further action after the current one."""
-        self._turn("fail").ending = Ending(error=str(reason))
+    def fail(self, reason: str, output: Any = None) -> None:
+        """Like `finish`, but the run ends as `failed`, with `reason` as its error."""
+        self._turn("fail").ending = Ending(snapshot(output), str(reason))
 
     async def run(self, with_message: Message | str | list[Message | str] | None = None) -> Message | None:
         """Reacts to a message on its own, and returns the last thing that it said."""

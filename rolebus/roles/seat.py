@@ -55,7 +55,12 @@ class Seat:
         wait_for = self.role.wait_for
         if wait_for is None or self.alone:
             return None
+        if wait_for == "idle":
+            return "idle", self.role.watch
         return ("cause_by", self.role.watch) if wait_for == "all" else ("sent_from", wait_for)
+
+    def causes(self) -> list[str]:
+        return list(dict.fromkeys(action._address() for action in self.role.actions)) or [self.name]
 
     def takes_each(self) -> bool:
         return self.role.each
@@ -84,7 +89,7 @@ class Seat:
     def publish(self, turn: Turn, draft: Message, cause: str = "") -> None:
         message = seal(draft, turn.next_id(), self.name, draft.cause_by or cause or self.doing() or self.name)
         if message.send_to is not EVERYONE:
-            turn.router.check(message, self.name)
+            message = turn.router.resolve(message, self.name, turn.given)
         turn.outbox.append(message)
         self.sent[id(draft)] = draft
         self.rc.memory._put(draft, message, published=True)

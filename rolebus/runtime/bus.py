@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 
+from rolebus._text import listing
 from rolebus.events import Ending
-from rolebus.runtime.mailbox import Mailbox
+from rolebus.runtime.mailbox import Mailbox, count_given
 from rolebus.runtime.protocols import Player, Router
-from rolebus.schema import Message
+from rolebus.schema import ALL, EVERYONE, Message
 
 _by_rank = attrgetter("rank")
+
+
+def _blockers(box: Mailbox, busy: dict[str, list[str]]) -> Iterator[str]:
+    """The other roles that keep one with `wait_for="idle"` waiting."""
+    _, watched = box.player.waits_for() or ("", ())
+    return (name for cause in watched for name in busy.get(cause, ()) if name != box.player.name)
 
 
 class Bus:
@@ -24,10 +31,15 @@ class Bus:
         self.active: list[Mailbox] = []
         self.posts = 0
         self.last_post: Message | None = None
+        # How many posts have gone to each name.
+        self.given: dict[str, int] = {}
         self.ending: tuple[str, Ending] | None = None
         self._transcript: list[Message] = []
         self._last_said: Message | None = None
         self._woken: dict[str, Mailbox] = {}
+        # Roles that wait for others to be idle are looked at every round. Those that lack a message are not.
+        self._held: dict[str, Mailbox] = {}
+        self._lacking: dict[str, Mailbox] = {}
         self._said: list[tuple[int, int, str, list[Message], Ending | None]] = []
         self._posted: list[Message] = []
 
@@ -46,6 +58,7 @@ class Bus:
         """Takes a message from outside the team. It reopens a run that had ended."""
         self.posts += 1
         self.last_post = message
+        count_given(self.given, message)
         if self.open:
             self._posted.append(message)
         else:
@@ -55,17 +68,46 @@ class Bus:
     def anyone_ready(self) -> bool:
         if not self.open:
             active = self.active = []
+            held = self._held = {}
             for box in self._woken.values():
-                if box.player.waits_for() is None or not box.missing():
+                if (wait := box.player.waits_for()) is None:
                     active.append(box)
+                elif wait[0] == "idle":
+                    held[box.player.name] = box
+                elif box.missing():
+                    self._lacking[box.player.name] = box
+                else:
+                    active.append(box)
+            if held:
+                busy = self._busy()
+                active += [held.pop(name) for name, box in list(held.items()) if not any(_blockers(box, busy))]
             if len(active) > 1:
                 active.sort(key=_by_rank)
         return self.open or bool(self.active)
 
+    def _busy(self) -> dict[str, list[str]]:
+        """For each cause, the roles with news that have that action. Roles without news are not looked at."""
+        self._lacking = {name: box for name, box in self._lacking.items() if box.queue}
+        busy: dict[str, list[str]] = {}
+        for name, box in (self._lacking | self._woken).items():
+            for cause in (*box.player.causes(), ALL):
+                busy.setdefault(cause, []).append(name)
+        return busy
+
+    def waits(self) -> Iterator[tuple[str, str]]:
+        """Once nobody is ready: the roles that still wait, in hire order, each with what it waits for."""
+        busy = self._busy()
+        waiting = (box for box in self.boxes.values() if box.queue or box.player.stateful)
+        for box in sorted(waiting, key=_by_rank):
+            if (name := box.player.name) in self._held:
+                yield name, f"{listing(sorted(set(_blockers(box, busy)), key=self.router.rank))} to be idle"
+            elif names := box.missing() if box.queue else box.player.awaiting():
+                yield name, listing(names)
+
     def open_round(self) -> None:
         self.round += 1
         self.open = True
-        self._woken = {}
+        self._woken = self._held
         for box in self.active:
             box.round, box.turns, box.sequence = self.round, 0, 0
 
@@ -73,6 +115,9 @@ class Bus:
         box.turns += 1
         box.sequence += len(published)
         box.drop(used)
+        for message in published:
+            if message.send_to is not EVERYONE:
+                count_given(box.given, message)
         if published or ending:
             self._said.append((box.rank, box.turns, box.player.name, published, ending))
 

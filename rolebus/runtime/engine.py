@@ -10,6 +10,7 @@ import re
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from time import monotonic, strftime, time
 from typing import Any
@@ -136,6 +137,7 @@ class Run:
     def post(self, message: Message, post_id: str | None = None) -> None:
         """Publishes a message from outside the team."""
         sealed = seal(message, f"{self.bus.round}::{self.bus.posts + 1}", "", USER_REQUIREMENT)
+        sealed = self.bus.router.resolve(sealed, "", lambda: self.bus.given)
         self.gate.emit(MessagePublished(time(), self.bus.round, "", sealed, post_id))
         self.post_ids.update(filter(None, [post_id]))
         self.bus.post(sealed)
@@ -325,12 +327,7 @@ class Run:
         if self.bus.ending is not None:
             error = self.bus.ending[1].error
             return (StopReason.COMPLETED, None) if error is None else (StopReason.FAILED, error)
-        stalled = [
-            (box.rank, f"{name} is waiting for {listing(names)}.")
-            for name, box in self.bus.boxes.items()
-            if (names := box.missing() if box.queue else box.player.stateful and box.player.awaiting())
-        ]
-        if waits := [wait for _, wait in sorted(stalled)[:10]]:
+        if waits := [f"{name} is waiting for {what}." for name, what in islice(self.bus.waits(), 10)]:
             return StopReason.STALLED, f"Nobody can act. {' '.join(waits)}"
         return StopReason.COMPLETED, None
 

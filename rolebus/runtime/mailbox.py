@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import MutableMapping
 
 from rolebus.runtime.protocols import Player
 from rolebus.schema import Message
 
 
+def count_given(given: MutableMapping[str, int], message: Message) -> None:
+    """Counts every message by name, since a recorded one does not say whether an `AnyOf` chose that name."""
+    for name in message.send_to:
+        given[name] = given.get(name, 0) + 1
+
+
 class Mailbox:
-    __slots__ = ("_arrived", "player", "queue", "rank", "round", "sequence", "turns")
+    __slots__ = ("_arrived", "given", "player", "queue", "rank", "round", "sequence", "turns")
 
     def __init__(self, player: Player, rank: int) -> None:
         self.player = player
         self.rank = rank
         # The turns that the role has finished in `round`, and the message ids that they used.
         self.round = self.turns = self.sequence = 0
+        # How many messages the role's finished turns have sent to each name.
+        self.given: dict[str, int] = {}
         # Each message, whether it is news, and whether it is already in memory. The first one is always news.
         self.queue: list[tuple[Message, bool, bool]] | deque[tuple[Message, bool, bool]] = []
         self._arrived: set[tuple[str, str]] | None = None

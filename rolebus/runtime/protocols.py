@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from rolebus.events import Changes
@@ -20,7 +20,13 @@ class Player(Protocol):
     stateful: bool
 
     def waits_for(self) -> tuple[str, frozenset[str]] | None:
-        """A message field, and the values of it that must all have arrived before the role reacts."""
+        """A message field, and the values of it that must all have arrived before the role reacts.
+
+        Or "idle", and the causes whose roles must have no news left.
+        """
+
+    def causes(self) -> list[str]:
+        """What its messages are caused by, unless its own code says otherwise."""
 
     def awaiting(self) -> list[str]:
         """The roles from which it needs a message to finish work that it has begun."""
@@ -66,8 +72,11 @@ class Router(Protocol):
     def rank(self, name: str) -> int:
         """The role's place in hire order."""
 
-    def check(self, message: Message, sender: str) -> None:
-        """Raise UsageError if the message is addressed to nobody known."""
+    def resolve(self, message: Message, sender: str, given: Callable[[], Mapping[str, int]]) -> Message:
+        """The sealed message with a name for each `AnyOf`. `given` counts the sender's messages to each name.
+
+        Raises UsageError if it is addressed to nobody known.
+        """
 
     def recipients(self, message: Message, sender: str) -> Iterable[tuple[str, bool]]:
         """Who gets the message, and whether it wakes them."""

@@ -78,7 +78,7 @@ def summarise(history: list[Event], running: bool) -> RunSummary:
             case TurnStarted():
                 woke.add(event.role)
             case TurnFinished(ending=Ending() as ending):
-                endings.append((event.round, -ranks[event.role], ending))
+                endings.append((event.round, ranks[event.role], ending))
             case RoundFinished():
                 record.clear()
             case StepFinished():
@@ -86,7 +86,9 @@ def summarise(history: list[Event], running: bool) -> RunSummary:
                 if event.usage:
                     meter.charge(event.role, event.usage)
     published.sort(key=lambda event: (event.round, ranks.get(event.role, len(ranks))))
-    given = max((entry for entry in endings if entry[0] == last.round), key=lambda entry: entry[1], default=None)
+    # As on the bus, a failure comes before a finish, and then hire order decides.
+    final = (entry for entry in endings if entry[0] == last.round)
+    given = min(final, key=lambda entry: (entry[2].error is None, entry[1]), default=None)
     spoken = next((event.message.content for event in reversed(published) if event.role), None)
     stopped = last if type(last) is RunStopped else None
     spoken = (stopped and stopped.output) or spoken

@@ -9,11 +9,12 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from rolebus.events import Ending
+from rolebus.runtime.mailbox import Mailbox, count_given
 from rolebus.schema import Message, StopReason
 
 if TYPE_CHECKING:
     from rolebus.runtime.gate import Gate
-    from rolebus.runtime.protocols import Player, Router
+    from rolebus.runtime.protocols import Router
 
 
 class Stop(BaseException):
@@ -29,7 +30,9 @@ class Stop(BaseException):
 
 class Turn:
     __slots__ = (
+        "_box",
         "_drained",
+        "_tally",
         "actions",
         "closed",
         "ending",
@@ -48,14 +51,16 @@ class Turn:
         "undo",
     )
 
-    def __init__(self, gate: Gate, router: Router, player: Player, round: int, number: int, sequence: int) -> None:
+    def __init__(self, gate: Gate, router: Router, box: Mailbox) -> None:
         self.gate = gate
         self.router = router
-        self.player = player
-        self.role = player.name
-        self.round = round
-        self.number = number
-        self.sequence = sequence
+        self.player = box.player
+        self.role = box.player.name
+        self.round = box.round
+        self.number = box.turns
+        self.sequence = box.sequence
+        self._box = box
+        self._tally: tuple[dict[str, int], int] | None = None
         self.outbox: list[Message] = []
         self.ending: Ending | None = None
         # Set when a Stop is raised, so that catching it changes nothing.
@@ -72,6 +77,14 @@ class Turn:
     def next_id(self) -> str:
         self.sequence += 1
         return f"{self.round}:{self.role}:{self.sequence}"
+
+    def given(self) -> dict[str, int]:
+        """How many messages the role has sent to each name. It counts on a copy, since the turn may be rolled back."""
+        given, counted = self._tally or (dict(self._box.given), 0)
+        for message in self.outbox[counted:]:
+            count_given(given, message)
+        self._tally = given, len(self.outbox)
+        return given
 
     def halt(self, stop: Stop) -> Stop:
         """Marks this turn unfinished, and each turn around it up to the run that stops."""

@@ -35,7 +35,7 @@ class Turns:
         gate, player = self._gate, box.player
         while box.queue and gate.halted is None:
             used, arrived, news = box.peek()
-            turn = Turn(gate, self._bus.router, player, box.round, box.turns, box.sequence)
+            turn = Turn(gate, self._bus.router, box)
             gate.emit_plain((TurnStarted, time(), turn.round, turn.role))
             token = current.set(Scope(turn, gate.outer.step if gate.outer else None))
             error: BaseException | None = None

@@ -63,6 +63,7 @@ class Briefing:
             "try": attempt,
             "role": seat.name,
             "turn": [turn.round, turn.number, turn.sequence],
+            "given": run.bus.boxes[seat.name].given,
             "run": None if self._introduced else self._introduction(run),
             "transcript": [message_row(message) for message in fresh],
             "artifacts": [[e.name, e.content] for e in gate.noted[self._noted :] if type(e) is ArtifactSaved],

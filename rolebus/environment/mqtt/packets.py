@@ -53,7 +53,7 @@ class Description(_Strict):
     actions: list[str]
     watch: list[str]
     sees: list[str] | Literal["all"]
-    wait_for: list[str] | Literal["all"] | None
+    wait_for: list[str] | Literal["all", "idle"] | None
     each: bool
     kinds: list[str] = []
 

@@ -103,8 +103,8 @@ class Relay:
         if "error" in note:
             raise FailedElsewhere(str(note["error"]))
         for message in self._said if self.finished else ():
-            turn.router.check(message, turn.role)
-            turn.outbox.append(seal(message, turn.next_id(), turn.role, turn.role))
+            sealed = seal(message, turn.next_id(), turn.role, turn.role)
+            turn.outbox.append(turn.router.resolve(sealed, turn.role, turn.given))
 
     def _take(self, event: Event) -> None:
         gate, turn = self._gate, self._turn

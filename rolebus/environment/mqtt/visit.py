@@ -34,10 +34,11 @@ from rolebus.schema import Message
 class _Handed(Mailbox):
     """One turn's messages, as the host has picked them."""
 
-    def __init__(self, seat: Seat, arrived: list[Message], news: list[Message], place: list[int]) -> None:
+    def __init__(self, seat: Seat, arrived: list[Message], news: list[Message], request: dict[str, Any]) -> None:
         super().__init__(seat, 0)
         self._handed = 1, arrived, news
-        self.round, self.turns, self.sequence = place
+        self.round, self.turns, self.sequence = request["turn"]
+        self.given = request.get("given", {})
         self.put(news[0], True, False)
 
     def peek(self) -> tuple[int, list[Message], list[Message]]:
@@ -102,9 +103,7 @@ class Visit:
             seat.rewire()
         seat.remember(self._messages(request["memory"]))
         turns = Turns(link.gate, Bus(self._env._routes, lambda player: None))
-        await turns.play(
-            _Handed(seat, self._messages(request["arrived"]), self._messages(request["news"]), request["turn"])
-        )
+        await turns.play(_Handed(seat, self._messages(request["arrived"]), self._messages(request["news"]), request))
         if not self._shares_files and self._workspace.is_dir():
             where = f"Remote roles have files in their workspace/{self._workspace.name}"
             link.gate.warn(f"{where}, which the host neither sees nor records. Share a --workspace.")
