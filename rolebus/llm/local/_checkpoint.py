@@ -8,6 +8,7 @@ from typing import Any
 
 from rolebus._text import decode
 from rolebus.errors import UsageError
+from rolebus.llm.local._architectures import ARCHITECTURES, Architecture
 from rolebus.llm.local._sources import Source
 
 _INDEX = "model.safetensors.index.json"
@@ -16,6 +17,7 @@ _SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden
 
 @dataclass(frozen=True)
 class Checkpoint:
+    architecture: Architecture
     config: dict[str, Any]
     tokenizer: dict[str, Any]
     tokenizer_config: dict[str, Any]
@@ -26,13 +28,19 @@ class Checkpoint:
 def read_checkpoint(source: Source) -> Checkpoint:
     """Raises `UsageError` for any model that conversion would get wrong."""
     config = _read_json(source, "config.json")
-    _check_architecture(source, config)
+    architecture = _architecture(source, config)
+    _check_network(source, config, architecture)
     tokenizer = _read_json(source, "tokenizer.json")
-    if not _is_smollm_tokenizer(tokenizer):
-        raise refusal(source, "its tokenizer is not the SmolLM kind, the only one that rolebus converts")
+    if not _tokenizer_fits(tokenizer, architecture):
+        raise refusal(source, f"its tokenizer is not the kind that rolebus converts for {config['architectures'][0]}")
     tokenizer_config = _read_json(source, "tokenizer_config.json")
     return Checkpoint(
-        config, tokenizer, tokenizer_config, _chat_template(source, tokenizer_config), _weight_files(source)
+        architecture,
+        config,
+        tokenizer,
+        tokenizer_config,
+        _chat_template(source, tokenizer_config),
+        _weight_files(source),
     )
 
 
@@ -55,9 +63,14 @@ def _read_json(source: Source, name: str) -> dict[str, Any]:
     return content
 
 
-def _check_architecture(source: Source, config: dict[str, Any]) -> None:
-    if (found := config.get("architectures")) != ["LlamaForCausalLM"]:
-        raise refusal(source, f"its architecture is {found}, and rolebus converts only LlamaForCausalLM")
+def _architecture(source: Source, config: dict[str, Any]) -> Architecture:
+    match found := config.get("architectures"):
+        case [str(name)] if name in ARCHITECTURES:
+            return ARCHITECTURES[name]
+    raise refusal(source, f"its architecture is {found}, and rolebus converts only {' and '.join(ARCHITECTURES)}")
+
+
+def _check_network(source: Source, config: dict[str, Any], architecture: Architecture) -> None:
     for key in ("rope_scaling", "attention_bias", "mlp_bias", "quantization_config", "rope_interleaved"):
         if config.get(key):
             raise refusal(source, f"it sets {key}")
@@ -68,23 +81,25 @@ def _check_architecture(source: Source, config: dict[str, Any]) -> None:
     for key in _SIZES:
         if not isinstance(config.get(key), int) or config[key] < 1:
             raise refusal(source, f"its config.json gives no {key}")
+    for key in architecture.scales:
+        # llama.cpp takes a zero to mean that there is no multiplier.
+        if not isinstance(config.get(key), int | float) or config[key] <= 0:
+            raise refusal(source, f"its config.json gives no {key}")
 
 
-def _is_smollm_tokenizer(tokenizer: dict[str, Any]) -> bool:
-    # llama.cpp knows each way of splitting text by name, and the wrong name degrades replies without an error.
+def _tokenizer_fits(tokenizer: dict[str, Any], architecture: Architecture) -> bool:
     match tokenizer:
         case {
             "normalizer": None,
             "post_processor": None | {"type": "ByteLevel"},
-            "pre_tokenizer": {
-                "pretokenizers": [
-                    {"type": "Digits", "individual_digits": True},
-                    {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
-                ]
-            },
+            "pre_tokenizer": dict(split),
             "model": {"type": "BPE", "vocab": dict(), "merges": list(), **options},
-        }:
-            return not options.get("byte_fallback") and not options.get("ignore_merges")
+        } if not options.get("byte_fallback") and not options.get("ignore_merges"):
+            steps = split["pretokenizers"] if isinstance(split.get("pretokenizers"), list) else [split]
+            return len(steps) == len(architecture.splits) and all(
+                isinstance(step, dict) and wanted.items() <= step.items()
+                for step, wanted in zip(steps, architecture.splits, strict=True)
+            )
     return False
 
 

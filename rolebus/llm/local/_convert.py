@@ -1,4 +1,4 @@
-"""Llama safetensors to GGUF, a tensor at a time, so that memory does not grow with the model."""
+"""Safetensors to GGUF, a tensor at a time, so that memory does not grow with the model."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def convert(source: Source, quantisation: str, folder: Path) -> Path:
     try:
         with ExitStack() as stack:
             shards = [stack.enter_context(safe_open(path, framework="numpy")) for path in weights]
-            _write(partial, source.label, checkpoint, _plan(shards, checkpoint.config, Kind[quantisation]))
+            _write(partial, source.label, checkpoint, _plan(shards, checkpoint, Kind[quantisation]))
         publish(partial, target)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise refusal(source, f"its files are damaged or unusual ({error})") from error
@@ -68,8 +68,9 @@ def convert(source: Source, quantisation: str, folder: Path) -> Path:
     return target
 
 
-def _plan(shards: list[Any], config: dict[str, Any], wanted: Kind) -> list[_Tensor]:
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+def _plan(shards: list[Any], checkpoint: Checkpoint, wanted: Kind) -> list[_Tensor]:
+    config = checkpoint.config
+    names = gguf.get_tensor_name_map(checkpoint.architecture.network, config["num_hidden_layers"])
     tensors = []
     for shard in shards:
         for key in shard.keys():  # noqa: SIM118  (a shard is not iterable)
@@ -100,11 +101,11 @@ def _kind(name: str, shape: tuple[int, ...], wanted: Kind) -> Kind:
 
 def _write(path: Path, label: str, checkpoint: Checkpoint, tensors: list[_Tensor]) -> None:
     with (
-        closing(gguf.GGUFWriter(path, "llama")) as writer,
+        closing(gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[checkpoint.architecture.network])) as writer,
         Progress(f"Converting {label}", sum(tensor.size for tensor in tensors)) as progress,
     ):
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-        describe_network(writer, checkpoint.config)
+        describe_network(writer, checkpoint)
         describe_tokenizer(writer, checkpoint)
         for tensor in tensors:
             writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size, tensor.kind)

@@ -14,7 +14,8 @@ def head_counts(config: dict[str, Any]) -> tuple[int, int]:
     return config["num_attention_heads"], config.get("num_key_value_heads") or config["num_attention_heads"]
 
 
-def describe_network(writer: GGUFWriter, config: dict[str, Any]) -> None:
+def describe_network(writer: GGUFWriter, checkpoint: Checkpoint) -> None:
+    config = checkpoint.config
     heads, key_heads = head_counts(config)
     head_size = config.get("head_dim") or config["hidden_size"] // heads
     writer.add_vocab_size(config["vocab_size"])
@@ -29,6 +30,8 @@ def describe_network(writer: GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_rope_dimension_count(head_size)
     writer.add_rope_freq_base(float((config.get("rope_parameters") or config).get("rope_theta", 10_000)))
     writer.add_layer_norm_rms_eps(config.get("rms_norm_eps", 1e-6))
+    for name, key in checkpoint.architecture.scales.items():
+        writer.add_float32(key.format(arch=writer.arch), float(config[name]))
 
 
 def describe_tokenizer(writer: GGUFWriter, checkpoint: Checkpoint) -> None:
@@ -40,7 +43,7 @@ def describe_tokenizer(writer: GGUFWriter, checkpoint: Checkpoint) -> None:
     tokens = [known.get(n, (f"[PAD{n}]", TokenType.UNUSED)) for n in range(checkpoint.config["vocab_size"])]
     texts = [text for text, _ in tokens]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(checkpoint.architecture.pre_tokenizer)
     writer.add_token_list(texts)
     writer.add_token_types([kind for _, kind in tokens])
     writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]])

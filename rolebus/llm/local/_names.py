@@ -9,8 +9,6 @@ from pathlib import Path
 
 from rolebus.errors import UsageError
 
-DEFAULT_REPO = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-
 _REPO = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<choice>[\w./-]+))?", re.ASCII)
 
 
@@ -33,6 +31,8 @@ class Repo:
 
 Name = GgufFile | Folder | Repo
 
+DEFAULT = Repo("ibm-granite/granite-3.3-2b-instruct", "Q4_0")
+
 
 def is_local(model: str) -> bool:
     """Whether `model` names the embedded model: "local", "local:..." or a path that ends in .gguf."""
@@ -42,7 +42,7 @@ def is_local(model: str) -> bool:
 
 def parse(model: str) -> Name:
     if model.lower() == "local":
-        return Repo(DEFAULT_REPO)
+        return DEFAULT
     target = model[len("local:") :] if model.lower().startswith("local:") else model
     # Unlike Path's, these functions do not raise on an unknown ~user or an impossibly long name.
     path = Path(os.path.abspath(os.path.expanduser(target)))  # noqa: PTH100, PTH111

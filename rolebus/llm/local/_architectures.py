@@ -1,0 +1,41 @@
+"""The networks and tokenizers that conversion knows.
+
+Every network here has Llama's tensors, in Llama's layout. One that does not needs more than a row.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gguf import MODEL_ARCH, Keys
+
+
+@dataclass(frozen=True)
+class Architecture:
+    network: MODEL_ARCH
+    pre_tokenizer: str
+    """llama.cpp's name for the way of splitting text. The wrong name degrades replies without an error."""
+    splits: tuple[dict[str, Any], ...]
+    """The steps that tokenizer.json must have for that name to be right."""
+    scales: dict[str, str] = field(default_factory=dict)
+    """The GGUF key for each multiplier in config.json."""
+
+
+_DIGITS = {"type": "Digits", "individual_digits": True}
+_WORDS = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
+
+ARCHITECTURES = {
+    "LlamaForCausalLM": Architecture(MODEL_ARCH.LLAMA, "smollm", (_DIGITS, _WORDS)),
+    "GraniteForCausalLM": Architecture(
+        MODEL_ARCH.GRANITE,
+        "refact",
+        (_WORDS,),
+        scales={
+            "attention_multiplier": Keys.Attention.SCALE,
+            "embedding_multiplier": Keys.LLM.EMBEDDING_SCALE,
+            "residual_multiplier": Keys.LLM.RESIDUAL_SCALE,
+            "logits_scaling": Keys.LLM.LOGIT_SCALE,
+        },
+    ),
+}
