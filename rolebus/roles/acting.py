@@ -7,17 +7,21 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from rolebus.actions.action import Action
-from rolebus.actions.inputs import Need
+from rolebus.actions.inputs import Need, returns
 from rolebus.errors import UsageError
 from rolebus.schema import ALL, Message, as_text, build
+from rolebus.tools import Execution
 
 if TYPE_CHECKING:
     from rolebus.roles.context import RoleContext
 
 
-def _text(rc: RoleContext) -> str:
+def _text(action: Action, rc: RoleContext) -> str:
     if rc.task is not None and rc.plan is not None:
-        return rc.plan._brief(rc.task)
+        failed = rc._failing
+        # An action that runs code would take the failure's text for code.
+        runs_code = failed and (failed.action == rc.task.action or Execution in returns(action.run))
+        return rc.plan._brief(rc.task, None if runs_code else failed)
     if results := rc._seat.results:
         return results[-1][0].content
     if len(rc.news) == 1:
@@ -38,7 +42,7 @@ def arguments(action: Action, rc: RoleContext) -> tuple[tuple[Any, ...], dict[st
     args: tuple[Any, ...] = ()
     kwargs = {}
     for need in action._needs():
-        value = _text(rc) if need.kind == "text" else _supply(need, rc)
+        value = _text(action, rc) if need.kind == "text" else _supply(need, rc)
         if value is None and need.has_default:
             continue
         if value is None and not need.may_be_none:

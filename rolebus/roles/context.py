@@ -31,6 +31,8 @@ class RoleContext:
         self.env: Any = None
         self._planning = _Planning()
         self.task: Task | None = None
+        # In this turn's plans: the task whose code failed, until some code passes.
+        self._failing: Task | None = None
         self._seat: Seat = (seat or Seat)(role, self)
         self.memory = Memory(self._seat.note)
 

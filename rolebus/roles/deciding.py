@@ -51,6 +51,10 @@ async def draft_plan(role: Role, done: list[Task], failed: Task | None) -> Plan:
 
     def read(reply: str) -> Plan:
         tasks = [Task(**task) for task in parse(reply, draft).model_dump()["tasks"]]
+        for task in tasks:
+            # The failed task is no part of the new plan, but a model that reports the failure likes to depend on it.
+            if failed and all(other is task or other.id != failed.id for other in tasks):
+                task.depends_on = [id for id in task.depends_on if id != failed.id]
         # A model that numbers the new tasks from 1 again means them, not the finished ones.
         kept = [task for task in done if task.id not in {new.id for new in tasks}]
         try:
@@ -64,7 +68,7 @@ async def draft_plan(role: Role, done: list[Task], failed: Task | None) -> Plan:
         done=done,
         failed=failed,
         error=shorten(failed.error or "", 2000) if failed else "",
-        first_id=max((task.id for task in done), default=0) + 1,
+        first_id=max((task.id for task in (*done, failed) if task), default=0) + 1,
     )
     prompt = conversation(role.rc.history, role.name, question)
     return await ask(role.llm, prompt, role._system(), read, _GREEDY, schema_of(draft))

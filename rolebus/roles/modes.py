@@ -12,7 +12,7 @@ from rolebus.roles.context import RoleContext
 from rolebus.roles.plan import Plan, Task
 from rolebus.runtime.calls import NoUsableReply, warn
 from rolebus.runtime.gate import describe
-from rolebus.schema import Message
+from rolebus.schema import ALL, NONE, Message
 from rolebus.tools import Execution
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ async def by_order(role: Role) -> Message | None:
 
 async def plan_and_act(role: Role) -> Message | None:
     rc = role.rc
-    rc.plan = last = None
+    rc.plan = rc._failing = last = None
+    reported = False
     for _ in range(role.max_replans + 1):
         rc.todo = rc.task = None
         plan = await role._plan()
@@ -61,7 +62,15 @@ async def plan_and_act(role: Role) -> Message | None:
             said, error = await _do(role, task)
             if task.error is not None:
                 warn(f"{role.name}'s task {task.id} ({task.action}) failed: {shorten(task.error, 300)}")
+                if reported and rc._failing is task:
+                    # Those who were told cannot have mended the code before the next round.
+                    return last
                 break
+            if said is not None and _is_addressed(said) and (rc._failing or _has_failed(said)):
+                # At once, since a later task's result would take its place.
+                reported = True
+                if id(said) not in rc._seat.sent:
+                    role.publish_message(said)
             last = said or last
             if _over(rc):
                 return last
@@ -69,6 +78,14 @@ async def plan_and_act(role: Role) -> Message | None:
             return last
     failure = f'The task "{task.instruction}" failed, and {role.max_replans} new plans did not help: {task.error}'
     raise RolebusError(failure) from error
+
+
+def _has_failed(message: Message) -> bool:
+    return isinstance(execution := message.instruct_content, Execution) and not execution.ok
+
+
+def _is_addressed(message: Message) -> bool:
+    return bool(message.send_to - {ALL, NONE})
 
 
 async def _do(role: Role, task: Task) -> tuple[Message | None, Exception | None]:
@@ -86,8 +103,10 @@ async def _do(role: Role, task: Task) -> tuple[Message | None, Exception | None]
             raise
         task.error = describe(error)
         return None, error
-    if said is not None and isinstance(said.instruct_content, Execution) and not said.instruct_content.ok:
-        task.error = said.content
+    if said is not None and _has_failed(said) and not _is_addressed(said):
+        role.rc._failing, task.error = task, said.content
     else:
         task.result = said.content if said else ""
+        if said is not None and isinstance(execution := said.instruct_content, Execution) and execution.ok:
+            role.rc._failing = None
     return said, None

@@ -57,10 +57,12 @@ class Plan(BaseModel):
             sorter.done(ready.pop(0))
         return self
 
-    def _brief(self, task: Task) -> str:
-        """The task's instruction, with the results that it depends on."""
+    def _brief(self, task: Task, failed: Task | None) -> str:
+        """The task's instruction, with the failure that led to it and the results that it depends on."""
+        failure = [f"Task {failed.id} ({failed.action}) failed:\n{failed.error}"] if failed else []
         needed = (other for other in self.tasks if other.id in task.depends_on)
-        return "\n\n".join([task.instruction, *(f"Result of task {t.id} ({t.action}):\n{t.result}" for t in needed)])
+        results = (f"Result of task {t.id} ({t.action}):\n{t.result}" for t in needed)
+        return "\n\n".join([task.instruction, *failure, *results])
 
 
 @functools.lru_cache(maxsize=256)

@@ -34,7 +34,8 @@ The task "{{ failed.instruction }}" failed: {{ error }}
 {% for task in done %}
 Task {{ task.id }} is done, and new tasks can depend on it: {{ task.instruction }}
 {% endfor %}
-Plan only what is left, and avoid that failure.
+Plan only what is left. Mend that failure if your actions can. If it is for others to mend, plan one task that \
+reports it to them.
 {% endif %}
 
 Reply with JSON that has a list of "tasks". Each has an "id" (from {{ first_id }}), an "action", an "instruction" \
