@@ -6,14 +6,13 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from rolebus.tools.sandbox import _seccomp
 from rolebus.tools.sandbox._job import Job
 from rolebus.tools.sandbox._launch import Launch
-from rolebus.tools.sandbox._readable import readable_paths
+from rolebus.tools.sandbox._readable import symlinks
 
 # Without the second line, code started by root can remount a read-only folder.
 _ISOLATION = (
@@ -30,6 +29,10 @@ def confine(job: Job, opened: ExitStack) -> Launch:
     if program is None:
         raise OSError("bwrap is not on PATH (install the bubblewrap package)")
     options = [*_ISOLATION, *_file_system(job), *_hide(job.workspace / ".rolebus")]
+    if job.access.network:
+        options.append("--share-net")
+    for name, value in job.access.environment.items():
+        options += ["--setenv", name, value]
     descriptors = []
     for path in _protected(job):
         # By descriptor, so that a concurrent run cannot swap in a symlink and have its target mounted.
@@ -40,7 +43,7 @@ def confine(job: Job, opened: ExitStack) -> Launch:
             options += ["--ro-bind-fd", str(descriptor), str(path)]
     if _seccomp.supported():
         rules = job.scratch / "seccomp"
-        rules.write_bytes(_seccomp.for_bubblewrap())
+        rules.write_bytes(_seccomp.for_bubblewrap(network=job.access.network))
         descriptors.append(opened.enter_context(rules.open("rb")).fileno())
         options += ["--seccomp", str(descriptors[-1])]
     options += [*_SEALED, "--chdir", str(job.workspace)]
@@ -51,26 +54,18 @@ def _file_system(job: Job) -> list[str]:
     options = ["--proc", "/proc", "--dev", "/dev"]
     for name in ("/dev/shm", "/tmp"):
         options += ["--size", str(job.memory_bytes), "--tmpfs", name]
-    named = [*readable_paths(job.interpreter, job.workspace), job.inputs]
+    named = job.readable()
     real = {path.resolve() for path in named}
     mounts = {path: "--ro-bind" for path in real if real.isdisjoint(path.parents)}
-    mounts |= dict.fromkeys((job.workspace, job.home, job.temp), "--bind")
+    mounts |= dict.fromkeys(job.writable, "--bind")
     # Sorted, so that a folder is mounted before those inside it.
     for path, how in sorted(mounts.items()):
         options += [how, str(path), str(path)]
-    for link in sorted({link for path in (*named, job.interpreter.executable) for link in _symlinks(path)}):
+    # The symlinks on the way must exist inside too, for a name to lead anywhere.
+    for link in sorted({link for path in (*named, job.interpreter.executable) for link in symlinks(path)}):
         if mounts.keys().isdisjoint(link.parents):
             options += ["--symlink", str(link.readlink()), str(link)]
     return options
-
-
-def _symlinks(path: Path) -> Iterator[Path]:
-    """Every symlink on the way to an existing `path`. They must exist inside too, for it to lead anywhere."""
-    for step in (path, *path.parents):
-        if step.is_symlink() and step.exists():
-            link = step.parent.resolve() / step.name
-            yield link
-            yield from _symlinks(link.parent / link.readlink())
 
 
 def _protected(job: Job) -> list[Path]:

@@ -9,12 +9,15 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rolebus.errors import UsageError
+from rolebus.tools.sandbox._access import Access
 from rolebus.tools.sandbox._interpreter import Interpreter
+from rolebus.tools.sandbox._network import NETWORK_FILES, OFFLINE, network_variables
+from rolebus.tools.sandbox._readable import outside, passes, readable_paths
 
 if TYPE_CHECKING:
     from rolebus.tools.sandbox._sandbox import Sandbox
@@ -45,6 +48,7 @@ class Job:
     has_script: bool
     workspace: Path
     scratch: Path
+    access: Access
 
     @property
     def home(self) -> Path:
@@ -71,6 +75,15 @@ class Job:
     def memory_bytes(self) -> int:
         return self.settings.memory_mb * 2**20
 
+    @property
+    def writable(self) -> list[Path]:
+        return [self.workspace, self.home, self.temp, *self.access.writable]
+
+    def readable(self) -> list[Path]:
+        """What else the command may read, as it is named: symlinks are not resolved."""
+        paths = [*readable_paths(self.interpreter), self.inputs, *(path.absolute() for path in self.access.readable)]
+        return outside([*paths, *(NETWORK_FILES if self.access.network else ())], self.writable)
+
     def command(self) -> list[str]:
         program, *arguments = self.words
         if self.has_script:
@@ -78,9 +91,13 @@ class Job:
         return [str(self.interpreter.executable) if program == "python" else program, *arguments]
 
     def environment(self) -> dict[str, str]:
+        """Also that of the unconfined supervisor, so without the caller's variables, such as LD_PRELOAD."""
         programs = os.environ.get("PATH", os.defpath) if self.level == "none" else "/usr/local/bin:/usr/bin:/bin"
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
-        environment["PATH"] = f"{self.interpreter.executable.parent}{os.pathsep}{programs}"
+        environment["PATH"] = os.pathsep.join(
+            map(str, [*self.access.path, self.interpreter.executable.parent, programs])
+        )
+        environment |= network_variables(self.access.environment, self.inputs) if self.access.network else OFFLINE
         environment |= {"HOME": str(self.home), "TMPDIR": str(self.temp)}
         if sys.platform == "win32":
             environment |= {"USERPROFILE": str(self.home), "TEMP": str(self.temp), "TMP": str(self.temp)}
@@ -96,6 +113,7 @@ class Job:
     def stable_names(self) -> dict[Path, str]:
         """What output shows in place of each path that differs between runs."""
         return {
+            **{path: f"<writable{number}>" for number, path in enumerate(self.access.writable, 1)},
             self.workspace: ".",
             self.script: "main.py",
             self.home: "~",
@@ -110,6 +128,7 @@ def prepare(
     level: str,
     interpreter: Interpreter,
     command: Sequence[str],
+    access: Access,
     *,
     code: str | None = None,
     workspace: str | Path | None = None,
@@ -120,7 +139,10 @@ def prepare(
     scratch = Path(tempfile.mkdtemp(prefix="rolebus-")).resolve()
     try:
         folder = _fill(scratch / "work", files or {}) if workspace is None else _existing(workspace, level)
-        job = Job(settings, level, interpreter, command, code is not None, folder, scratch)
+        further = [path.absolute() for path in access.writable]
+        further = [path for path in further if not passes(path, [folder])]
+        access = replace(access, writable=[_existing(path, level, "writable folder") for path in further])
+        job = Job(settings, level, interpreter, command, code is not None, folder, scratch, access)
         for private in (job.home, job.temp, job.inputs):
             private.mkdir()
         _write(job.stdin, stdin)
@@ -131,18 +153,18 @@ def prepare(
         _remove(scratch)
 
 
-def _existing(workspace: str | Path, level: str) -> Path:
-    folder = Path(workspace).expanduser().resolve()
+def _existing(path: str | Path, level: str, kind: str = "workspace") -> Path:
+    folder = Path(path).expanduser().resolve()
     if not folder.is_dir():
-        raise UsageError(f'The workspace "{workspace}" is not a folder. Create it first.')
+        raise UsageError(f'The {kind} "{path}" is not a folder. Create it first.')
     if level != "none" and Path(os.path.expanduser("~")).resolve().is_relative_to(folder):  # noqa: PTH111 - never raises
         raise UsageError(
-            f'The workspace "{workspace}" holds your home folder, so the code could read your keys. '
+            f'The {kind} "{path}" holds your home folder, so the code could read your keys. '
             "Give it a folder of its own."
         )
     if level != "none" and Path(tempfile.gettempdir()).resolve().is_relative_to(folder):
         raise UsageError(
-            f'The workspace "{workspace}" holds the temporary folder, so the code could tamper with other runs. '
+            f'The {kind} "{path}" holds the temporary folder, so the code could tamper with other runs. '
             "Give it a folder of its own."
         )
     return folder

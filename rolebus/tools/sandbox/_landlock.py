@@ -12,7 +12,7 @@ from pathlib import Path
 from rolebus.tools.sandbox import _seccomp
 from rolebus.tools.sandbox._job import Job
 from rolebus.tools.sandbox._launch import Launch
-from rolebus.tools.sandbox._readable import project_folders, readable_paths
+from rolebus.tools.sandbox._readable import project_folders
 
 # From linux/landlock.h.
 _CREATE_RULESET, _ADD_RULE = 444, 445
@@ -53,24 +53,25 @@ def confine(job: Job, opened: ExitStack) -> Launch:
         raise OSError("it is supported only on x86-64 and 64-bit ARM")
     known = (added for since, added in _ADDED.items() if since <= version)
     files, network, scopes = map(sum, zip(*known, strict=True))
-    attributes = struct.pack("QQQ", files, network, scopes)
+    attributes = struct.pack("QQQ", files, 0 if job.access.network else network, scopes)
     ruleset = _call(_CREATE_RULESET, attributes, len(attributes), 0)
     opened.callback(os.close, ruleset)
     for path, rights in _grants(job):
         _allow(ruleset, path, rights & files)
-    return Launch(job.command(), [ruleset], ruleset, _seccomp.for_landlock(unix_sockets=bool(files & _RESOLVE_UNIX)))
+    seccomp = _seccomp.for_landlock(unix_sockets=bool(files & _RESOLVE_UNIX), network=job.access.network)
+    return Launch(job.command(), [ruleset], ruleset, seccomp, job.access.environment)
 
 
 def _grants(job: Job) -> list[tuple[Path, int]]:
     # Sockets that the code makes itself are reachable without _RESOLVE_UNIX.
     write = ~(_MAKE_CHAR | _MAKE_BLOCK | _IOCTL_DEV | _RESOLVE_UNIX)
     return [
-        *((path, _READ) for path in (*readable_paths(job.interpreter, job.workspace), job.inputs)),
+        *((path, _READ) for path in job.readable()),
         # An import lists each folder on sys.path.
         *((path, _READ_DIR) for path in project_folders(job.interpreter)),
         *((Path(name), _READ_FILE) for name in _MACHINE_FACTS),
         *((Path(name), _READ_WRITE_FILE) for name in _DEVICES),
-        *((path, write) for path in (job.workspace, job.home, job.temp)),
+        *((path, write) for path in job.writable),
         # multiprocessing's locks are files here. Without _READ_DIR, other programs' names stay unknown.
         (Path("/dev/shm"), _READ_WRITE_FILE | _MAKE_REG | _REMOVE_FILE),
     ]

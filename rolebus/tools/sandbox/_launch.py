@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A command, the descriptors that it inherits, and the Landlock ruleset and seccomp filter to enter first."""
+    """A command, its descriptors and further variables, and the Landlock ruleset and seccomp filter to enter first."""
 
     command: Sequence[str]
     descriptors: Sequence[int] = ()
     ruleset: int | None = None
     seccomp: bytes = b""
+    environment: Mapping[str, str] = field(default_factory=dict)

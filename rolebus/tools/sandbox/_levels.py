@@ -8,6 +8,7 @@ import sys
 import threading
 
 from rolebus.errors import SandboxUnavailable, UsageError
+from rolebus.tools.sandbox._access import Access
 from rolebus.tools.sandbox._interpreter import Interpreter
 from rolebus.tools.sandbox._job import prepare
 from rolebus.tools.sandbox._process import execute
@@ -54,7 +55,7 @@ def _probe(level: str, interpreter: Interpreter) -> str | None:
         return "it needs Linux"
     try:
         # The .git brings in every option that a real run can use.
-        with prepare(Sandbox(), level, interpreter, ["python", "-c", ""], files={".git": ""}) as job:
+        with prepare(Sandbox(), level, interpreter, ["python", "-c", ""], Access(), files={".git": ""}) as job:
             execution = execute(job, threading.Event())
     except OSError as error:
         return str(error)

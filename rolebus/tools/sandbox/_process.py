@@ -54,7 +54,7 @@ def _start(job: Job) -> subprocess.Popen[bytes]:
         elif job.level == "landlock":
             launch = _landlock.confine(job, opened)
         else:
-            launch = Launch(job.command())
+            launch = Launch(job.command(), environment=job.access.environment)
         return subprocess.Popen(
             _supervised(job, launch),
             cwd=job.workspace,
@@ -73,6 +73,7 @@ def _supervised(job: Job, launch: Launch) -> list[str]:
     plan = {
         "host": os.getpid(),
         "command": launch.command,
+        "environment": dict(launch.environment),
         "memory": job.memory_bytes,
         "ruleset": launch.ruleset,
         "seccomp": launch.seccomp.hex(),

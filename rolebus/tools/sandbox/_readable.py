@@ -6,6 +6,7 @@ Folders are named narrowly because keys live beside them: in /etc, in /usr/src/a
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rolebus.tools.sandbox._interpreter import Interpreter
@@ -23,7 +24,7 @@ _SYSTEM = (
 )
 
 
-def readable_paths(interpreter: Interpreter, workspace: Path) -> list[Path]:
+def readable_paths(interpreter: Interpreter) -> list[Path]:
     """The system's files, the interpreter's and its packages', as they are named: symlinks are not resolved."""
     paths = [*_SYSTEM, interpreter.executable, *interpreter.mapped_packages]
     for prefix in interpreter.prefixes:
@@ -31,8 +32,27 @@ def readable_paths(interpreter: Interpreter, workspace: Path) -> list[Path]:
     projects = project_folders(interpreter)
     for entry in interpreter.search_path:
         paths += _packages(entry) if entry in projects else [entry]
-    # Code can replace what is in the workspace by a symlink, so no grant may start there.
-    return [path for path in dict.fromkeys(paths) if os.access(path, os.F_OK) and not _passes(path, workspace)]
+    return paths
+
+
+def outside(paths: Iterable[Path], writable: Sequence[Path]) -> list[Path]:
+    """Those that exist and are safe to grant: code can replace what is in a writable folder by a symlink."""
+    return [path for path in dict.fromkeys(paths) if os.access(path, os.F_OK) and not passes(path, writable)]
+
+
+def passes(path: Path, folders: Sequence[Path]) -> bool:
+    """Whether `path`, or a symlink on the way to it, is in one of the resolved `folders`."""
+    starts = tuple(f"{folder}{os.sep}" for folder in folders)
+    return any(f"{step}{os.sep}".startswith(starts) for step in (os.path.realpath(path), *symlinks(path)))
+
+
+def symlinks(path: Path) -> Iterator[Path]:
+    """Every symlink on the way to an existing `path`."""
+    for step in (path, *path.parents):
+        if step.is_symlink() and step.exists():
+            link = step.parent.resolve() / step.name
+            yield link
+            yield from symlinks(link.parent / link.readlink())
 
 
 def project_folders(interpreter: Interpreter) -> list[Path]:
@@ -49,7 +69,3 @@ def project_folders(interpreter: Interpreter) -> list[Path]:
 
 def _packages(project: Path) -> list[Path]:
     return [marker.parent for marker in sorted(project.glob("*/__init__.py")) if not marker.parent.is_symlink()]
-
-
-def _passes(path: Path, workspace: Path) -> bool:
-    return path.is_relative_to(workspace) or path.parent.resolve().is_relative_to(workspace)

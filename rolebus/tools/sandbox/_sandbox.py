@@ -16,6 +16,7 @@ from rolebus.errors import UsageError
 from rolebus.runtime.calls import Call, through_gate
 from rolebus.runtime.threads import in_thread
 from rolebus.runtime.turn import current
+from rolebus.tools.sandbox._access import Access
 from rolebus.tools.sandbox._execution import Execution
 
 if TYPE_CHECKING:
@@ -91,18 +92,23 @@ class Sandbox(BaseModel):
         given = {"command": command, "code": code, "stdin": stdin, "files": dict(files or {})}
 
         async def perform(call: Call) -> dict[str, Any]:
-            return (await self._isolated(command, code, workspace, stdin, files)).model_dump()
+            return (await self._isolated(command, workspace, Access(), code, stdin, files)).model_dump()
 
         request = {name: value for name, value in given.items() if value}
         return Execution(**await through_gate("sandbox", command[0], request, perform))
 
+    async def _run_unrecorded(self, command: list[str], workspace: Path, access: Access) -> Execution:
+        """Run with further access, and not through the gate: the caller records the call."""
+        return await self._isolated(command, workspace, access)
+
     async def _isolated(
         self,
         command: list[str],
-        code: str | None,
         workspace: str | Path | None,
-        stdin: str,
-        files: Mapping[str, str] | None,
+        access: Access,
+        code: str | None = None,
+        stdin: str = "",
+        files: Mapping[str, str] | None = None,
     ) -> Execution:
         level = await in_thread(self.check)
         stop = threading.Event()
@@ -111,8 +117,9 @@ class Sandbox(BaseModel):
             from rolebus.tools.sandbox._job import prepare
             from rolebus.tools.sandbox._process import execute
 
+            python = self._interpreter()
             with prepare(
-                self, level, self._interpreter(), command, code=code, workspace=workspace, stdin=stdin, files=files
+                self, level, python, command, access, code=code, workspace=workspace, stdin=stdin, files=files
             ) as job:
                 return execute(job, stop)
 

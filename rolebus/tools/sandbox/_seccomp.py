@@ -34,18 +34,18 @@ def supported() -> bool:
     return platform.machine() in _MACHINES and struct.calcsize("P") == 8
 
 
-def for_bubblewrap() -> bytes:
+def for_bubblewrap(*, network: bool) -> bytes:
     """Allows only the sockets that a network namespace contains, which vsock, for one, is not."""
+    if network:
+        # The host's namespace also holds its abstract Unix sockets, such as the display's.
+        return _program(_sockets(unix=False, network=True))
     return _program(_only("socket", 0, (_UNIX, _INET, _INET6, _NETLINK)))
 
 
-def for_landlock(*, unix_sockets: bool) -> bytes:
+def for_landlock(*, unix_sockets: bool, network: bool) -> bytes:
     """`unix_sockets` says that Landlock itself keeps them from reaching the host's."""
     return _program(
-        _only("socket", 0, (_UNIX,) if unix_sockets else ()),
-        _only("socketpair", 0, (_UNIX,)),
-        # asyncio needs a pair, but one of datagram sockets can send to any address.
-        b"" if unix_sockets else _only("socketpair", 1, (_STREAM, _SEQPACKET), mask=_SOCKET_TYPE_MASK),
+        _sockets(unix=unix_sockets, network=network),
         _only("prlimit", 0, (0,)),
         _answer("ipc", errno.EPERM),
         # A filter cannot see paths. Refusing these everywhere would break shutil.copy and pytest's
@@ -55,6 +55,13 @@ def for_landlock(*, unix_sockets: bool) -> bytes:
         # An ACL is a chmod by another name.
         _answer("xattr", errno.EOPNOTSUPP),
     )
+
+
+def _sockets(*, unix: bool, network: bool) -> bytes:
+    families = ([_UNIX] if unix else []) + ([_INET, _INET6] if network else [])
+    # asyncio needs a pair, but one of datagram sockets can send to any address.
+    kinds = b"" if unix else _only("socketpair", 1, (_STREAM, _SEQPACKET), mask=_SOCKET_TYPE_MASK)
+    return _only("socket", 0, families) + _only("socketpair", 0, (_UNIX,)) + kinds
 
 
 def _program(*rules: bytes) -> bytes:

@@ -136,6 +136,7 @@ def run_on_windows(command: list[str]) -> int:
 def main() -> int:
     with open(sys.argv[1], "rb") as file:  # noqa: PTH123
         plan = json.load(file)
+    os.environ.update(plan["environment"])
     if sys.platform == "win32":
         return run_on_windows(plan["command"])
     if LINUX:
