@@ -20,6 +20,8 @@ class Architecture:
     """The steps that tokenizer.json must have for that name to be right."""
     scales: dict[str, str] = field(default_factory=dict)
     """The GGUF key for each multiplier in config.json."""
+    template_edits: dict[str, str] = field(default_factory=dict)
+    """Replacements in the chat template's source. They must not change what it renders."""
 
 
 _DIGITS = {"type": "Digits", "individual_digits": True}
@@ -37,5 +39,9 @@ ARCHITECTURES = {
             "residual_multiplier": Keys.LLM.RESIDUAL_SCALE,
             "logits_scaling": Keys.LLM.LOGIT_SCALE,
         },
+        # llama.cpp takes a template with this sentence for that of a model that always thinks. It then puts empty
+        # thoughts before a forced start, and lets a reply under a schema spend all its tokens on thoughts.
+        # Splitting the Jinja string hides the sentence.
+        template_edits={"<think></think> and write your response": '<think></think>" + " and write your response'},
     ),
 }

@@ -34,14 +34,10 @@ def read_checkpoint(source: Source) -> Checkpoint:
     if not _tokenizer_fits(tokenizer, architecture):
         raise refusal(source, f"its tokenizer is not the kind that rolebus converts for {config['architectures'][0]}")
     tokenizer_config = _read_json(source, "tokenizer_config.json")
-    return Checkpoint(
-        architecture,
-        config,
-        tokenizer,
-        tokenizer_config,
-        _chat_template(source, tokenizer_config),
-        _weight_files(source),
-    )
+    template = _chat_template(source, tokenizer_config)
+    for old, new in architecture.template_edits.items():
+        template = template.replace(old, new)
+    return Checkpoint(architecture, config, tokenizer, tokenizer_config, template, _weight_files(source))
 
 
 def refusal(source: Source, reason: str) -> UsageError:
