@@ -5,7 +5,7 @@ import hashlib
 import json
 import random
 
-from rolebus import Action, Message, Role, UserRequirement
+from rolebus import Action, AnyOf, Message, Role, UserRequirement
 
 
 def short(text):
@@ -26,6 +26,9 @@ def reply_to(messages, schema):
     return json.dumps({"tasks": tasks})
 
 
+SHARED = {"any": AnyOf("Member"), "any and all": {AnyOf("R1", "R2"), "<all>"}}
+
+
 class Work(Action):
     done: int = 0
     targets: list[str] = []
@@ -37,7 +40,8 @@ class Work(Action):
         self.done += 1
         seen = f"{self.name} {self.done} {short(str([(m.id, m.sent_from, m.content) for m in history]))}"
         text = "".join(await asyncio.gather(self.chain(f"left {seen}"), self._aask(f"right {seen}")))
-        return Message(text, send_to=random.Random(text).choice(self.targets), instruct_content={"done": self.done})
+        target = random.Random(text).choice(self.targets)
+        return Message(text, send_to=SHARED.get(target, target), instruct_content={"done": self.done})
 
 
 class Member(Role):
@@ -49,6 +53,9 @@ class Member(Role):
             self.rc.memory.clear()
         if len(self.heard) % 3 == 0:
             self.publish_message(Message(f"heard {self.heard}", cause_by=self.actions[0]))
+        if len(self.heard) == 1 and self.name == "R0":
+            for part in "ab":
+                self.publish_message(Message(part, cause_by=self.actions[0], send_to=AnyOf(Member)))
         return len(self.rc.news)
 
 
@@ -58,14 +65,16 @@ KINDS = [type(f"Work{n}", (Work,), {"__module__": __name__}) for n in range(4)]
 def random_roles(seed):
     pick = random.Random(seed)
     names = [f"R{n}" for n in range(pick.randint(3, 5))]
-    targets = ["<all>"] * 6 + ["<self>", "<none>", "Member", *names]
+    targets = ["<all>"] * 6 + ["<self>", "<none>", "Member", *SHARED, *SHARED, *names]
     return [
         Member(
             name=name,
             actions=[kind(targets=targets) for kind in pick.sample(KINDS, pick.randint(1, 2))],
             watch=[*pick.sample(KINDS, pick.randint(1, 2)), *([UserRequirement] if place < 3 else [])],
             sees=pick.choice([[], "all", pick.sample(KINDS, 1)]),
-            wait_for=None if place < 3 else pick.choice([None, "all", names[:2]]),
+            wait_for=pick.choice(
+                [None] if place < 2 else [None, "idle"] if place < 3 else [None, "all", "idle", names[:2]]
+            ),
             each=pick.random() < 0.25,
             react_mode=["by_order", "plan_and_act", "react"][(place + seed) % 3],
             max_actions=2,

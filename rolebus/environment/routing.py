@@ -148,7 +148,7 @@ class Routes:
         return undecided
 
     def resolve(self, message: Message, sender: str, given: Callable[[], Mapping[str, int]]) -> Message:
-        if not (undecided := self.check(message, sender)):
+        if self.roles.keys() >= message.send_to or not (undecided := self.check(message, sender)):
             return message
         counts, send_to = given(), {name for name in message.send_to if not choices(name)}
         for among in undecided:

@@ -4,9 +4,10 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from parts import action
 from random_teams import outcome, random_roles, reply_to
 
-from rolebus import Limits, Message, Role, Team
+from rolebus import AnyOf, Limits, Message, Role, Team
 from rolebus.ledger.delta import difference, patched
 from rolebus.testing import ScriptedModel
 
@@ -76,6 +77,46 @@ def test_routing_is_what_the_rule_says(rules, cause, send_to):
         wakes = role.name in send_to or (broadcast and cause in watch)
         enters = wakes or (broadcast and (sees == "all" or cause in sees))
         assert (hasattr(role, "woke"), len(role.get_memories())) == (wakes, enters)
+
+
+@given(st.lists(st.one_of(st.sampled_from(NAMES), st.sets(st.sampled_from([*NAMES, "Odd", "Even"]), min_size=1))))
+def test_any_of_is_what_the_rule_says(orders):
+    class Boss(Role):
+        async def _act(self):
+            for order in orders:
+                self.publish_message(Message(send_to=order if isinstance(order, str) else AnyOf(*order)))
+
+    workers = [(Odd if n % 2 else Even)(name=NAMES[n], watch=[]) for n in (2, 0, 1)]
+    given = []
+    for order in orders:
+        wanted = {order} if isinstance(order, str) else order
+        fit = [role.name for role in workers if wanted & {role.name, "Even", type(role).__name__}]
+        given.append(min(fit, key=given.count))
+    result = Team([Boss(), *workers]).run_sync(idea="x")
+    assert [message.send_to for message in result.messages[1:]] == [{name} for name in given]
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), CAUSES, st.booleans(), st.booleans()), min_size=1, max_size=5))
+def test_an_idle_wait_is_what_the_rule_says(rules):
+    turns = []
+
+    class Noter(Role):
+        async def _act(self):
+            turns.append(int(self.name))
+
+    does = {cause: action(cause) for cause in "abc"}
+    roles = [
+        Noter(name=str(n), actions=[does[cause]], watch=watch, wait_for="idle" if waits else None)
+        for n, (cause, watch, waits, _) in enumerate(rules)
+    ]
+    news = {0} | {n for n, rule in enumerate(rules) if rule[3]}
+    result = Team(roles).run_sync(idea="x", send_to=[str(n) for n in news])
+    expected = []
+    while ready := [n for n in sorted(news) if not (rules[n][2] and {rules[m][0] for m in news - {n}} & rules[n][1])]:
+        expected += ready
+        news -= {*ready}
+    assert (turns, result.pending) == (expected, [str(n) for n in sorted(news)])
+    assert result.stop_reason == ("stalled" if news else "completed")
 
 
 @given(st.lists(st.text(min_size=1, max_size=80), min_size=1, max_size=8), st.data())

@@ -11,6 +11,7 @@ from random_teams import outcome, random_roles, reply_to
 
 from rolebus import (
     Agent,
+    AnyOf,
     Limits,
     Message,
     RemoteRole,
@@ -72,6 +73,24 @@ async def test_either_may_start_first_under_any_name(room, bring, host_first):
     joined = joined or bring(*guests, once=True)
     assert [message.sent_from for message in (await running).messages] == ["", *names]
     await asyncio.wait_for(joined, 30)
+
+
+async def test_a_remote_lead_shares_out_work_and_a_remote_tester_waits_for_it(room, bring):
+    class Engineer(Role):
+        async def _act(self):
+            text = self.rc.news[0].content
+            return Message(text[1:], cause_by=self.name, send_to={"<all>", "<self>"} if text[1:] else "<all>")
+
+    def host():
+        roles = [*places("Lead", "Bo"), Engineer(name="Ann", watch=[]), *places("Tester")]
+        return Team(roles, broker=room, ledger="runs.db")
+
+    bring(role("Lead", "Plan", body=lambda text: Message(text, send_to=AnyOf(Engineer))))
+    bring(Engineer(name="Bo", watch=[]), role("Tester", "Test", ["Bo", "Ann"], wait_for="idle"))
+    await host().run(idea="abc", run_id="r")
+    result = await host().run(run_id="r", follow_up="de")
+    assert [message.send_to for message in result.messages if message.sent_from == "Lead"] == [{"Bo"}, {"Ann"}]
+    assert [message.id for message in result.messages if message.sent_from == "Tester"] == ["5:Tester:1", "9:Tester:1"]
 
 
 async def test_until_can_name_a_remote_action(room, bring):
