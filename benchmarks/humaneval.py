@@ -1,8 +1,8 @@
-"""Does a team beat its own model on HumanEval (Chen et al., 2021; MIT licence)?
+"""Does the coder team beat its own model on HumanEval (Chen et al., 2021; MIT licence)?
 
-python benchmarks/humaneval.py [--model local] [--team coder|software] [--set develop|report] [--every N]
+python benchmarks/humaneval.py [--model local] [--set develop|report] [--every N]
 
-A team sees only a problem's prompt. The official tests judge afterwards, in the sandbox. Problems whose number is a
+The team sees only a problem's prompt. The official tests judge afterwards, in the sandbox. Problems whose number is a
 multiple of 4 are for development, and the other 123 for the report. Runs are in a ledger, so the same command goes on
 where it stopped; after a change to the team, name a new --ledger. Processes can share the work, as with
 `--every 2` beside `--every 2 --skip 1`; the command without these flags then reports on all of it.
@@ -21,7 +21,7 @@ from pathlib import Path
 
 from rolebus import RunFailed, Runs
 from rolebus.actions import extract_code
-from rolebus.teams import coder, software
+from rolebus.teams import coder
 from rolebus.tools import Sandbox
 
 # Off the import path, so that code in the sandbox cannot read the official tests.
@@ -47,49 +47,35 @@ def problems(develop):
     return [(number, problem) for number, problem in numbered if (number % 4 == 0) == develop]
 
 
-async def passes(problem, code, workspace=None, folder="."):
+async def passes(problem, code):
     """As in the official harness, the prompt's imports and helpers come first, and nothing runs as `__main__`."""
     parts = [problem["prompt"], code, f"{problem['test']}\ncheck({problem['entry_point']})"]
-    program = f"import sys\nsys.path.insert(0, {folder!r})\nnames = {{}}\nfor part in {parts!r}: exec(part, names)"
-    execution = await Sandbox(timeout_seconds=20).run_python(f"{program}\nprint('<passed>')", workspace=workspace)
+    program = f"names = {{}}\nfor part in {parts!r}: exec(part, names)"
+    execution = await Sandbox(timeout_seconds=20).run_python(f"{program}\nprint('<passed>')")
     return execution.ok and execution.stdout.endswith("<passed>\n")
 
 
-async def played(build, run_id, problem, given):
+async def played(run_id, problem, given):
     """The run's summary. A model that gives no usable reply has failed, and gets no second try; other errors raise."""
     runs = Runs(given.ledger)
     if run_id not in runs.ids() or UNUSABLE not in (runs.summary(run_id).error or ""):
         idea = f"Complete this function.\n```python\n{problem['prompt'].strip()}\n```"
         try:
-            await build(llm=given.model, ledger=given.ledger).run(idea=idea, run_id=run_id)
+            await coder(llm=given.model, ledger=given.ledger).run(idea=idea, run_id=run_id)
         except RunFailed as failure:
             if UNUSABLE not in str(failure):
                 raise
     return runs.summary(run_id)
 
 
-async def delivered(problem, run):
-    """Whether the software team's module that defines the function passes."""
-    for path in sorted(run.workspace.rglob("*.py")):
-        name, code = path.relative_to(run.workspace), path.read_text()
-        own = not any(part.startswith((".", "test")) for part in name.parts)
-        if own and re.search(rf"^def {problem['entry_point']}\(", code, re.MULTILINE):
-            return await passes(problem, code, run.workspace, str(name.parent))
-    return False
-
-
 async def one(number, problem, given):
     """The single call is the coder team's own first: the same prompt, before any feedback."""
-    run = await played(coder, f"coder-{number}", problem, given)
+    run = await played(f"coder-{number}", problem, given)
     call = next(step for step in run.steps if step.kind == "model" and step.success)
     right = await passes(problem, extract_code(call.value.get("text", "")))
     single = Score(right, call.usage.total_tokens, call.duration_seconds)
-    if given.team == "coder":
-        written = [message.content for message in run.messages if message.sent_from == "Coder"]
-        right = bool(written) and await passes(problem, written[-1])
-    else:
-        run = await played(software, f"software-{number}", problem, given)
-        right = await delivered(problem, run)
+    written = [message.content for message in run.messages if message.sent_from == "Coder"]
+    right = bool(written) and await passes(problem, written[-1])
     return single, Score(right, run.usage.total_tokens, run.duration_seconds, run.success, run.status == "error")
 
 
@@ -100,10 +86,10 @@ def interval(wins, losses, count):
     return 100 * (wins - losses - margin) / count, 100 * (wins - losses + margin) / count
 
 
-def report(rows, team):
+def report(rows):
     count, (singles, teams) = len(rows), zip(*rows, strict=True)
     print("\n| | pass@1 | Tokens a problem | Seconds a problem |\n|---|---|---|---|")
-    for name, scores in [("One call", singles), (f"The `{team}` team", teams)]:
+    for name, scores in [("One call", singles), ("The `coder` team", teams)]:
         right, tokens, seconds = (sum(getattr(s, part) for s in scores) for part in ("right", "tokens", "seconds"))
         print(f"| {name} | {right} of {count}, {right / count:.1%} | {tokens / count:.0f} | {seconds / count:.0f} |")
     wins = sum(ours.right and not single.right for single, ours in rows)
@@ -118,7 +104,6 @@ def report(rows, team):
 async def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--model", default="local")
-    parser.add_argument("--team", choices=["coder", "software"], default="coder")
     parser.add_argument("--set", choices=["develop", "report"], default="develop")
     parser.add_argument("--every", type=int, default=1, help="Take every Nth problem of the set.")
     parser.add_argument("--skip", type=int, default=0, help="Leave out the first N problems of the set.")
@@ -130,7 +115,7 @@ async def main():
         single, ours = await one(number, problem, given)
         rows.append((single, ours))
         print(f"{number}: one call {single.right}, the team {ours.right}, claimed {ours.claimed}", flush=True)
-    report(rows, given.team)
+    report(rows)
 
 
 if __name__ == "__main__":
