@@ -14,25 +14,16 @@ from gguf import MODEL_ARCH, Keys
 @dataclass(frozen=True)
 class Architecture:
     network: MODEL_ARCH
-    pre_tokenizer: str
-    """llama.cpp's name for the way of splitting text. The wrong name degrades replies without an error."""
-    splits: tuple[dict[str, Any], ...]
-    """The steps that tokenizer.json must have for that name to be right."""
     scales: dict[str, str] = field(default_factory=dict)
     """The GGUF key for each multiplier in config.json."""
     template_edits: dict[str, str] = field(default_factory=dict)
     """Replacements in the chat template's source. They must not change what it renders."""
 
 
-_DIGITS = {"type": "Digits", "individual_digits": True}
-_WORDS = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
-
 ARCHITECTURES = {
-    "LlamaForCausalLM": Architecture(MODEL_ARCH.LLAMA, "smollm", (_DIGITS, _WORDS)),
+    "LlamaForCausalLM": Architecture(MODEL_ARCH.LLAMA),
     "GraniteForCausalLM": Architecture(
         MODEL_ARCH.GRANITE,
-        "refact",
-        (_WORDS,),
         scales={
             "attention_multiplier": Keys.Attention.SCALE,
             "embedding_multiplier": Keys.LLM.EMBEDDING_SCALE,
@@ -45,3 +36,16 @@ ARCHITECTURES = {
         template_edits={"<think></think> and write your response": '<think></think>" + " and write your response'},
     ),
 }
+
+_DIGITS = {"type": "Digits", "individual_digits": True}
+_WORDS = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
+
+PRE_TOKENIZERS: dict[str, list[dict[str, Any]]] = {
+    "smollm": [_DIGITS, _WORDS],
+    # Granite 3.3's. "refact", which its vocabulary suggests, splits white space before a digit in another way.
+    "gpt-2": [_WORDS],
+}
+"""llama.cpp's name for each way of splitting text, and its steps in tokenizer.json.
+
+The wrong name degrades replies without an error.
+"""

@@ -8,7 +8,7 @@ from typing import Any
 
 from rolebus._text import decode
 from rolebus.errors import UsageError
-from rolebus.llm.local._architectures import ARCHITECTURES, Architecture
+from rolebus.llm.local._architectures import ARCHITECTURES, PRE_TOKENIZERS, Architecture
 from rolebus.llm.local._sources import Source
 
 _INDEX = "model.safetensors.index.json"
@@ -20,6 +20,7 @@ class Checkpoint:
     architecture: Architecture
     config: dict[str, Any]
     tokenizer: dict[str, Any]
+    pre_tokenizer: str
     tokenizer_config: dict[str, Any]
     chat_template: str
     weight_files: list[str]
@@ -31,13 +32,12 @@ def read_checkpoint(source: Source) -> Checkpoint:
     architecture = _architecture(source, config)
     _check_network(source, config, architecture)
     tokenizer = _read_json(source, "tokenizer.json")
-    if not _tokenizer_fits(tokenizer, architecture):
-        raise refusal(source, f"its tokenizer is not the kind that rolebus converts for {config['architectures'][0]}")
+    pre_tokenizer = _pre_tokenizer(source, tokenizer)
     tokenizer_config = _read_json(source, "tokenizer_config.json")
     template = _chat_template(source, tokenizer_config)
     for old, new in architecture.template_edits.items():
         template = template.replace(old, new)
-    return Checkpoint(architecture, config, tokenizer, tokenizer_config, template, _weight_files(source))
+    return Checkpoint(architecture, config, tokenizer, pre_tokenizer, tokenizer_config, template, _weight_files(source))
 
 
 def refusal(source: Source, reason: str) -> UsageError:
@@ -83,7 +83,7 @@ def _check_network(source: Source, config: dict[str, Any], architecture: Archite
             raise refusal(source, f"its config.json gives no {key}")
 
 
-def _tokenizer_fits(tokenizer: dict[str, Any], architecture: Architecture) -> bool:
+def _pre_tokenizer(source: Source, tokenizer: dict[str, Any]) -> str:
     match tokenizer:
         case {
             "normalizer": None,
@@ -92,11 +92,14 @@ def _tokenizer_fits(tokenizer: dict[str, Any], architecture: Architecture) -> bo
             "model": {"type": "BPE", "vocab": dict(), "merges": list(), **options},
         } if not options.get("byte_fallback") and not options.get("ignore_merges"):
             steps = split["pretokenizers"] if isinstance(split.get("pretokenizers"), list) else [split]
-            return len(steps) == len(architecture.splits) and all(
-                isinstance(step, dict) and wanted.items() <= step.items()
-                for step, wanted in zip(steps, architecture.splits, strict=True)
-            )
-    return False
+            for name, wanted in PRE_TOKENIZERS.items():
+                if len(steps) == len(wanted) and all(map(_has_settings, steps, wanted)):
+                    return name
+    raise refusal(source, "its tokenizer is not SmolLM2's or Granite's kind, the only ones that rolebus converts")
+
+
+def _has_settings(step: object, wanted: dict[str, Any]) -> bool:
+    return isinstance(step, dict) and wanted.items() <= step.items()
 
 
 def _chat_template(source: Source, tokenizer_config: dict[str, Any]) -> str:

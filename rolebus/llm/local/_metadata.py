@@ -43,7 +43,7 @@ def describe_tokenizer(writer: GGUFWriter, checkpoint: Checkpoint) -> None:
     tokens = [known.get(n, (f"[PAD{n}]", TokenType.UNUSED)) for n in range(checkpoint.config["vocab_size"])]
     texts = [text for text, _ in tokens]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(checkpoint.architecture.pre_tokenizer)
+    writer.add_tokenizer_pre(checkpoint.pre_tokenizer)
     writer.add_token_list(texts)
     writer.add_token_types([kind for _, kind in tokens])
     writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]])
