@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from rolebus.tools.sandbox import Sandbox, _landlock
+from rolebus.tools.sandbox import Access, Sandbox, _landlock, _seccomp
 
 
 async def succeeding(sandbox: Sandbox, attempts: dict[str, str], workspace=None) -> set[str]:
@@ -89,9 +89,32 @@ async def test_files_outside_the_workspace_are_out_of_reach(sandbox, workspace, 
     assert await succeeding(sandbox, attempts, workspace) == unconfined_only(sandbox, attempts)
 
 
-async def test_permissions_outside_the_workspace_stay(sandbox, secret):
-    await sandbox.run(["chmod", "666", str(secret)])
+async def test_permissions_outside_the_workspace_stay(sandbox, workspace, secret):
+    (workspace / "link").symlink_to(secret)
+    await sandbox.run(["chmod", "666", str(secret), "link"], workspace=workspace)
     assert secret.stat().st_mode & 0o777 == (0o666 if sandbox.level == "none" else 0o600)
+
+
+async def test_permissions_change_in_the_workspace_but_not_on_a_readable_file(sandbox, workspace, secret):
+    code = f"""
+import os
+os.mkdir("sub")
+files = [os.open(name, os.O_CREAT) for name in ("a", "b", "sub/c")]
+os.chmod("a", 0o701)
+os.fchmod(files[1], 0o702)
+os.chmod("c", 0o703, dir_fd=os.open("sub", 0))
+print([oct(os.fstat(file).st_mode)[-3:] for file in files])
+os.fchmod(os.open({str(secret)!r}, 0), 0o666)
+"""
+    execution = await sandbox._run_unrecorded(["python", "-c", code], workspace, Access(readable=[secret]))
+    assert execution.stdout == "['701', '702', '703']\n"
+    assert secret.stat().st_mode & 0o777 == (0o666 if sandbox.level == "none" else 0o600)
+
+
+async def test_where_the_supervisor_cannot_listen_landlock_ignores_chmod(monkeypatch):
+    numbers = _seccomp.numbers() | {"seccomp": (9999,)}
+    monkeypatch.setattr(_seccomp, "numbers", lambda: numbers)
+    assert (await Sandbox(level="landlock").run(["sh", "-c", "touch a && chmod +x a && test ! -x a"])).ok
 
 
 async def test_no_server_can_be_reached(sandbox, connections):

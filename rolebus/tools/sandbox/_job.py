@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +20,7 @@ from rolebus.tools.sandbox._access import Access
 from rolebus.tools.sandbox._interpreter import Interpreter
 from rolebus.tools.sandbox._network import NETWORK_FILES, OFFLINE, network_variables
 from rolebus.tools.sandbox._readable import outside, passes, readable_paths
+from rolebus.tools.sandbox._toolchains import SYSTEM_PATH, Toolchains, find_toolchains
 
 if TYPE_CHECKING:
     from rolebus.tools.sandbox._sandbox import Sandbox
@@ -34,6 +37,8 @@ _FIXED = {
     # OpenBLAS reserves memory for each core, which on a large machine exceeds the limit at `import numpy`.
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
+    # git fails on an /etc/gitconfig that it can see but not read.
+    "GIT_CONFIG_NOSYSTEM": "1",
 }
 
 
@@ -79,10 +84,22 @@ class Job:
     def writable(self) -> list[Path]:
         return [self.workspace, self.home, self.temp, *self.access.writable]
 
+    @functools.cached_property
+    def toolchains(self) -> Toolchains:
+        return find_toolchains(self.writable, network=self.access.network)
+
+    @property
+    def python_folder(self) -> Path:
+        """Comes before the user's PATH. A system folder there would put the system's node before the user's."""
+        folder = self.interpreter.executable.parent
+        return self.inputs / "bin" if folder in SYSTEM_PATH else folder
+
     def readable(self) -> list[Path]:
         """What else the command may read, as it is named: symlinks are not resolved."""
         paths = [*readable_paths(self.interpreter), self.inputs, *(path.absolute() for path in self.access.readable)]
-        return outside([*paths, *(NETWORK_FILES if self.access.network else ())], self.writable)
+        return outside(
+            [*paths, *self.toolchains.readable, *(NETWORK_FILES if self.access.network else ())], self.writable
+        )
 
     def command(self) -> list[str]:
         program, *arguments = self.words
@@ -92,11 +109,10 @@ class Job:
 
     def environment(self) -> dict[str, str]:
         """Also that of the unconfined supervisor, so without the caller's variables, such as LD_PRELOAD."""
-        programs = os.environ.get("PATH", os.defpath) if self.level == "none" else "/usr/local/bin:/usr/bin:/bin"
+        programs = os.get_exec_path() if self.level == "none" else self.toolchains.path
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
-        environment["PATH"] = os.pathsep.join(
-            map(str, [*self.access.path, self.interpreter.executable.parent, programs])
-        )
+        environment["PATH"] = os.pathsep.join(map(str, [*self.access.path, self.python_folder, *programs]))
+        environment |= self.toolchains.environment
         environment |= network_variables(self.access.environment, self.inputs) if self.access.network else OFFLINE
         environment |= {"HOME": str(self.home), "TMPDIR": str(self.temp)}
         if sys.platform == "win32":
@@ -146,11 +162,25 @@ def prepare(
         for private in (job.home, job.temp, job.inputs):
             private.mkdir()
         _write(job.stdin, stdin)
+        _set_up_programs(job)
         if code is not None:
             _write(job.script, code)
         yield job
     finally:
         _remove(scratch)
+
+
+def _set_up_programs(job: Job) -> None:
+    if job.python_folder.parent == job.inputs:
+        job.python_folder.mkdir()
+        # Not symlinks: a venv made through one would lead to this folder, which does not last.
+        for script in (job.python_folder / "python", job.python_folder / "python3"):
+            _write(script, f'#!/bin/sh\nexec {shlex.quote(str(job.interpreter.executable))} "$@"\n')
+            script.chmod(0o755)
+    # asdf and mise look for the user's default versions in HOME.
+    with suppress(OSError, RuntimeError):
+        for versions in outside([Path.home() / ".tool-versions"], job.writable):
+            shutil.copyfile(versions, job.home / versions.name)
 
 
 def _existing(path: str | Path, level: str, kind: str = "workspace") -> Path:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import stat
 import struct
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rolebus.tools.sandbox import _seccomp
@@ -34,6 +35,7 @@ _READ_WRITE_FILE = _READ_FILE | _WRITE_FILE | _TRUNCATE
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 # The rest of /proc would show other processes' command lines.
 _MACHINE_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat")
+_GIT_SETTINGS = "/etc/gitconfig"
 
 
 def abi_version() -> int:
@@ -59,7 +61,14 @@ def confine(job: Job, opened: ExitStack) -> Launch:
     for path, rights in _grants(job):
         _allow(ruleset, path, rights & files)
     seccomp = _seccomp.for_landlock(unix_sockets=bool(files & _RESOLVE_UNIX), network=job.access.network)
-    return Launch(job.command(), [ruleset], ruleset, seccomp, job.access.environment)
+    rules = {
+        "ruleset": ruleset,
+        "seccomp": seccomp.hex(),
+        "without_chmod": _seccomp.without_chmod().hex(),
+        "calls": _seccomp.numbers(),
+        "writable": [f"{path}/" for path in job.writable],
+    }
+    return Launch(job.command(), [ruleset], job.access.environment, rules)
 
 
 def _grants(job: Job) -> list[tuple[Path, int]]:
@@ -69,12 +78,20 @@ def _grants(job: Job) -> list[tuple[Path, int]]:
         *((path, _READ) for path in job.readable()),
         # An import lists each folder on sys.path.
         *((path, _READ_DIR) for path in project_folders(job.interpreter)),
-        *((Path(name), _READ_FILE) for name in _MACHINE_FACTS),
+        *((Path(name), _READ_FILE) for name in (*_MACHINE_FACTS, *_git_settings())),
         *((Path(name), _READ_WRITE_FILE) for name in _DEVICES),
         *((path, write) for path in job.writable),
         # multiprocessing's locks are files here. Without _READ_DIR, other programs' names stay unknown.
         (Path("/dev/shm"), _READ_WRITE_FILE | _MAKE_REG | _REMOVE_FILE),
     ]
+
+
+def _git_settings() -> list[str]:
+    """cargo's git library fails on a file that it can see but not read. One that may hold a login stays closed."""
+    with suppress(OSError):
+        if not re.search(rb"(?i)@|credential|header|passw|secret|token", Path(_GIT_SETTINGS).read_bytes()):
+            return [_GIT_SETTINGS]
+    return []
 
 
 def _allow(ruleset: int, path: Path, rights: int) -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A command, its descriptors and further variables, and the Landlock ruleset and seccomp filter to enter first."""
+    """A command, the descriptors that it inherits, its further variables, and the Landlock rules to enter first."""
 
     command: Sequence[str]
     descriptors: Sequence[int] = ()
-    ruleset: int | None = None
-    seccomp: bytes = b""
     environment: Mapping[str, str] = field(default_factory=dict)
+    landlock: dict[str, Any] | None = None

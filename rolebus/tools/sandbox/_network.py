@@ -11,7 +11,7 @@ from pathlib import Path
 from rolebus.errors import UsageError
 
 # Without them, these clients retry for minutes.
-OFFLINE = {"CARGO_NET_OFFLINE": "true", "npm_config_offline": "true", "GOPROXY": "off"}
+OFFLINE = {"CARGO_NET_OFFLINE": "true", "npm_config_offline": "true", "GOPROXY": "off", "RUSTUP_AUTO_INSTALL": "0"}
 NETWORK_FILES = (
     *(Path("/etc", name) for name in ("resolv.conf", "host.conf", "gai.conf", "services", "protocols")),
     *(Path("/etc", name) for name in ("ssl/cert.pem", "ssl/ca-bundle.pem", "ca-certificates", "crypto-policies")),

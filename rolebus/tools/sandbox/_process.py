@@ -75,8 +75,7 @@ def _supervised(job: Job, launch: Launch) -> list[str]:
         "command": launch.command,
         "environment": dict(launch.environment),
         "memory": job.memory_bytes,
-        "ruleset": launch.ruleset,
-        "seccomp": launch.seccomp.hex(),
+        "landlock": launch.landlock,
     }
     path = job.scratch / "plan.json"
     path.write_text(json.dumps(plan), encoding="ascii")

@@ -11,14 +11,17 @@ from pathlib import Path
 
 from rolebus.tools.sandbox._interpreter import Interpreter
 
-_PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
+PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
 _SETTINGS = (
     *("ld.so.cache", "ld.so.conf", "ld.so.conf.d", "alternatives", "passwd", "group", "nsswitch.conf", "hosts"),
-    *("localtime", "os-release", "mime.types", "fonts", "matplotlibrc", "ssl/certs", "ssl/openssl.cnf"),
+    *("localtime", "mime.types", "fonts", "matplotlibrc", "ssl/certs", "ssl/openssl.cnf"),
+    # Landlock shows that these exist, and pip then fails if it cannot read them.
+    *("debian_version", "*-release"),
+    *("java*/security", "java*/*.cfg", "java*/logging.properties", "maven/m2.conf", "maven/logging"),
 )
-_SYSTEM = (
-    *(Path(root, name) for root in ("/", "/usr", "/usr/local") for name in (*_PROGRAMS, "share")),
-    *(Path("/etc", name) for name in _SETTINGS),
+SYSTEM = (
+    *(Path(root, name) for root in ("/", "/usr", "/usr/local") for name in (*PROGRAMS, "share")),
+    *(path for name in _SETTINGS for path in sorted(Path("/etc").glob(name))),
     Path("/nix/store"),
     Path("/sys/devices/system/cpu"),
 )
@@ -26,9 +29,9 @@ _SYSTEM = (
 
 def readable_paths(interpreter: Interpreter) -> list[Path]:
     """The system's files, the interpreter's and its packages', as they are named: symlinks are not resolved."""
-    paths = [*_SYSTEM, interpreter.executable, *interpreter.mapped_packages]
+    paths = [*SYSTEM, interpreter.executable, *interpreter.mapped_packages]
     for prefix in interpreter.prefixes:
-        paths += [prefix / name for name in (*_PROGRAMS, "pyvenv.cfg", "share/zoneinfo")]
+        paths += [prefix / name for name in (*PROGRAMS, "pyvenv.cfg", "share/zoneinfo")]
     projects = project_folders(interpreter)
     for entry in interpreter.search_path:
         paths += _packages(entry) if entry in projects else [entry]

@@ -17,12 +17,16 @@ _CALLS = {
     "io_uring": ((425,), (425,)),
     "keyring": ((248, 249, 250), (217, 218, 219)),
     "ipc": ((29, 30, 31, 64, 65, 66, 68, 69, 70, 71, 220, 240, 241), (180, 181, *range(186, 197))),
-    "chmod": ((90, 91, 268, 452), (52, 53, 452)),
+    "seccomp": ((317,), (277,)),
+    "chmod": ((90,), ()),
+    "fchmod": ((91,), (52,)),
+    "fchmodat": ((268, 452), (53, 452)),
     "chown": ((92, 93, 94, 260), (54, 55)),
     "xattr": ((188, 189, 190, 197, 198, 199, 463, 466, 469), (5, 6, 7, 14, 15, 16, 463, 466, 469)),
 }
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-_ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
+_ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
+_CHMODS = ("chmod", "fchmod", "fchmodat")
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # Offsets in struct seccomp_data.
 _X32_BIT = 0x40000000
 _UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
@@ -49,12 +53,22 @@ def for_landlock(*, unix_sockets: bool, network: bool) -> bytes:
         _only("prlimit", 0, (0,)),
         _answer("ipc", errno.EPERM),
         # A filter cannot see paths. Refusing these everywhere would break shutil.copy and pytest's
-        # cache, so they report success and do nothing.
-        _answer("chmod", 0),
+        # cache, so chown reports success and does nothing, and the supervisor answers chmod.
+        *(_when(name, _step(_RETURN, _NOTIFY)) for name in _CHMODS),
         _answer("chown", 0),
         # An ACL is a chmod by another name.
         _answer("xattr", errno.EOPNOTSUPP),
     )
+
+
+def without_chmod() -> bytes:
+    """Added where the supervisor cannot be asked: chmod then reports success and does nothing."""
+    return _program(*(_answer(name, 0) for name in _CHMODS))
+
+
+def numbers() -> dict[str, tuple[int, ...]]:
+    """This machine's numbers for the calls that the supervisor makes or answers."""
+    return {name: _CALLS[name][_MACHINES[platform.machine()][1]] for name in ("seccomp", *_CHMODS)}
 
 
 def _sockets(*, unix: bool, network: bool) -> bytes:
