@@ -7,23 +7,29 @@ import re
 from collections.abc import Iterable
 
 _BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
 ]
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def decode(data: bytes) -> str:
-    """A text file's content with LF line ends, however it was saved. Raises ValueError for a binary file."""
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and data[:200].count(0) * 4 > len(data[:200]):
+def encoding_of(data: bytes) -> str:
+    """The codec of a text file. It leaves a byte-order mark in the text, so that encoding gives the same bytes."""
+    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
+    if encoding == "utf-8" and data[:200].count(0) * 4 > len(data[:200]):
         encoding = "utf-16-le" if data[1:200:2].count(0) > data[:200:2].count(0) else "utf-16-be"
     try:
-        text = data.decode(encoding)
+        data.decode(encoding)
     except UnicodeDecodeError:
-        text = data.decode("cp1252")
+        return "cp1252"
+    return encoding
+
+
+def decode(data: bytes, encoding: str | None = None) -> str:
+    """A text file's content with LF line ends, however it was saved. Raises ValueError for a binary file."""
+    text = data.decode(encoding or encoding_of(data)).removeprefix("\ufeff")
     if "\0" in text:
         raise ValueError("it is not text")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from rolebus.environment.host import no_such_run
 from rolebus.environment.replaying import Difference, Replay
 from rolebus.errors import UsageError
-from rolebus.events import Event, RunStopped
+from rolebus.events import Event, RunStarted, RunStopped
+from rolebus.files.log import ChangeLog, Undone
 from rolebus.ledger import open_stored
 from rolebus.runtime.files import is_vacant, write_files
 from rolebus.runtime.restore import time_spent
@@ -20,7 +21,7 @@ from rolebus.schema import StopReason
 if TYPE_CHECKING:
     from rolebus.ledger.stored import StoredLedger
 
-__all__ = ["Difference", "Replay", "RunSummary", "Runs"]
+__all__ = ["Difference", "Replay", "RunSummary", "Runs", "Undone"]
 
 _CANCEL_PATIENCE_SECONDS = 5
 
@@ -70,6 +71,36 @@ class Runs:
         if not is_vacant(root):
             raise UsageError(f"{root} is not an empty folder.")
         write_files(self.events(run_id), root)
+
+    def _log(self, run_id: str, workspace: str | os.PathLike[str] | None) -> ChangeLog:
+        if workspace is not None and run_id not in self.ids():
+            return ChangeLog.latest(Path(workspace).expanduser(), run_id)
+        started = self.events(run_id)[0]
+        assert isinstance(started, RunStarted)
+        root = Path(workspace or started.workspace).expanduser()
+        if not root.is_dir():
+            raise UsageError(f"The run's workspace {root} does not exist. If it has moved, name it with --workspace.")
+        return ChangeLog(root, run_id, started.time)
+
+    def diff(self, run_id: str, workspace: str | os.PathLike[str] | None = None) -> bytes:
+        """What the run changed in its workspace, or else meant to, as a patch for `git apply`.
+
+        `workspace` names the folder if it has moved, or if the run had no ledger.
+        """
+        return self._log(run_id, workspace).patch()
+
+    def undo(self, run_id: str, workspace: str | os.PathLike[str] | None = None, *, force: bool = False) -> Undone:
+        """Puts back the files that the run changed or deleted, and removes those that it added.
+
+        If one of them has changed since, it raises UsageError and touches nothing. With `force` it goes ahead, and
+        keeps a copy of that version.
+        """
+        if self._ledger.running(run_id):
+            raise UsageError(f'The run "{run_id}" is running. Cancel it first.')
+        try:
+            return self._log(run_id, workspace).undo(force)
+        except OSError as error:
+            raise UsageError(f"Cannot undo the run: {error}. Mend that, and undo it again.") from None
 
     def cancel(self, run_id: str) -> None:
         """Stops a run, wherever it is running; it can still be resumed. A run that has ended stays as it is."""

@@ -102,6 +102,7 @@ class Team:
         self.env = env or Environment()
         self.llm = llm
         self.limits = limits or _NO_LIMITS_GIVEN
+        self._default_limits = _NO_LIMITS_GIVEN
         if ledger is not None:
             self.env._host.ledger = open_ledger(ledger)
         if broker is not None:
@@ -320,7 +321,7 @@ class Team:
             idea=first,
             answers=answers,
             further=further or (terms.max_rounds if run_id is None and first is None else None),
-            default_limits=self.limits is _NO_LIMITS_GIVEN,
+            default_limits=self.limits is self._default_limits,
             default_rounds=n_round is _ROUNDS and not listen,
             listen=listen and not further,
         )

@@ -82,6 +82,7 @@ def test_shell_blocks_run(served, on_loopback, script):
 EXAMPLES = {
     "agent_with_tools": "Action: stock",
     "brainstorm": "2. Teenager: text",
+    "company": "completed `python -m pytest` succeeded. Tests passed: 1.",
     "flow": "42",
     "mode_by_order": "42",
     "mode_plan_and_act": "2. RunCode: Run it.\n42",

@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 for _command in (
     *(run.run, check.check, reading.runs, reading.show, resuming.resume, resuming.answer),
-    *(reading.cancel, resuming.replay, resuming.fork, reading.delete),
+    *(reading.diff, reading.undo, reading.cancel, resuming.replay, resuming.fork, reading.delete),
     *(joining.join, clustering.worker, clustering.submit, serving.serve),
 ):
     app.command()(_command)

@@ -29,6 +29,7 @@ from rolebus.runtime.summary import RunSummary
 from rolebus.runtime.threads import block_on
 from rolebus.schema import StopReason, as_text
 from rolebus.team import Team
+from rolebus.teams import Delivery
 from rolebus.tools import Sandbox
 
 _EXIT_STATUS: dict[StopReason | None, int] = {StopReason.COMPLETED: 0, StopReason.WAITING: 3}
@@ -126,10 +127,12 @@ def conclude(
 
 
 def _next_command(result: Result | RunSummary, ledger: str | None, stepped: bool) -> str:
-    if ledger is None or result.stop_reason in (StopReason.COMPLETED, StopReason.FAILED):
+    if ledger is None:
         return ""
     usual = getattr(open_ledger(ledger_at(None)), "location", None)
     run = shlex.join([result.run_id, *([] if ledger == usual else ["--ledger", ledger])])
+    if result.stop_reason in (StopReason.COMPLETED, StopReason.FAILED):
+        return _after_delivery(result.output, result.workspace, run) if isinstance(result.output, Delivery) else ""
     if result.stop_reason is StopReason.WAITING:
         return f'Answer with: rolebus answer {run} "..."' + " --question ID" * (len(result.questions) > 1)
     if result.stop_reason is StopReason.STALLED:
@@ -138,10 +141,18 @@ def _next_command(result: Result | RunSummary, ledger: str | None, stepped: bool
     return f"Go on with: rolebus resume {run}" + (f" and a higher {flag}" if flag else "")
 
 
+def _after_delivery(delivery: Delivery, workspace: Path | None, run: str) -> str:
+    steps = filter(None, [f"cd {shlex.quote(str(workspace))}", delivery.install, delivery.start or delivery.test])
+    lines = [f"{'Start' if delivery.start else 'Test'} it: {' && '.join(steps)}"] * delivery.applied
+    lines.append(f"See the {'change' if delivery.applied else 'attempt'}: rolebus diff {run}")
+    lines += [f"Take it back: rolebus undo {run}"] * delivery.applied
+    return "\n".join([*lines, f'Go on: rolebus resume {run} --follow-up "..."'])
+
+
 def _report(result: Result | RunSummary, *, json: bool, quiet: bool) -> None:
     if json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
-    elif result.output is not None and result.stop_reason in _ANSWERED:
+    elif result.output is not None and (result.stop_reason in _ANSWERED or isinstance(result.output, Delivery)):
         text = as_text(result.output)
         print(printable(text) if sys.stdout.isatty() else text, flush=True)
     lines = [result.error] if result.error and not result.questions else []

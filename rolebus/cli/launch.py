@@ -83,7 +83,7 @@ def launch(
         kept = {name: value for name, value in earlier.get("settings", {}).items() if name in ("model", *_LIMITS)}
         settings = Settings(**kept | settings.given())
     team.llm = settings.model or team.llm
-    base = limits if limits is not None and team.limits == Limits() else team.limits
+    base = limits if limits is not None and team.limits == team._default_limits else team.limits
     team.limits = dataclasses.replace(base, **settings.limits())
     # A ledger never turns isolation off: that has to be asked for each time.
     broker = settings.broker and without_password(settings.broker)
@@ -124,6 +124,7 @@ def relaunch(
     other: str | None,
     rounds: int | None = None,
     whole: bool = False,
+    software: dict[str, Any] | None = None,
 ) -> Built:
     """The team of a recorded run, with `settings` over the recorded ones. It changes to the run's folder.
 
@@ -139,6 +140,7 @@ def relaunch(
         merged = Settings(**recorded.get("settings", {}) | settings.given() | {"sandbox": settings.sandbox})
     if other is not None:
         target = dataclasses.replace(target, name=str(Path(other).absolute()) if "." in other else other, script=False)
+    target.software = target.software | (software or {})
     target.remotes = [] if whole else target.remotes
     if rounds is not None:
         if target.ready_made:

@@ -50,6 +50,13 @@ RoleModels = Annotated[list[str] | None, _option("--role-model", "Give a role it
 Roles = Annotated[list[str] | None, _option("--role", "Swap a role for your own.", "NAME=file.py[:name]", "Team")]
 Humans = Annotated[list[str] | None, _option("--human", "Play this role yourself.", "NAME", "Team")]
 
+TestCommand = Annotated[str | None, _option("--test-command", "Run the tests with this.", "COMMAND", "Software")]
+AllowInstall = Annotated[
+    bool, _option("--allow-install", "Install declared dependencies for the run.", None, "Software")
+]
+Approve = Annotated[bool, _option("--approve", "Show me the plan, and later the diff, first.", None, "Software")]
+WholeFiles = Annotated[bool, _option("--whole-files", "For a model that is poor at calling tools.", None, "Software")]
+
 Tools = Annotated[list[str] | None, _option("--tools", "Give the agents this file's tools.", "file.py", "Playbooks")]
 Variables = Annotated[list[str] | None, _option("--set", "Set a $variable.", "NAME=VALUE", "Playbooks")]
 AllowPython = Annotated[bool, _option("--allow-python", "Run the file's Python, unsandboxed.", None, "Playbooks")]

@@ -1,4 +1,4 @@
-"""The commands that need a ledger but no team: `runs`, `show`, `cancel` and `delete`."""
+"""The commands that need a ledger but no team: `runs`, `show`, `diff`, `undo`, `cancel` and `delete`."""
 
 from __future__ import annotations
 
@@ -72,6 +72,35 @@ def show(
         print(recorded.summary(run).model_dump_json(indent=2, ensure_ascii=True))
     else:
         print(printable((report.as_markdown if markdown else report.as_plain)(recorded.summary(run))))
+
+
+_Folder = Annotated[
+    Path | None, typer.Option("--workspace", metavar="DIR", help="The run's folder, if it has moved or had no ledger.")
+]
+
+
+def diff(run: options.RunId, ledger: options.Ledger = None, workspace: _Folder = None) -> None:
+    """Print what a run changed in its workspace, or its attempt if that was not applied, as a patch for git apply."""
+    patch = Runs(ledger_at(ledger)).diff(run, workspace)
+    if not patch:
+        print("The run has changed no file.", file=sys.stderr)
+    sys.stdout.buffer.write(printable(patch.decode(errors="replace")).encode() if sys.stdout.isatty() else patch)
+
+
+def undo(
+    run: options.RunId,
+    ledger: options.Ledger = None,
+    workspace: _Folder = None,
+    force: Annotated[bool, typer.Option("--force", help="Also undo files that have changed since.")] = False,
+) -> None:
+    """Put back the files that a run changed or deleted, and remove those that it added."""
+    undone = Runs(ledger_at(ledger)).undo(run, workspace, force=force)
+    lines = [f"Undid {name}" for name in undone.restored] or ["The run has left nothing to undo."]
+    lines += [
+        f"{name} is as something else left it during the run. --force goes back further." for name in undone.partly
+    ]
+    lines += [f"Kept a version that was not the run's: {path}" for path in undone.copies]
+    print(printable("\n".join(lines)))
 
 
 def cancel(run: options.RunId, ledger: options.Ledger = None) -> None:

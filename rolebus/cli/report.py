@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Sequence
 
 from rolebus._text import listing, shorten
+from rolebus.actions.files import fence_for
 from rolebus.cli.view import amounts
 from rolebus.runs import RunSummary
 from rolebus.schema import ALL, Message, Usage, as_text
@@ -76,7 +77,7 @@ def _inert(text: object) -> str:
 
 
 def _fenced(text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    fence = fence_for(text)
     return f"{fence}text\n{text.rstrip()}\n{fence}"
 
 

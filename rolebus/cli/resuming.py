@@ -16,7 +16,7 @@ from rolebus.cli import options
 from rolebus.cli.clustering import hand_back
 from rolebus.cli.driving import drive
 from rolebus.cli.launch import Settings, ledger_at, relaunch
-from rolebus.cli.targets import pairs
+from rolebus.cli.targets import given, pairs
 from rolebus.errors import UsageError
 from rolebus.runs import Runs
 from rolebus.runtime.summary import queued
@@ -33,6 +33,8 @@ def resume(
     json: options.Json = False,
     quiet: options.Quiet = False,
     rounds: options.Rounds = None,
+    test_command: options.TestCommand = None,
+    allow_install: options.AllowInstall = False,
     max_cost: options.MaxCost = None,
     max_tokens: options.MaxTokens = None,
     max_steps: options.MaxSteps = None,
@@ -48,12 +50,15 @@ def resume(
     path = ledger_at(ledger)
     settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations, broker)
     history = Runs(path).events(run)
+    software = given(test_command=test_command, allow_install=allow_install)
     if target is None and (queue or queued(history)):
+        if software:
+            raise UsageError("Workers run their own team. To change its flags here, give --target.")
         if step:
             raise UsageError("Workers play a run until it stops. To step it here, give --target.")
-        given = {"follow_up": follow_up, "ask_again": ask_again, "max_rounds": rounds, "queue": queue}
-        hand_back(run, path, temporal, settings, json=json, quiet=quiet, **given)
-    built = relaunch(history, path, settings, target, rounds)
+        orders = {"follow_up": follow_up, "ask_again": ask_again, "max_rounds": rounds, "queue": queue}
+        hand_back(run, path, temporal, settings, json=json, quiet=quiet, **orders)
+    built = relaunch(history, path, settings, target, rounds, software=software)
     drive(built, json=json, quiet=quiet, step=step, run_id=run, follow_up=follow_up, ask_again=ask_again)
 
 

@@ -9,7 +9,7 @@ from rolebus._text import decode
 from rolebus.cli import options
 from rolebus.cli.driving import drive
 from rolebus.cli.launch import Settings, launch
-from rolebus.cli.targets import Target
+from rolebus.cli.targets import Target, given
 from rolebus.errors import UsageError
 from rolebus.team import Team
 
@@ -56,6 +56,10 @@ def run(
     role_model: options.RoleModels = None,
     role: options.Roles = None,
     human: options.Humans = None,
+    test_command: options.TestCommand = None,
+    allow_install: options.AllowInstall = False,
+    approve: options.Approve = False,
+    whole_files: options.WholeFiles = False,
     tools: options.Tools = None,
     variable: options.Variables = None,
     allow_python: options.AllowPython = False,
@@ -75,6 +79,9 @@ def run(
     chosen = Target(target, rounds, persona or [], role_model or [], role or [], human or [])
     chosen.tools, chosen.variables = tools or [], variable or []
     chosen.allow_python, chosen.allow_servers = allow_python, allow_servers
+    chosen.software = given(
+        test_command=test_command, allow_install=allow_install, approve=approve, whole_files=whole_files
+    )
     chosen.remotes, chosen.listen = remote or [], listen
     settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations, broker)
     built = launch(chosen, settings, ledger, run_id=run_id)

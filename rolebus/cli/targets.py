@@ -28,7 +28,7 @@ from rolebus.runtime.engine import Terms
 from rolebus.runtime.people import ask_user
 from rolebus.team import Team, interceptor
 from rolebus.teams._casting import called, cast
-from rolebus.tools import execute_python, list_files, read_file, run_shell, search_files, tool, write_file
+from rolebus.tools import edit_file, execute_python, list_files, read_file, run_shell, search_files, tool, write_file
 
 READY_MADE: dict[str, Any] = {name: getattr(teams, name) for name in ("software", "coder", "brainstorm", "debate")}
 
@@ -45,7 +45,7 @@ def _alone(build: Callable[[], Agent]) -> Callable[..., Team]:
 
 
 def _in_this_folder() -> Agent:
-    guarded = [tool(each, needs_approval=True) for each in (write_file, run_shell, execute_python)]
+    guarded = [tool(each, needs_approval=True) for each in (write_file, edit_file, run_shell, execute_python)]
     return Agent(tools=[list_files, read_file, search_files, *guarded, ask_user], workspace=Path.cwd())
 
 
@@ -64,6 +64,8 @@ class Target:
     humans: list[str] = field(default_factory=list)
     # Whether the file started the run itself, as `python file.py`.
     script: bool = False
+    # Further arguments of `software`.
+    software: dict[str, Any] = field(default_factory=dict)
     # For a playbook file.
     tools: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
@@ -116,8 +118,10 @@ class Target:
         rounds = {} if self.rounds is None else {"rounds" if self.ready_made else "n_round": self.rounds}
         if not self.is_playbook and (self.tools or self.variables or self.allow_python or self.allow_servers):
             raise UsageError("--tools, --set, --allow-python and --allow-servers are for a playbook file.")
+        if self.software and self.name.lower() != "software":
+            raise UsageError(f"--{min(self.software).replace('_', '-')} is for the ready-made software team.")
         if self.ready_made:
-            return Built(READY_MADE[self.name.lower()](**options, **rounds), {})
+            return Built(READY_MADE[self.name.lower()](**options, **rounds, **self.software), {})
         if not PYTHON_FILE.fullmatch(self.name) and not self.is_playbook:
             raise UsageError(
                 f'"{self.name}" is neither a ready-made team ({", ".join(READY_MADE)}), file.py[:name] nor a '
@@ -172,6 +176,10 @@ def _take(team: Team, terms: Terms, order: Order) -> NoReturn:
     if not order.default_rounds:
         arguments["n_round"] = terms.max_rounds
     raise _Taken(Built(team, arguments, order.run_id, taken=True))
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value}
 
 
 def pairs(flag: str, given: list[str]) -> dict[str, str]:

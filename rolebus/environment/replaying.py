@@ -97,7 +97,7 @@ def _outcomes(history: list[Event]) -> dict[Place, list[str]]:
             said.setdefault(event.role, []).append(_message_text(event.message))
         elif type(event) is TurnFinished:
             ending = event.ending
-            end = [f"[ends the run] {ending.error or json.dumps(_comparable(ending.output))}"] if ending else []
+            end = [f"[ends the run] {ending.error or ''} {json.dumps(_comparable(ending.output))}"] if ending else []
             turns.setdefault((event.round, event.role), []).append("\n".join(said.pop(event.role, []) + end))
     return turns
 

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Protocol
 
 from rolebus.events import Event, Plain, StepStarted
+
+# In the header of every SQLite ledger.
+APPLICATION_ID = 0x52425553
+# The ledger files that this process has connected to. Nothing else in it may open them.
+OPENED: set[Path] = set()
 
 
 class Journal(Protocol):

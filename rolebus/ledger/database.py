@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rolebus.errors import LedgerError, UsageError
+from rolebus.ledger.base import APPLICATION_ID, OPENED
 from rolebus.ledger.format import FORMAT, damaged, too_new
 
-APPLICATION_ID = 0x52425553
 _BUSY_SECONDS = 30
 # A check of every page is quick up to this size. Beyond it, damage shows in the run that is read.
 _CHECKED_BYTES = 8_000_000
@@ -83,6 +83,7 @@ def connect(path: Path, create: bool, check: bool) -> sqlite3.Connection | None:
         raise UsageError(f"{path} is not a file, so it cannot be a ledger.")
     if 0 < path.stat().st_size < 512:
         raise UsageError(f"{path} is not a rolebus ledger. It was left as it is.")
+    OPENED.add(path.resolve())
     with translated(path), contextlib.ExitStack() as on_failure:
         _inspect(path)
         db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)

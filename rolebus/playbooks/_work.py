@@ -153,7 +153,7 @@ class Work:
             raise Refused(sentence(error)) from None
         if len(content.encode(errors="replace")) > MAX_ARTIFACT_BYTES:
             raise Refused(f"An artifact holds at most {MAX_ARTIFACT_BYTES:,} bytes.")
-        await Workspace().save({name: content}, MAX_ARTIFACT_BYTES)
+        await Workspace().save({name: content})
         announce(ArtifactSaved, name, content)
         self.note(f'You saved Artifact["{name}"]: {summary}')
         return f'Artifact["{name}"]'

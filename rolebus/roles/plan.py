@@ -57,7 +57,7 @@ class Plan(BaseModel):
             sorter.done(ready.pop(0))
         return self
 
-    def _brief(self, task: Task, failed: Task | None) -> str:
+    def _brief(self, task: Task, failed: Task | None = None) -> str:
         """The task's instruction, with the failure that led to it and the results that it depends on."""
         failure = [f"Task {failed.id} ({failed.action}) failed:\n{failed.error}"] if failed else []
         needed = (other for other in self.tasks if other.id in task.depends_on)

@@ -256,6 +256,8 @@ class Run:
             gate.emit(RunResumed(time(), self.bus.round, gate.run_id))
             if self.files.contents and is_vacant(gate.workspace):
                 self.files.write(gate.workspace)
+        gate.recorded_files = self.files.contents
+        gate.request = "\n".join(m.content for m in (*self.bus.messages(), *terms.posts) if not m.sent_from)
         gate.keep_files = functools.partial(self.files.record, gate) if terms.roaming else None
         gate.allowed_tools = self.started.allowed_tools
         for text in terms.warnings:

@@ -6,31 +6,29 @@ import base64
 import contextlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from time import time, time_ns
 
 from rolebus.errors import UsageError
 from rolebus.events import Event, FilesChanged
+from rolebus.files.log import ChangeLog
+from rolebus.files.rules import Rules, is_closed
 from rolebus.runtime.gate import Gate
 
-MAX_FILES = 5000
+MAX_FILES = 50_000
 MAX_FILE_BYTES = 2_000_000
 MAX_TOTAL_BYTES = 50_000_000
 # A file this fresh may be written again without its time stamp changing.
 _UNSETTLED_NS = 2_000_000_000
-_NOT_THE_PROJECT = {"__pycache__", "node_modules", "site-packages", "build", "dist"}
 
 
-def project_files(root: Path) -> Iterator[tuple[str, Path, os.stat_result]]:
-    """Each plain file, with its relative name. Hidden ones, which may hold keys, and environments are left out."""
-    for folder, folders, names in os.walk(root):
-        kept = (name for name in folders if name[0] != "." and name not in _NOT_THE_PROJECT)
-        folders[:] = sorted(name for name in kept if not Path(folder, name, "pyvenv.cfg").exists())
-        for path in (Path(folder, name) for name in sorted(names) if name[0] != "."):
-            with contextlib.suppress(OSError):
-                if stat.S_ISREG((status := path.lstat()).st_mode):
-                    yield path.relative_to(root).as_posix(), path, status
+def log_of(gate: Gate) -> ChangeLog:
+    return ChangeLog(gate.workspace, gate.root.run_id, gate.root.born)
+
+
+def rules_of(gate: Gate) -> Rules:
+    return Rules(gate.workspace, log_of(gate), gate.recorded_files, gate.root.request)
 
 
 def _packed(data: bytes, mode: int) -> str:
@@ -59,9 +57,7 @@ class Files:
             return
         changed: dict[str, str | None] = dict.fromkeys(self.contents)
         total = 0
-        for count, (name, path, status) in enumerate(project_files(gate.workspace)):
-            if str(path).startswith(gate.journal.location):
-                continue
+        for count, (name, _, status) in enumerate(rules_of(gate).walk()):
             if status.st_size > MAX_FILE_BYTES:
                 gate.warn(f"{name} is larger than {MAX_FILE_BYTES:,} bytes, so a fork or another worker will lack it.")
                 continue
@@ -78,7 +74,9 @@ class Files:
             if time_ns() - max(stamp) > _UNSETTLED_NS:
                 self._settled[name] = stamp
             with contextlib.suppress(OSError):
-                if (content := _packed(path.read_bytes(), status.st_mode)) != self.contents.get(name):
+                if (content := _packed((gate.workspace / name).read_bytes(), status.st_mode)) != self.contents.get(
+                    name
+                ):
                     changed[name] = content
         if changed:
             gate.emit(event := FilesChanged(time(), gate.round, changed))
@@ -92,7 +90,7 @@ class Files:
         """With no files, it makes nothing."""
         for name, content in self.contents.items():
             path = root / name
-            if not path.resolve().is_relative_to(root.resolve()) or any(part[0] == "." for part in Path(name).parts):
+            if not path.resolve().is_relative_to(root.resolve()) or is_closed(name):
                 raise UsageError(f"The ledger names a file that no run could have recorded: {name!r}.")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(self.data(name))

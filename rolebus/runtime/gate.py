@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Collection, Hashable
 from pathlib import Path
 from time import perf_counter, time
 from typing import Any, TypeVar
@@ -70,6 +70,9 @@ class Gate:
         self.setting = ""
         self.attended = True
         self.workspace = Path()
+        # What the user has asked for, and the files that the ledger holds. Both bear on which files the run may see.
+        self.request = ""
+        self.recorded_files: Collection[str] = ()
         # Set if the files must be recorded with each call and turn that may have written them.
         self.keep_files: Callable[[], None] | None = None
         self.halted: Stop | None = None

@@ -51,6 +51,14 @@ async def ask_about(prompt: str, data: Any) -> str:
         return answer
 
 
+def is_yes(answer: str) -> bool:
+    return answer.strip().lower().rstrip(".!") in ("y", "yes")
+
+
+def is_no(answer: str) -> bool:
+    return answer.strip().lower().rstrip(".!") in ("n", "no")
+
+
 def matched_answers(record: Record, answers: Mapping[str, str] | str) -> dict[str, str]:
     """The answers by question id, checked against the open questions. Plain text answers the only one."""
     waiting = listing(record.asked) or "none"

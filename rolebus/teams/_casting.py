@@ -93,9 +93,11 @@ def follow(role: Role, *sources: Role | str, sees: Iterable[Role] = (), wait: bo
         role.sees = {*role.sees, USER_REQUIREMENT, *_causes(sees)} - role.watch
 
 
-def assemble(roles: list[Role], options: Options) -> Team:
+def assemble(roles: list[Role], options: Options, default_limits: Limits | None = None) -> Team:
     given: dict[str, Any] = {name: value for name, value in options.items() if name not in _CASTING}
+    given["limits"] = given.get("limits") or default_limits
     team = Team(roles, **given)
+    team._default_limits = default_limits or team._default_limits
     team._default_rounds = None
     return team
 

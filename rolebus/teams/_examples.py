@@ -89,6 +89,9 @@ def examples_in(request: str, code: str) -> Iterator[tuple[str, str]]:
 
 def with_examples(code: str, request: str) -> str:
     """The code, made to fail if it disagrees with the request's examples. They hold only literals."""
-    examples = list(dict(examples_in(request, code)).items())[:MAX_EXAMPLES]
+    return checked(code, list(dict(examples_in(request, code)).items())[:MAX_EXAMPLES])
+
+
+def checked(code: str, examples: list[tuple[str, str]]) -> str:
     listed = ", ".join(f"({call!r}, lambda: {call}, {result})" for call, result in examples)
     return f"{code}\n\n{_CHECK}\n_check_examples([{listed}])\n" if examples else code

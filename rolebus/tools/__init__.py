@@ -10,11 +10,22 @@ from rolebus.tools.tool import Image, Tool, tool
 from rolebus.tools.workspace import workspace_path
 
 if TYPE_CHECKING:
-    from rolebus.tools.builtin import execute_python, list_files, read_file, run_shell, search_files, write_file
+    from rolebus.tools.builtin import execute_python, run_shell
+    from rolebus.tools.file_tools import (
+        delete_file,
+        edit_file,
+        list_files,
+        move_file,
+        read_file,
+        search_files,
+        write_file,
+    )
 else:
     # Describing a tool builds a schema, which a script without tools should not wait for.
     __getattr__ = on_first_use(
-        __name__, builtin=("execute_python", "list_files", "read_file", "run_shell", "search_files", "write_file")
+        __name__,
+        builtin=("execute_python", "run_shell"),
+        file_tools=("delete_file", "edit_file", "list_files", "move_file", "read_file", "search_files", "write_file"),
     )
 
 __all__ = [
@@ -23,8 +34,11 @@ __all__ = [
     "McpServer",
     "Sandbox",
     "Tool",
+    "delete_file",
+    "edit_file",
     "execute_python",
     "list_files",
+    "move_file",
     "read_file",
     "run_shell",
     "search_files",

@@ -1,44 +1,40 @@
-"""The run's folder. Reads and writes pass the gate, stay inside it, and never lose what was there before the run."""
+"""The run's folder, as tools and teams see it: inside the rule for files, and with every write logged for undo."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import shutil
-from collections.abc import Mapping
+import stat
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
-from rolebus._text import decode
 from rolebus.errors import UsageError
+from rolebus.files.change import Change, File
+from rolebus.files.rules import Kind, is_closed
+from rolebus.files.text import saved_like, text_of
 from rolebus.runtime.calls import Call, through_gate
-from rolebus.runtime.files import project_files
+from rolebus.runtime.files import log_of, rules_of
+from rolebus.runtime.iterations import here
 from rolebus.runtime.threads import in_thread
 from rolebus.runtime.turn import current
 
-MAX_FILES = 2000
-MAX_FILE_BYTES = 200_000
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 4_000_000
+
+# The role whose draft is in use, if any.
+_draft: ContextVar[str] = ContextVar("rolebus_draft", default="")
 
 
 def relative(path: str) -> str:
-    """A path in its plain form. Raises ValueError if it is absolute, climbs, or is hidden like .git or .env."""
+    """A path in its plain form. Raises ValueError if it is absolute, climbs, or leads into .git or .rolebus."""
     plain = PurePosixPath(path.strip().replace("\\", "/"))
-    if not plain.parts or plain.is_absolute() or ":" in path or any(part.startswith(".") for part in plain.parts):
-        raise ValueError(f'"{path}" must be a relative path inside the project, with no part that starts with a dot')
+    if not plain.parts or plain.is_absolute() or ":" in path or ".." in plain.parts or is_closed(str(plain)):
+        raise ValueError(f'"{path}" must be a relative path inside the project, and outside .git and .rolebus')
     if not str(plain).isprintable() or len(path) > 200:
         raise ValueError(f"{path[:80]!r} is not a usable file name")
     return str(plain)
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
-
-
-def _readable(path: Path, limit: int) -> bool:
-    try:
-        return path.stat().st_size <= limit and decode(path.read_bytes()) is not None
-    except (ValueError, OSError):
-        return False
 
 
 def workspace_path() -> Path:
@@ -48,72 +44,157 @@ def workspace_path() -> Path:
     return root
 
 
+async def recorded(name: str, request: Any, look: Callable[[], T]) -> T:
+    """Looks at the disk once for a run, so that a resumed or replayed turn sees the same. The result is plain data."""
+    result: T = await through_gate("effect", name, request, lambda call: in_thread(look))
+    return result
+
+
 class Workspace:
+    """Inside `draft`, writes go to the draft and not to the folder, and reads see the folder with the draft over it.
+
+    Only the async methods pass the gate. The others are for use inside a tool or `recorded`.
+    """
+
     def __init__(self) -> None:
         scope = current.get()
         if scope is None:
             raise UsageError("Only a run has a workspace. Give this action to a role.")
         self.root = scope.turn.gate.workspace
-        # Holds the originals of what this run has replaced, and under written/ a digest of what it last wrote.
-        self._kept = self.root / ".rolebus" / "runs" / scope.turn.gate.root.run_id.replace(":", "_")
+        self.log = log_of(scope.turn.gate)
+        self.rules = rules_of(scope.turn.gate)
+        self._draft = _draft.get()
 
-    def _inside(self, path: Path) -> Path:
-        if path.resolve() != self.root.resolve() / path.relative_to(self.root):
-            raise UsageError(f"{path} is, or lies behind, a symbolic link. The team does not write through links.")
-        return path
+    def locate(self, path: str) -> str:
+        """The name of the file or folder that a path really leads to. The top folder is ""."""
+        real = (self.root / path.replace("\\", "/")).resolve()
+        if not real.is_relative_to(self.rules.root):
+            raise PermissionError(f'{path} is outside the workspace. Use a relative path; the top folder is ".".')
+        return "/".join(real.relative_to(self.rules.root).parts)
 
-    async def sources(self, suffixes: tuple[str, ...] = (".py", ".md", ".toml")) -> dict[str, str]:
-        """The project's text files by path. Hidden files, links, environments and huge files are left out."""
+    def drafted(self) -> dict[str, File | None]:
+        """What stands in place of the folder's own files."""
+        return self.log.draft(self._draft).after if self._draft else {}
 
-        async def perform(call: Call) -> Any:
-            return await in_thread(lambda: self._read(suffixes))
+    def names(self, folder: str = "") -> list[str]:
+        drafted, prefix = self.drafted(), f"{folder}/" if folder else ""
+        names = {entry.name for entry in self.rules.walk(folder)} | {n for n in drafted if n.startswith(prefix)}
+        return sorted(name for name in names if drafted.get(name, name) is not None)
 
-        found: dict[str, str] = await through_gate("effect", "read files", {"read": list(suffixes)}, perform)
-        return found
+    def file(self, name: str) -> File | None:
+        """Raises PermissionError for a file that the run may not see.
 
-    def _read(self, suffixes: tuple[str, ...]) -> dict[str, str]:
-        found = {}
-        for name, path, status in project_files(self.root):
-            if name.lower().endswith(suffixes) and status.st_size <= MAX_FILE_BYTES:
-                with contextlib.suppress(ValueError, PermissionError):
-                    found[name] = decode(path.read_bytes())
-            if len(found) > MAX_FILES:
-                raise UsageError(f"{self.root} has more than {MAX_FILES} source files. Name a smaller folder.")
-        return found
+        A draft keeps the file as it was first read, so that a later edit by the user is noticed, not overwritten.
+        """
+        if self._draft and (drafted := self.log.draft(self._draft, name).after):
+            return drafted[name]
+        path = self.root / name
+        if path.is_dir():
+            raise ValueError(f"{name or '.'} is a folder.")
+        if (path.exists() or is_closed(name)) and (kind := self.rules.kind(name)) is not Kind.VISIBLE:
+            raise PermissionError(f"{name} is closed to tools. It is {kind.value}.")
+        if path.exists() and path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"{name} is larger than {MAX_FILE_BYTES:,} bytes.")
+        file = File.at(path)
+        if self._draft and file is not None:
+            self.log.add_to_draft(self._draft, Change(before={name: file}, after={name: file}))
+        return file
 
-    async def save(self, files: Mapping[str, str], limit: int = MAX_FILE_BYTES) -> dict[str, str]:
-        """Writes the files. For those that were there before the run, returns where the original is kept."""
-        plain = {relative(path): text for path, text in files.items()}
+    def peek(self, name: str) -> str:
+        """The text of a file from `names`, without keeping it in the draft. Empty if it has none that fits."""
+        drafted, path = self.log.draft(self._draft, name).after.get(name), self.root / name
+        with contextlib.suppress(OSError, ValueError):
+            if drafted or path.stat().st_size <= MAX_FILE_BYTES:
+                return text_of(name, drafted.data if drafted else path.read_bytes())
+        return ""
 
-        async def perform(call: Call) -> Any:
-            return {path: copy for path, text in plain.items() if (copy := self._write(path, text, limit))}
+    def text(self, name: str) -> str | None:
+        return text_of(name, file.data) if (file := self.file(name)) else None
 
-        copies: dict[str, str] = await through_gate("effect", "write files", {"write": plain}, perform)
-        return copies
+    def with_text(self, name: str, text: str) -> File:
+        """The file with new content, and the encoding, line ends and mode that it has now."""
+        old = self.file(name)
+        data = saved_like(name, text, old.data if old else None)
+        if len(data) > MAX_FILE_BYTES:
+            raise ValueError(f"{name} would be larger than {MAX_FILE_BYTES:,} bytes.")
+        if old is not None and not old.mode & stat.S_IWUSR:
+            raise PermissionError(f"{name} is read-only.")
+        return File.of(data, old.mode if old else 0o755 if text.startswith("#!") else 0o644)
 
-    def _write(self, name: str, text: str, limit: int) -> str | None:
-        target = self._inside(self.root / name)
-        original, mark = self._inside(self._kept / "original" / name), self._inside(self._kept / "written" / name)
-        draft = self._inside(self._kept / "draft")
-        if target.exists() and not _readable(target, limit):
-            raise UsageError(f"{target} is too large or not text, so the team has not read it and will not replace it.")
-        for folder in (self._kept, target.parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        ours = mark.read_text() if mark.exists() else None
-        if target.exists() and (found := _digest(target)) != ours:
-            # If someone has edited the file since the run wrote it, that version is kept too.
-            copy = (
-                original if ours is None and not original.exists() else original.with_name(f"{original.name}.{found}")
-            )
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(target, draft)
-            draft.replace(copy)
-        crlf = target.is_file() and b"\r\n" in target.read_bytes()
-        text = text.replace("\r\n", "\n") if crlf else text
-        draft.write_text(text, encoding="utf-8", errors="replace", newline="\r\n" if crlf else "\n")
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-        mark.parent.mkdir(parents=True, exist_ok=True)
-        mark.write_text(_digest(target))
-        return original.relative_to(self.root).as_posix() if original.exists() else None
+    def write(self, key: str, files: Callable[[], Mapping[str, File | None]]) -> Change:
+        """Writes what `files` gives, where None deletes.
+
+        A call that was cut off, and comes again with its `key`, writes what it meant to the first time. So no edit is
+        made twice.
+        """
+        change = self.log.made_by(key)
+        if not change.after:
+            after = files()
+            for name in filter(after.get, after):
+                for folder in map(str, PurePosixPath(name).parents):
+                    if (self.root / folder).is_file() and after.get(folder, self.file(folder)):
+                        raise ValueError(f"{folder} is a file, so it cannot hold {name}.")
+            change = Change.between({name: self.file(name) for name in after}, after)
+            if self._draft:
+                self.log.add_to_draft(self._draft, change, key)
+        if not self._draft:
+            self.log.apply(change, key)
+        return change
+
+    async def update(self, name: str, request: Any, files: Callable[[], Mapping[str, File | None]]) -> dict[str, str]:
+        """`write`, once for a run. Returns the diff of each file that changed."""
+
+        # Not on a thread, so that the edits of one reply take effect one after the other, in their order.
+        async def perform(call: Call) -> dict[str, str]:
+            change = self.write(call.key, files)
+            return {name: change.diff(name) for name in change.after}
+
+        diffs: dict[str, str] = await through_gate("effect", name, request, perform)
+        return diffs
+
+    async def save(self, texts: Mapping[str, str | None]) -> dict[str, str]:
+        """`update` for whole text files."""
+
+        def files() -> dict[str, File | None]:
+            located = {self.locate(path): text for path, text in texts.items()}
+            return {name: None if text is None else self.with_text(name, text) for name, text in located.items()}
+
+        return await self.update("write files", {"write": dict(texts)}, files)
+
+    async def change(self) -> Change | None:
+        """All that the draft changes. None if it was lost since it began, as when another machine took the run over."""
+
+        def look() -> Any:
+            draft = self.log.draft(self._draft)
+            return Change.between(draft.before, draft.after).model_dump() if self.log.has_draft(self._draft) else None
+
+        found = await recorded("read the draft", {}, look)
+        return Change.model_validate(found) if found else None
+
+    async def apply(self, change: Change) -> list[str]:
+        """Puts the change into the folder. If someone has changed its files meanwhile, it only returns their names."""
+
+        async def perform(call: Call) -> list[str]:
+            if not (conflicts := self.log.conflicts(change)):
+                self.log.apply(change, call.key)
+            return conflicts
+
+        conflicts: list[str] = await through_gate("effect", "apply the draft", {"files": list(change.after)}, perform)
+        return conflicts
+
+
+@contextlib.asynccontextmanager
+async def draft(change: Change) -> AsyncIterator[Workspace]:
+    """Work inside it leaves the folder as it is. The role's draft starts from `change`, less what is applied."""
+    token = _draft.set(here().turn.role)
+    try:
+        workspace = Workspace()
+
+        def begin() -> None:
+            due = {name: file for name, file in change.after.items() if file != File.at(workspace.root / name)}
+            workspace.log.begin_draft(_draft.get(), Change.between(change.before, due))
+
+        await recorded("begin a draft", {"files": list(change.after)}, begin)
+        yield workspace
+    finally:
+        _draft.reset(token)

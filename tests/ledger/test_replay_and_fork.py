@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from parts import Ask, ledger, role, said
+from projects import block
 from pydantic import BaseModel
 
 from rolebus import Action, ModelError, Role, RunFailed, Runs, Team, UsageError, ask_user, effect
@@ -192,13 +193,16 @@ async def test_a_fork_has_the_workspace_as_of_its_round(tmp_path):
 
 async def test_the_software_team_steps_across_restarts_replays_and_forks():
     script = {
-        "ProductManager": [{"requirements": ["Doubles."]}],
-        "Architect": [{"files": [{"path": "twice.py", "defines": []}]}],
-        "Engineer": ["def double(n):\n    return 0", *["def double(n):\n    return n * 2"] * 2],
-        "Tester": ["def test_it():\n    assert double(2) == 4", {"reason": "Zero.", "wrong": "code"}],
+        "Architect": [{"files": ["twice.py"], "delete": [], "examples": []}],
+        "Engineer": [
+            block("def double(n):\n    return 0"),
+            block("from twice import double\ndef test_it():\n    assert double(2) == 4"),
+            *[{"reason": "Zero.", "files": ["twice.py"]}, block("def double(n):\n    return n * 2")] * 2,
+        ],
+        "Reviewer": [{"requirements": [{"evidence": "", "status": "met"}]}] * 2,
     }
-    with ScriptedModel(script) as model:
-        for _ in range(6):
+    with ScriptedModel(script, tool_calling="prompted") as model:
+        for _ in range(8):
             result = await software(llm=model, ledger=ledger()).step("Write double(n).", run_id="r")
         assert (await software(ledger=ledger()).replay("r")).difference is None
         team = software(llm=model, ledger=ledger())

@@ -13,7 +13,7 @@ from rolebus.llm.calls import Call
 from rolebus.runtime import calls
 from rolebus.runtime.effects import keyed
 from rolebus.runtime.gate import describe
-from rolebus.runtime.people import ask_about
+from rolebus.runtime.people import ask_about, is_yes
 from rolebus.runtime.turn import Scope, current
 from rolebus.runtime.workers import all_of
 from rolebus.schema import Message, as_text
@@ -108,7 +108,7 @@ async def _carry_out(call: Call, tools: dict[str, Tool], deps: Any, retries: int
         shown = json.dumps(call["arguments"], ensure_ascii=False)
         about = {"tool": tool.name, "arguments": call["arguments"]}
         answer = (await ask_about(f"Allow {tool.name} {shown}? (yes, or no and why)", about)).strip()
-        if answer.lower().rstrip(".!") not in ("y", "yes"):
+        if not is_yes(answer):
             return _failed(f"The user did not allow this call, and said: {answer or 'no'}")
     return await _run(scope, tool, call, arguments, deps, retries)
 

@@ -1,1 +1,1 @@
-"""The `software` team: product manager, architect, engineer and tester."""
+"""The `software` team: product manager, architect, engineer, tester and reviewer."""

@@ -2,111 +2,200 @@
 
 from __future__ import annotations
 
-import re
-from pathlib import PurePosixPath
+import graphlib
+from collections.abc import Iterable
+from typing import Literal, Self
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from rolebus._text import listing
 from rolebus.tools.workspace import relative
 
-
-def is_test(path: str) -> bool:
-    *folders, name = PurePosixPath(path).parts
-    if {"tests", "test"} & set(folders):
-        return True
-    return name.startswith("test_") or name.endswith("_test.py") or name in ("conftest.py", "tests.py", "test.py")
+MAX_PLANNED_FILES = 100
 
 
-def listed(files: dict[str, str]) -> str:
-    return "\n\n".join(f"{path}:\n```python\n{code.rstrip()}\n```" for path, code in files.items())
+def _section(title: str, lines: Iterable[object]) -> list[str]:
+    items = [f"- {line}" for line in lines]
+    return [f"{title}:", *items] if items else []
 
 
-class Spec(BaseModel):
-    """From the product manager."""
+class HandOff(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Spec(HandOff):
+    """From the product manager. `is_bug` says that the request is to mend behaviour that is wrong today."""
 
     requirements: list[str] = Field(min_length=1)
+    assumptions: list[str] = []
+    is_bug: bool = False
 
     def __str__(self) -> str:
-        return "\n".join(["Requirements:", *(f"- {line}" for line in dict.fromkeys(self.requirements))])
+        return "\n".join([*_section("Requirements", self.requirements), *_section("Assumptions", self.assumptions)])
 
 
-class PlannedFile(BaseModel):
-    """A Python file to write, and the signatures that it makes public."""
+class PlannedFile(HandOff):
+    """A file to add, change or `delete`. It `defines` signatures that others use, and is written after its `needs`."""
 
     path: str
-    defines: list[str]
+    purpose: str = ""
+    defines: list[str] = []
+    needs: list[str] = []
+    delete: bool = False
 
     @field_validator("path")
     @classmethod
-    def _importable(cls, path: str) -> str:
-        plain = PurePosixPath(relative(path).replace("-", "_").replace(" ", "_"))
-        if plain.suffix != ".py" or not all(part.isidentifier() for part in plain.with_suffix("").parts):
-            raise ValueError(f'"{path}" must be the path of a Python module, such as shop/cart.py')
-        return str(plain)
-
-    @field_validator("defines")
-    @classmethod
-    def _signatures(cls, given: list[str]) -> list[str]:
-        """Some models write the bodies too."""
-        lines = [line for item in given for line in item.split("\n")]
-        heads = [line for line in lines if re.match(r"\s*(async def|def|class) \w", line)]
-        if any(line[:1].isspace() for line in lines if line not in heads):
-            lines = heads
-        return [line.strip().rstrip(":") for line in lines if line.strip()]
-
-
-class Design(BaseModel):
-    """From the architect: the files to write, each after those that it imports."""
-
-    files: list[PlannedFile] = Field(min_length=1, max_length=30)
+    def _inside(cls, path: str) -> str:
+        return relative(path)
 
     def __str__(self) -> str:
-        return "\n".join(["Design:", *(f"- {module.path}: {', '.join(module.defines)}" for module in self.files)])
+        about = ["delete it" * self.delete, self.purpose, *self.defines]
+        return f"{self.path}: {'; '.join(filter(None, about))}".removesuffix(": ")
 
 
-class SourceFiles(BaseModel):
-    """From the engineer: the whole text of each new or changed file, by path."""
+class Example(HandOff):
+    """An example from the request, as a shell command and what it must print."""
 
-    files: dict[str, str]
+    command: str
+    prints: str
 
-    @field_validator("files")
-    @classmethod
-    def _inside(cls, files: dict[str, str]) -> dict[str, str]:
-        return {relative(path): code for path, code in files.items()}
+
+class Design(HandOff):
+    """From the architect. `install`, `test` and `start` are shell commands, and empty where there is none.
+
+    `removes_tests` says that the request calls for deleting or renaming some of the project's tests.
+    """
+
+    summary: str = ""
+    notes: str = ""
+    files: list[PlannedFile] = Field(min_length=1, max_length=MAX_PLANNED_FILES)
+    install: str = ""
+    test: str = ""
+    start: str = ""
+    examples: list[Example] = []
+    removes_tests: bool = False
+
+    @model_validator(mode="after")
+    def _writable_in_some_order(self) -> Self:
+        if len({file.path for file in self.files}) < len(self.files):
+            raise ValueError("each file is to be listed once")
+        try:
+            graphlib.TopologicalSorter({file.path: file.needs for file in self.files}).prepare()
+        except graphlib.CycleError as error:
+            raise ValueError(f"the files {listing(error.args[1])} need each other") from None
+        return self
 
     def __str__(self) -> str:
-        return listed(self.files)
+        commands = {"Install": self.install, "Test": self.test, "Start": self.start}
+        lines = [self.summary, self.notes, *_section("Files", self.files)]
+        lines += [f"{label}: {command}" for label, command in commands.items() if command]
+        lines += _section("Examples", (f"`{each.command}` prints {each.prints!r}" for each in self.examples))
+        return "\n".join(filter(None, [*lines, "Some existing tests go, or are renamed." * self.removes_tests]))
 
 
-class BugReport(BaseModel):
-    """From the tester: what failed, why, the files that it suspects, and all that were not there before the run."""
+class BugReport(HandOff):
+    """To the author of some work: the `reason` why it comes back, and a `report` with the details.
 
-    report: str
+    Attributes:
+        files: Those to mend, as far as that is known.
+        new_files: Those that were not there before the request.
+        failing_tests: The tests that fail, and did not before.
+        may_install: Whether the user has allowed installing dependencies.
+    """
+
+    report: str = ""
     reason: str
-    files: list[str]
+    files: list[str] = []
     new_files: list[str] = []
+    failing_tests: list[str] = []
+    may_install: bool = False
 
     def __str__(self) -> str:
-        return f"{self.report}\n{self.reason}".strip()
+        return f"{self.reason}\n{self.report}".strip()
 
 
-class Delivery(BaseModel):
-    """The output of a run whose tests passed. Paths are relative to the workspace."""
+class TestReport(HandOff):
+    """From the tester, for the reviewer: `author`'s change has passed. `findings` says what was run and seen."""
 
-    files: list[str]
-    tests_passed: int
-    corrected_tests: list[str]
-    withdrawn_tests: list[str]
-    originals: list[str]
+    __test__ = False
+
+    author: str = ""
+    requirements: list[str] = []
+    diff: str = ""
+    test_command: str = ""
+    tests_passed: int = 0
+    failing_before: list[str] = []
+    corrected_tests: list[str] = []
+    removed_tests: list[str] = []
+    findings: list[str] = []
 
     def __str__(self) -> str:
-        lines = [f"Wrote {', '.join(self.files)}. Tests passed: {self.tests_passed}."]
-        if self.corrected_tests:
-            lines.append(
-                f"These tests were judged wrong and rewritten, so read them: {', '.join(self.corrected_tests)}."
-            )
-        if self.withdrawn_tests:
-            lines.append(f"These failing tests were judged wrong and commented out: {', '.join(self.withdrawn_tests)}.")
-        if self.originals:
-            lines.append(f"Copies of the files that were replaced: {', '.join(self.originals)}.")
-        return "\n".join(lines)
+        return "\n".join([*self.findings, *_about_tests(self)])
+
+
+class Requirement(HandOff):
+    text: str
+    status: Literal["met", "unmet", "unchecked"] = "unchecked"
+    evidence: str = ""
+
+    def __str__(self) -> str:
+        return f"[{self.status}] {self.text}" + f" ({self.evidence})" * bool(self.evidence and self.status != "met")
+
+
+class CodeReview(HandOff):
+    """From the reviewer. `problems` are the other reasons not to merge the work."""
+
+    requirements: list[Requirement] = []
+    problems: list[str] = []
+
+    @property
+    def objections(self) -> list[str]:
+        return [*(str(each) for each in self.requirements if each.status == "unmet"), *self.problems]
+
+    def __str__(self) -> str:
+        lines = [*_section("Requirements", self.requirements), *_section("Problems", self.problems)]
+        return "\n".join([*lines, "Not approved." if self.objections else "Approved."])
+
+
+class Delivery(HandOff):
+    """The team's output. Unless it was `applied`, the project is as it was, and `files` are those of the attempt.
+
+    Attributes:
+        files: The paths that changed. Those that are gone are in `deleted` too.
+        failing_before: Tests that failed before the change, and still do.
+        corrected_tests: Tests that failed, and were then rewritten.
+        removed_tests: Tests of the project that were deleted or renamed.
+        install: With `test` and `start`, the project's shell commands.
+    """
+
+    summary: str = ""
+    applied: bool = False
+    files: list[str] = []
+    deleted: list[str] = []
+    requirements: list[Requirement] = []
+    assumptions: list[str] = []
+    tests_passed: int = 0
+    failing_before: list[str] = []
+    corrected_tests: list[str] = []
+    removed_tests: list[str] = []
+    findings: list[str] = []
+    install: str = ""
+    test: str = ""
+    start: str = ""
+
+    def __str__(self) -> str:
+        files = (name + " (deleted)" * (name in self.deleted) for name in self.files)
+        lines = [self.summary, *_section("Changed" if self.applied else "Attempted, and not applied", files)]
+        lines += [*_section("Requirements", self.requirements), *_section("Assumptions", self.assumptions)]
+        return "\n".join(
+            filter(None, [*lines, *(line.partition("\n")[0] for line in self.findings), *_about_tests(self)])
+        )
+
+
+def _about_tests(report: TestReport | Delivery) -> list[str]:
+    lists = {
+        "These tests failed before the change, and still do": report.failing_before,
+        "These tests failed and were then corrected, so read them": report.corrected_tests,
+        "These tests of the project were deleted or renamed": report.removed_tests,
+    }
+    return [f"{label}: {listing(tests, 30)}." for label, tests in lists.items() if tests]

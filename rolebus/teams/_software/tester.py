@@ -1,171 +1,149 @@
-"""The tester, who saves the files, decides whether code or test is at fault, and alone can end the run."""
+"""The tester, who proves a change, and alone applies it and ends the run."""
 
 from __future__ import annotations
 
-from pathlib import PurePosixPath
+import itertools
+from typing import Any
 
-from pydantic import BaseModel
+from rolebus._text import listing
+from rolebus.actions.files import WriteFiles
+from rolebus.files.change import Change
+from rolebus.schema import Message
+from rolebus.teams._software.checking import CheckChange
+from rolebus.teams._software.editing import EditProject
+from rolebus.teams._software.handoffs import BugReport, CodeReview, Delivery, Design, Requirement, Spec, TestReport
+from rolebus.teams._software.member import Member, payloads
+from rolebus.teams._software.planning import approval
+from rolebus.teams._software.writing import FixProject, WriteProject
+from rolebus.tools.project.results import is_one_test, name_of
+from rolebus.tools.workspace import Workspace, draft
 
-from rolebus.runtime.calls import NoUsableReply, warn
-from rolebus.schema import SELF, Message
-from rolebus.teams._casting import request_of, this_request
-from rolebus.teams._software import sources
-from rolebus.teams._software.handoffs import BugReport, Delivery, SourceFiles, is_test, listed
-from rolebus.teams._software.member import Member
-from rolebus.teams._software.pytest_run import TestRun
-from rolebus.tools.workspace import Workspace
-
-_TESTS_CORRECTED_AT_ONCE = 3
-
-
-class Progress(BaseModel):
-    """The tester's notes on one request."""
-
-    request: str = ""
-    engineer: str = ""
-    code: dict[str, str] = {}
-    originals: dict[str, str] = {}
-    test_path: str = ""
-    tests: str = ""
-    corrected: list[str] = []
-    withdrawn: list[str] = []
-    repairs: int = 0
-    # The project's tests that failed before the team changed anything.
-    failing_before: list[str] = []
-    last: TestRun = TestRun()
-    # The sides, "code" and "test", that have been repaired without changing which tests fail.
-    tried: list[str] = []
+_DIFF_CONTEXT = 8
 
 
 class Tester(Member):
+    """Checks the engineers' work once they are idle, and sends it back at most `max_repairs` times.
+
+    It applies work that passes, and ends the run with a `Delivery`. If the work is `reviewed`, it first publishes a
+    `TestReport` and waits for a `CodeReview`. With `approve`, a person sees the diff last.
+    """
+
     profile: str = "tester"
+    actions: Any = [CheckChange]
+    watch: Any = [WriteProject, EditProject, FixProject]
+    wait_for: Any = "idle"
     max_repairs: int = 4
-    progress: Progress = Progress()
+    reviewed: bool = False
+    approve: bool = False
 
-    async def _react(self) -> Message:
-        news, idea = self.rc.news[-1], request_of(self)
-        if self.progress.request != idea or not any(m.sent_from == self.name for m in this_request(self)):
-            self.progress = Progress(request=idea, engineer=news.sent_from)
-        notes = self.progress
-        run = await self._try({} if news.sent_from == self.name else self._handed(SourceFiles).files)
-        if run.ok or notes.repairs >= self.max_repairs or self._only_old_failures(run):
-            return self._conclude(run)
-        notes.repairs += 1
-        notes.tried = notes.tried if run.failed.keys() == notes.last.failed.keys() else []
-        notes.last = run
-        wrong, failure = await self._diagnose(run)
-        if wrong == "test" and await self._mend_tests(run, failure.reason):
-            return Message(f"{failure}\nI judged the test to be wrong.", role=self.name, send_to=SELF)
-        notes.tried.append("code")
-        failure.new_files = [path for path in notes.code if path not in notes.originals]
-        return Message(failure, role=self.name, send_to=notes.engineer)
-
-    async def _try(self, files: dict[str, str]) -> TestRun:
-        """Saves the engineer's files and runs the tests. A repair that breaks more than it mends is undone."""
-        write_tests, run_tests, _, _ = self.actions
-        notes = self.progress
-        for path in filter(is_test, files):
-            warn(f"{path} was not saved: tests are the tester's, and the project's own stay as they are.")
-        files = {path: code for path, code in files.items() if not is_test(path)}
-        before = await Workspace().sources((".py",)) if files else {}
-        if not notes.tests and any(map(is_test, before)):
-            notes.failing_before = [test for test in (await run_tests.run()).failed if test != "pytest"]
-        await self._save(files)
-        if not notes.tests:
-            notes.test_path = await self._free_test_path()
-            await self._save_tests(await write_tests.run(notes.request, self._spec(), list(notes.code)), "WriteTests")
-        self.set_todo(run_tests)
-        run: TestRun = await run_tests.run(notes.test_path)
-        if before and not run.ok and run.passed < notes.last.passed and files.keys() <= before.keys():
-            await self._save({path: before[path] for path in files})
-            return notes.last
-        return run
-
-    def _only_old_failures(self, run: TestRun) -> bool:
-        return run.own_passed > 0 and run.failed.keys() <= set(self.progress.failing_before)
-
-    async def _save(self, files: dict[str, str]) -> None:
-        if files:
-            self.progress.originals |= await Workspace().save(files)
-            self.progress.code |= files
-
-    async def _save_tests(self, tests: str, cause: str) -> None:
-        self.progress.tests = tests
-        files = {self.progress.test_path: tests}
-        await Workspace().save(files)
-        self.publish_message(Message(listed(files), role=self.name, cause_by=cause))
-
-    async def _free_test_path(self) -> str:
-        """A new test file, so that the project's own tests stay as they are."""
-        existing = await Workspace().sources((".py",))
-        folder = "tests/" if any(path.startswith("tests/") for path in existing) else ""
-        stem = sources.module_of(next(reversed(self.progress.code), "main")).rpartition(".")[2]
-        taken = {PurePosixPath(path).name for path in existing}
-        names = (f"test_{stem}{f'_{number}' if number > 1 else ''}.py" for number in range(1, len(taken) + 2))
-        return folder + next(name for name in names if name not in taken)
-
-    async def _diagnose(self, run: TestRun) -> tuple[str, BugReport]:
-        notes = self.progress
-        fallback = "code", BugReport(report=str(run), reason="", files=list(notes.code))
-        if notes.tried == ["test"]:
-            return fallback
-        try:
-            found: tuple[str, BugReport] = await self.actions[2].run(
-                notes.request, run, list(notes.code), "code" in notes.tried
-            )
-        except NoUsableReply:
-            return fallback
-        return found
-
-    async def _mend_tests(self, run: TestRun, reason: str) -> bool:
-        """Corrects the failing tests of its own, and says whether anything changed.
-
-        They are withdrawn only if a correction and a new try at the code have both failed, and most others pass.
-        """
-        notes = self.progress
-        failed = [(*test.partition("::")[::2], error) for test, error in run.failed.items()]
-        errors = {name.partition("[")[0]: error for path, name, error in failed if path in (notes.test_path, "pytest")}
-        tests = notes.tests
-        give_up = {"code", "test"} <= set(notes.tried) and run.own_passed > len(errors)
-        for name, error in list(errors.items())[: None if give_up else _TESTS_CORRECTED_AT_ONCE]:
-            mended = sources.withdrawn(tests, name) if give_up else await self._corrected(tests, name, error, reason)
-            changed, label = notes.withdrawn if give_up else notes.corrected, name or notes.test_path
-            if not sources.same_code(mended, tests):
-                tests = mended
-                changed += [] if label in changed else [label]
-        notes.tried.append("test")
-        if tests == notes.tests:
-            return False
-        await self._save_tests(tests, "FixTest")
-        return True
-
-    async def _corrected(self, tests: str, name: str, error: str, reason: str) -> str:
-        """With no `name`, the file as a whole failed to load."""
-        write_tests, _, _, fix_test = self.actions
-        notes = self.progress
-        try:
-            if name:
-                return str(await fix_test.run(notes.request, tests, name, error, reason, notes.repairs - 1))
-            return str(await write_tests.run(notes.request, self._spec(), list(notes.code), notes.repairs))
-        except NoUsableReply:
-            return tests
-
-    def _conclude(self, run: TestRun) -> Message:
-        notes = self.progress
-        originals = list(notes.originals.values())
-        if not run.ok:
-            kept = f" The replaced files are kept as {', '.join(originals)}." if originals else ""
-            why = f"The tests still fail after {notes.repairs} repairs."
-            if self._only_old_failures(run):
-                why = "The new code's tests pass, but the project has tests that failed before and still do."
-            self.fail(f"{why}{kept}\n{run}")
-            return Message(str(run), role=self.name)
-        done = Delivery(
-            files=[*notes.code, notes.test_path],
-            tests_passed=run.passed,
-            corrected_tests=[name for name in notes.corrected if name not in notes.withdrawn],
-            withdrawn_tests=notes.withdrawn,
-            originals=originals,
+    async def _react(self) -> Message | None:
+        self._set_state(0)
+        news = self.rc.news[-1]
+        if isinstance(review := news.instruct_content, CodeReview):
+            report = self._latest(TestReport) or TestReport()
+            if review.objections:
+                return self._fail("\n".join(["The reviewer still objects:", *review.objections]), report, review)
+            return await self._deliver(report, review)
+        await self._take_files()
+        check, change, spec = self.actions[0], self._change(), self._latest(Spec)
+        if not payloads(self._since_asked(), BugReport) and self._latest(TestReport) is None:
+            check.before = None
+        failed = [test for bug in payloads(self._since_asked(), BugReport) for test in bug.failing_tests]
+        async with draft(change):
+            found = await check.run(self._asked(), change, self._latest(Design), bool(spec and spec.is_bug), failed)
+        if isinstance(found, BugReport):
+            return self._send_back(found, news.sent_from)
+        found.author, found.requirements, found.corrected_tests = (
+            news.sent_from,
+            self._requirements(),
+            self._corrected(),
         )
-        self.finish(done)
-        return Message(done, role=self.name)
+        found.diff = "".join(change.diff(name, _DIFF_CONTEXT) for name in change.after)
+        return Message(found, role=self.name) if self.reviewed else await self._deliver(found, None)
+
+    async def _take_files(self) -> None:
+        """Makes a `Change` of the files that an engineer of the user's own has handed over."""
+        for message in self.rc.news:
+            if message.sent_from and not payloads([message], Change):
+                async with draft(self._change()) as workspace:
+                    start = await workspace.change() or Change()
+                    await WriteFiles().run(message)
+                    self._announce(start.reversed().then(await workspace.change() or start))
+
+    def _announce(self, change: Change) -> None:
+        self.publish_message(Message(change, role=self.name, cause_by="UpdateDraft"))
+
+    def _requirements(self) -> list[str]:
+        spec = self._latest(Spec)
+        return spec.requirements if spec else [self._asked()]
+
+    def _corrected(self) -> list[str]:
+        """The tests that failed, and whose own text was changed afterwards."""
+        failed: dict[str, None] = {}
+        corrected = []
+        for message in self._since_asked():
+            for bug in payloads([message], BugReport):
+                failed |= dict.fromkeys(name_of(test) for test in bug.failing_tests if is_one_test(test))
+            for change in payloads([message], Change):
+                versions = [(old, change.after[name]) for name, old in change.before.items() if old]
+                corrected += [
+                    t for t in failed for old, new in versions if new and _source(t, old.content) not in new.content
+                ]
+        return list(dict.fromkeys(corrected))
+
+    def _send_back(self, bug: BugReport, author: str) -> Message:
+        repairs = len(payloads(self._since_asked(), BugReport))
+        if repairs >= self.max_repairs or not author:
+            return self._fail(f"The work does not pass after {repairs} repairs. {bug}", TestReport(), None)
+        return Message(bug, role=self.name, send_to=author)
+
+    async def _deliver(self, report: TestReport, review: CodeReview | None) -> Message | None:
+        change = self._change()
+        if self.approve and not await approval(self, f"{change}\n\n{report}\n\nApply this change?"):
+            return None
+        if conflicts := await Workspace().apply(change):
+            reason = f"Someone else has changed {listing(conflicts)} meanwhile."
+            if len(payloads(self._since_asked(), BugReport)) >= self.max_repairs:
+                return self._fail(f"{reason} So nothing was applied.", report, review)
+            ours = Change.between(change.after, {name: change.before[name] for name in conflicts})
+            self._announce(ours.model_copy(update={"note": f"{reason} The team's edits there are taken back."}))
+            again = f"Make your edits again on their version, and keep theirs. Yours were:\n{ours.reversed()}"
+            return self._send_back(BugReport(reason=reason, report=again, files=conflicts), report.author)
+        delivery = self._delivery(report, review, applied=True)
+        self.finish(delivery)
+        return Message("The change is applied.", instruct_content=delivery, role=self.name, cause_by="Deliver")
+
+    def _fail(self, reason: str, report: TestReport, review: CodeReview | None) -> Message:
+        delivery = self._delivery(report, review, applied=False)
+        self.fail(reason, delivery)
+        return Message("The change is not applied.", instruct_content=delivery, role=self.name, cause_by="Deliver")
+
+    def _delivery(self, report: TestReport, review: CodeReview | None, applied: bool) -> Delivery:
+        change, spec, design = self._change(), self._latest(Spec), self._latest(Design)
+        unchecked = [Requirement(text=text) for text in self._requirements()]
+        return Delivery(
+            applied=applied,
+            files=list(change.after),
+            deleted=[name for name, file in change.after.items() if file is None],
+            requirements=review.requirements if review and review.requirements else unchecked,
+            assumptions=spec.assumptions if spec else [],
+            test=report.test_command,
+            **report.model_dump(include=Delivery.model_fields.keys() - {"requirements"}),
+            **design.model_dump(include={"summary", "install", "start"}) if design else {},
+        )
+
+
+def _source(test: str, text: str) -> str:
+    """A test's lines in any language: from the blank line above its name, to the end of what is indented under it."""
+    lines = text.split("\n")
+    marks = (f" {test}(", f"'{test}'", f'"{test}"')
+    place = next((n for n, line in enumerate(lines) if any(mark in line for mark in marks)), None)
+    if place is None:
+        return ""
+    deeper = lines[place][: len(lines[place]) - len(lines[place].lstrip())]
+    above = list(itertools.takewhile(str.strip, reversed(lines[:place])))[::-1]
+    below = itertools.takewhile(
+        lambda line: not line.strip() or line.startswith((f"{deeper} ", f"{deeper}\t")), lines[place + 1 :]
+    )
+    decorators = list(itertools.dropwhile(lambda line: not line.lstrip().startswith(("@", "#[")), above))
+    return "\n".join([*decorators, lines[place], *below]).rstrip()

@@ -1,0 +1,70 @@
+"""The engineer's action that works on a project with tools."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from rolebus._prompts import render
+from rolebus._text import listing
+from rolebus.actions import Action, ToolLoop
+from rolebus.actions.testing import TEST_SECONDS
+from rolebus.teams._software import context, prompts
+from rolebus.teams._software.handoffs import BugReport, Design
+from rolebus.tools import Sandbox, Tool, tool
+from rolebus.tools.project import commands
+from rolebus.tools.tool import of_the_loop
+
+
+class EditProject(Action):
+    """Looks around a project, edits its files and runs its commands, in the tool loop.
+
+    Attributes:
+        tools: Further tools for the model.
+        allow_install: Whether a command's declared dependencies may be installed for the run.
+    """
+
+    prompt: str = prompts.EDIT
+    tools: Sequence[object] = Field((), exclude=True)
+    allow_install: bool = False
+    sandbox: Sandbox = Field(default_factory=lambda: Sandbox(timeout_seconds=TEST_SECONDS), exclude=True)
+
+    async def run(
+        self, request: str, design: Design | None = None, bug: BugReport | None = None, spec: str = "", diff: str = ""
+    ) -> str:
+        """Returns the model's account of its work. It may correct the `design`'s commands, in place."""
+        from rolebus.tools import delete_file, edit_file, list_files, move_file, read_file, search_files, write_file
+
+        tools = [list_files, search_files, read_file, edit_file, write_file, move_file, delete_file]
+        tools.append(self._run_command(self.allow_install or bool(bug and bug.may_install)))
+        tools += [_correct_commands(design)] if design else []
+        values = {"request": request, "spec": spec, "design": design, "bug": bug, **await context.overview(self)}
+        prompt = render(self.prompt, diff=diff if len(diff) < context.room_for_files(self) // 4 else "", **values)
+        return await ToolLoop(name="Edit", tools=[*tools, *self.tools], max_output_chars=40_000).run(prompt)
+
+    def _run_command(self, install: bool) -> Tool:
+        async def run_command(command: str, keep_changes: bool = False) -> str:
+            """Runs a shell command in a copy of the project, with no network and no git, and gives what it printed.
+            What it writes is thrown away, unless you set keep_changes, as for a formatter or a bulk rename."""
+            outcome = await commands.run_command(self.sandbox, command, install=install, keep=keep_changes)
+            lines = [str(outcome.execution).rstrip() or "It printed nothing."]
+            if outcome.changed:
+                lines.append(
+                    f"[{'Kept' if keep_changes else 'Not kept'}: its changes to {listing(outcome.changed, 50)}]"
+                )
+            if outcome.missing:
+                lines.append(f"[Not installed yet: {listing(outcome.missing)}. The tester sees to that, so go on.]")
+            return "\n".join(lines)
+
+        return tool(run_command, safe_to_repeat=True)
+
+
+def _correct_commands(design: Design) -> Tool:
+    async def correct_commands(install: str | None = None, test: str | None = None, start: str | None = None) -> str:
+        for name, command in {"install": install, "test": test, "start": start}.items():
+            if command is not None:
+                setattr(design, name, command)
+        return "Corrected."
+
+    return of_the_loop(correct_commands, "correct_commands", "Replaces those of the design's commands that are wrong.")

@@ -1,0 +1,74 @@
+"""The engineer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rolebus._text import listing
+from rolebus.files.change import Change
+from rolebus.runtime.calls import NoUsableReply, warn
+from rolebus.schema import Message
+from rolebus.teams._software import context
+from rolebus.teams._software.editing import EditProject
+from rolebus.teams._software.handoffs import BugReport, Design
+from rolebus.teams._software.member import Member, payloads
+from rolebus.teams._software.planning import WriteDesign
+from rolebus.teams._software.writing import FixProject, WriteProject
+from rolebus.tools.workspace import draft
+
+
+class Engineer(Member):
+    """Carries out a `Design`, a `BugReport` or a task in plain words, and answers with the `Change` that it made.
+
+    It works on a draft. With `applies`, it puts that into the workspace at the end of its turn; otherwise that is left
+    to a `Tester`.
+    """
+
+    profile: str = "software engineer"
+    actions: Any = [WriteProject, EditProject, FixProject]
+    watch: Any = [WriteDesign]
+    applies: bool = True
+
+    async def _react(self) -> Message:
+        while True:
+            async with draft(Change() if self.applies else self._change()) as workspace:
+                start = await workspace.change()
+                note = await self._work()
+                end = await workspace.change()
+            if start is not None and end is not None:
+                break
+            warn(f"{self.name}'s draft was lost from the workspace's .rolebus folder, so it does that work again.")
+        if self.applies and (conflicts := await workspace.apply(end)):
+            self.fail(f"{listing(conflicts)} changed while {self.name} worked, so its change was not applied.")
+        return Message(start.reversed().then(end).model_copy(update={"note": note}), role=self.name)
+
+    async def _work(self) -> str:
+        write, edit, fix = self.actions
+        news, design = self.rc.news, self._latest(Design)
+        bug = next(reversed(payloads(news, BugReport)), None)
+        # A task of its own, as from a manager who shares the work out, comes after the request that it is part of.
+        tasks = [m.content for m in self._since_asked() if self.name in m.send_to and m.instruct_content is None]
+        request = "\n\nYour part: ".join([self._request(), *(task for task in tasks if task not in self._asked())])
+        whole = await context.writes_whole_files(self.actions[0], self.whole_files)
+        try:
+            if whole and bug is not None:
+                self.set_todo(fix)
+                attempt = len(payloads(self._since_asked(), BugReport)) - 1
+                return str(await fix.run(request, bug, list(self._change().after), attempt))
+            if whole or (design and bug is None and not (await context.overview(write))["files"]):
+                self.set_todo(write)
+                plan = design or await WriteDesign().run(request, whole_files=True)
+                await write.run(request, plan, self._spec_text() if design else "")
+                return ""
+        except NoUsableReply as error:
+            if bug is None:
+                raise
+            return f"I could not mend it. {error}"
+        self.set_todo(edit)
+        given = design and design.model_copy()
+        note = await edit.run(
+            request, given, bug, self._spec_text() if design else "", str(self._change()) if bug else ""
+        )
+        if given and given != design:
+            self.publish_message(Message(given, role=self.name, cause_by="CorrectCommands"))
+        return str(note)

@@ -1,0 +1,1 @@
+"""Runs a project's own commands, such as its tests, on a throwaway copy of it."""

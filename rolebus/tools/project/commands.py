@@ -1,0 +1,209 @@
+"""Runs a shell command in the sandbox, on the run's copy of its workspace."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import stat
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from rolebus._text import listing, shorten
+from rolebus.errors import RolebusError
+from rolebus.files.change import File
+from rolebus.files.rules import Kind, Rules
+from rolebus.runtime.calls import Call, through_gate, warn
+from rolebus.runtime.iterations import here
+from rolebus.runtime.threads import in_thread
+from rolebus.tools.project import dependencies
+from rolebus.tools.project.copy import Copy
+from rolebus.tools.project.python import PythonProject
+from rolebus.tools.project.results import TestRun, read_results
+from rolebus.tools.sandbox import Access, Execution, Sandbox
+from rolebus.tools.workspace import MAX_FILE_BYTES, Workspace
+
+_INSTALL_SECONDS = 900
+# Room for a runner to name every test.
+_OUTPUT_BYTES = 20_000_000
+_PYTEST = "-rfEp --tb=short --maxfail=0 --continue-on-collection-errors -p no:rolebus"
+
+
+class Outcome(BaseModel):
+    """How a command ended. `execution.stdout` has both of its streams."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    execution: Execution = Execution()
+    tests: TestRun | None = None
+    # Declared dependencies that it lacked; and for a new project, imported packages that are not declared.
+    missing: list[str] = []
+    undeclared: list[str] = []
+    # The project's files that it changed in the copy, and those of them that were kept.
+    changed: list[str] = []
+    kept: list[str] = []
+
+
+class _Scratch:
+    """The copy, and what is installed for it. It lasts until the run stops, and is made again when that goes on."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.copy = Copy(folder / "copy" / name)
+        self.environment = folder / "environment"
+        self.entry_points = folder / "bin"
+        self.installed: set[str] = set()
+        self.lock = asyncio.Lock()
+        self.environment.mkdir()
+
+
+@contextlib.asynccontextmanager
+async def _scratch(root: Path) -> AsyncIterator[_Scratch]:
+    gate = here().turn.gate.root
+    if (key := (_Scratch, root)) not in gate.resources:
+        folder = gate.closing.enter_context(tempfile.TemporaryDirectory(prefix="rolebus-", ignore_cleanup_errors=True))
+        gate.resources[key] = _Scratch(Path(folder).resolve(), root.name or "project")
+    async with gate.resources[key].lock:
+        yield gate.resources[key]
+
+
+def _with_own_interpreter(sandbox: Sandbox, rules: Rules) -> Sandbox:
+    """The project's virtual environment, unless the user chose an interpreter, or it came with the repository."""
+    if not (sandbox.python or os.environ.get("ROLEBUS_PYTHON")):
+        for name in (".venv", "venv"):
+            python = rules.root / name / "bin" / "python"
+            if python.is_file() and not any(path.startswith(f"{name}/") or path == name for path in rules.committed):
+                return sandbox.model_copy(update={"python": python})
+    return sandbox
+
+
+async def run_command(
+    sandbox: Sandbox,
+    command: str,
+    *,
+    over: Mapping[str, File | None] | None = None,
+    install: bool = False,
+    as_installed: bool = True,
+    tests: bool = False,
+    keep: bool = False,
+) -> Outcome:
+    """Runs a command on the workspace as the caller sees it, with `over` in place of some files.
+
+    Args:
+        install: Whether declared dependencies that it lacks may be installed, which alone has the network.
+        as_installed: Whether a Python project's own packages and commands are there, as after `pip install -e .`.
+        tests: Whether to read its output as a test runner's.
+        keep: Whether the files that it changes are written back.
+    """
+    workspace = Workspace()
+
+    async def perform(call: Call) -> dict[str, object]:
+        async with _scratch(workspace.rules.root) as scratch:
+            chosen = await in_thread(lambda: _with_own_interpreter(sandbox, workspace.rules))
+            job = _Job(chosen, workspace, scratch, workspace.drafted() | dict(over or {}), as_installed)
+            outcome = await job.run(command, install, tests)
+            if keep and outcome.changed:
+                outcome.kept = list(workspace.write(call.key, lambda: job.files(outcome.changed)).after)
+        return outcome.model_dump()
+
+    request = {"command": command, "over": sorted(over or ()), "install": install, "keep": keep}
+    return Outcome.model_validate(await through_gate("sandbox", command.partition(" ")[0], request, perform))
+
+
+class _Job:
+    def __init__(
+        self, sandbox: Sandbox, workspace: Workspace, scratch: _Scratch, over: dict[str, File | None], installed: bool
+    ) -> None:
+        self._sandbox = sandbox
+        self._rules = workspace.rules
+        self._scratch = scratch
+        self._copy = scratch.copy
+        self._over = over
+        self._as_installed = installed
+
+    def _prepare(self) -> PythonProject:
+        self._copy.update(self._rules, self._over)
+        python = PythonProject(self._copy.folder, self._sandbox._interpreter())
+        python.write_entry_points(self._scratch.entry_points)
+        return python
+
+    async def run(self, command: str, install: bool, tests: bool) -> Outcome:
+        python = await in_thread(self._prepare)
+        if self._copy.left_out:
+            warn(
+                f"Commands run without the ignored files in {listing(self._copy.left_out)}: they are too many to copy."
+            )
+        is_new = next(self._rules.walk(), None) is None
+        limit = self._sandbox.max_output_bytes
+        sandbox = self._sandbox.model_copy(update={"max_output_bytes": _OUTPUT_BYTES if tests else limit})
+        execution = await self._execute(sandbox, command, python)
+        missing = await in_thread(lambda: self._missing(python, execution))
+        # A real install also proves a new package's manifest.
+        if is_new and install and python.is_package and tests:
+            missing = {python.install_command(self._scratch.environment / "python"): [], **missing}
+        if install and (due := [each for each in missing if self._key(each) not in self._scratch.installed]):
+            execution = await self._install(due, python) or await self._execute(sandbox, command, python)
+        shown = shorten(execution.stdout, limit)
+        return Outcome(
+            execution=execution.model_copy(update={"stdout": "" if tests else shown}),
+            tests=await in_thread(lambda: read_results(command, str(execution), execution.exit_status))
+            if tests
+            else None,
+            missing=[] if install else [name for names in missing.values() for name in names],
+            undeclared=await in_thread(lambda: python.undeclared(self._copy.names)) if is_new and tests else [],
+            changed=await in_thread(self._changed),
+        )
+
+    def _missing(self, python: PythonProject, execution: Execution) -> dict[str, list[str]]:
+        return {} if execution.ok else dependencies.missing(python, execution.stdout, self._scratch.environment)
+
+    def _key(self, install: str) -> str:
+        return install + dependencies.manifests(self._copy.folder)
+
+    async def _install(self, commands: list[str], python: PythonProject) -> Execution | None:
+        """None, or the failure."""
+        sandbox = self._sandbox.model_copy(update={"timeout_seconds": _INSTALL_SECONDS})
+        for command in commands:
+            execution = await self._execute(sandbox, command, python, network=True)
+            if not execution.ok and dependencies.lacked_network(execution.stdout):
+                raise RolebusError(f"The dependencies cannot be downloaded:\n{shorten(execution.stdout, 1000)}")
+            if not execution.ok:
+                return execution.model_copy(update={"stdout": f"Installing the project failed:\n{execution.stdout}"})
+            self._scratch.installed.add(self._key(command))
+        await in_thread(self._prepare)
+        return None
+
+    async def _execute(self, sandbox: Sandbox, command: str, python: PythonProject, network: bool = False) -> Execution:
+        scratch, environment = self._scratch, self._scratch.environment
+        own = [scratch.entry_points] if self._as_installed and not network else []
+        access = Access(
+            readable=[*self._copy.linked, *own],
+            writable=[environment],
+            path=[*([] if network else [environment / "python/bin"]), *own],
+            environment={
+                "PYTHONPATH": os.pathsep.join(map(str, own and [*python.import_path(self._rules.root), *own])),
+                "PYTEST_ADDOPTS": _PYTEST,
+                # Test runners neither watch for changes nor draw colours then.
+                "CI": "true",
+                "NO_COLOR": "1",
+                **dependencies.variables(environment),
+            },
+            network=network,
+        )
+        return await sandbox._run_unrecorded(["sh", "-c", f"exec 2>&1\n{command}"], self._copy.folder, access)
+
+    def _changed(self) -> list[str]:
+        """Without what the project ignores, such as a build's products, and without links and large files."""
+        there = Rules(self._copy.folder, recorded=[*self._rules.committed, *self._over])
+        return sorted(
+            name
+            for name, status in self._copy.changes()
+            if status is None or (stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES)
+            if there.kind(name) is Kind.VISIBLE
+        )
+
+    def files(self, names: list[str]) -> dict[str, File | None]:
+        paths = {name: self._copy.folder / name for name in names}
+        return {name: File.at(path) if path.resolve() == path else None for name, path in paths.items()}
