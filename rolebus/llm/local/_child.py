@@ -35,6 +35,10 @@ def _exit_with_parent() -> None:
 
 
 def _start(settings: dict[str, Any]) -> Any:
+    # A thread that spins while it waits for one that has lost its core holds up both, so it should soon sleep.
+    # OpenMP reads this when it is loaded.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     import xllamacpp
 
     params = xllamacpp.CommonParams()
