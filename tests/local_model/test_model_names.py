@@ -6,6 +6,7 @@ import pytest
 
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm.local import installed, is_local, serve
+from rolebus.llm.local._names import Repo, parse
 
 pytestmark = pytest.mark.model
 
@@ -13,6 +14,12 @@ pytestmark = pytest.mark.model
 def test_which_names_are_local() -> None:
     assert all(map(is_local, ["local", "local:acme/model", "local:/a/folder", "a.gguf", "/models/A.GGUF"]))
     assert not any(map(is_local, ["", "gpt-4o", "localai", "acme/local", "acme/model-GGUF"]))
+
+
+def test_only_the_bare_name_implies_four_bits() -> None:
+    granite = "ibm-granite/granite-3.3-2b-instruct"
+    assert parse("local") == parse(f"local:{granite}:q4_0") == Repo(granite, "Q4_0")
+    assert parse(f"local:{granite}") == Repo(granite)
 
 
 def test_importing_loads_none_of_the_extra() -> None:
