@@ -26,7 +26,7 @@ CONTEXT_WINDOW = 8192
 SLOTS = 1
 """The requests that are served at once; further ones wait their turn.
 
-A second slot costs the default model 1.6 GB, and on two cores it added no throughput.
+A second slot costs the default model 0.7 GB, and on two cores it added no throughput to a model of like size.
 """
 
 
