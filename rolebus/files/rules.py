@@ -11,7 +11,7 @@ import subprocess
 from collections.abc import Callable, Collection, Iterator
 from enum import Enum
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rolebus._text import decode
 from rolebus.files.log import ChangeLog
@@ -52,21 +52,27 @@ class Entry(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _matcher(patterns: bytes) -> Callable[[str], bool | None]:
-    """Says if a path is ignored (True), taken back with "!" (False) or not mentioned."""
+    """Says if a path is ignored (True), taken back with "!" (False) or not mentioned. A folder's ends in a slash."""
     from pathspec import GitIgnoreSpec
 
-    spec = GitIgnoreSpec.from_lines([line for line in decode(patterns).split("\n") if _is_pattern(line)])
-    return functools.lru_cache(maxsize=200_000)(lambda name: spec.check_file(name).include)
+    rules: list[Any] = []
+    for line in reversed(decode(patterns).split("\n")):
+        # Git passes over a line that is no valid pattern.
+        with contextlib.suppress(ValueError, re.error):
+            rules += [rule for rule in GitIgnoreSpec.from_lines([line]).patterns if rule.include is not None]
 
+    @functools.lru_cache(maxsize=200_000)
+    def matches(name: str) -> bool | None:
+        # pathspec also matches a path by a folder above it, which would let "!folder/" take back all that is inside.
+        own = (
+            rule
+            for rule in rules
+            for found in rule.regex.finditer(name)
+            if not found.lastgroup or found.end() == len(name)
+        )
+        return next((bool(rule.include) for rule in own), None)
 
-def _is_pattern(line: str) -> bool:
-    """Git passes over a line that is no valid pattern."""
-    from pathspec import GitIgnoreSpec
-
-    try:
-        return bool(GitIgnoreSpec.from_lines([line]))
-    except (ValueError, re.error):
-        return False
+    return matches
 
 
 @functools.lru_cache(maxsize=200_000)

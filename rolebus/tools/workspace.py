@@ -72,6 +72,10 @@ class Workspace:
             raise PermissionError(f'{path} is outside the workspace. Use a relative path; the top folder is ".".')
         return "/".join(real.relative_to(self.rules.root).parts)
 
+    def is_new(self) -> bool:
+        """Whether the folder itself has no file that the run may see."""
+        return next(self.rules.walk(), None) is None
+
     def drafted(self) -> dict[str, File | None]:
         """What stands in place of the folder's own files."""
         return self.log.draft(self._draft).after if self._draft else {}

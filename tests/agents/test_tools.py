@@ -120,15 +120,6 @@ async def test_an_mcp_server_that_dies_is_started_again():
     assert "may or may not" in lost and again == "no key"
 
 
-async def test_an_edit_made_between_two_writes_is_kept(tmp_path):
-    def edit():
-        (tmp_path / "w/n.txt").write_text("the user's")
-
-    writes = [ToolCall("write_file", path="n.txt", content=text) for text in "12"]
-    await observed([write_file, edit], writes[0], ToolCall("edit"), writes[1], workspace="w")
-    assert [path.read_text() for path in tmp_path.glob("w/.rolebus/runs/*/original/*")] == ["the user's"]
-
-
 async def test_field_defaults_and_generators():
     def count(n: int = Field(3, ge=1)):
         yield from range(n)

@@ -197,7 +197,7 @@ async def test_the_software_team_steps_across_restarts_replays_and_forks():
         "Engineer": [
             block("def double(n):\n    return 0"),
             block("from twice import double\ndef test_it():\n    assert double(2) == 4"),
-            *[{"reason": "Zero.", "files": ["twice.py"]}, block("def double(n):\n    return n * 2")] * 2,
+            *[block("def double(n):\n    return n * 2")] * 2,
         ],
         "Reviewer": [{"requirements": [{"evidence": "", "status": "met"}]}] * 2,
     }

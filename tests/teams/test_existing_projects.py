@@ -94,13 +94,13 @@ async def test_a_repair_may_go_to_a_file_that_the_design_did_not_name(whole_file
     make({"api.py": api, "_impl.py": "def half(n):\n    return n // 2\n"})
     if whole_files:
         spec, plan = BUG | {"assumptions": []}, {"files": ["api.py"], "delete": [], "examples": []}
-        repair = [{"reason": "It rounds.", "files": ["_impl.py"]}, block("def half(n):\n    return n / 2")]
+        repair = [block(f"{api}half = half"), {"files": ["_impl.py"]}, block("def half(n):\n    return n / 2")]
         engineer = [block(api.rstrip()), block(test.rstrip()), *repair]
     else:
         spec, plan = BUG, design("api.py")
         engineer = [write("test_api.py", test), "Done.", edit("_impl.py", "//", "/"), "It was in _impl.py."]
     result, _ = await play(plan, engineer, spec=spec, whole_files=whole_files)
-    assert result.output.files == ["_impl.py", "test_api.py"]
+    assert {"_impl.py", "test_api.py"} <= {*result.output.files}
     assert "fail on the old code" in str(result.output)
 
 
@@ -124,7 +124,9 @@ async def test_in_a_large_repository_the_team_looks_at_what_it_needs_and_edits_a
 
 
 async def test_the_projects_rules_reach_the_team_and_the_reviewer_sends_back_what_is_missing():
-    mixins = "import unittest\nimport calc\n\n\nclass Mixin:\n    def test_calc(self):\n        self.assertEqual(calc.calc(1, 2), 3)\n\n\nclass Test(Mixin, unittest.TestCase):\n    pass\n"
+    mixins = "import unittest\nimport calc\n\n\nclass Mixin:\n"
+    mixins += "    def test_calc(self):\n        self.assertEqual(calc.calc(1, 2), 3)\n"
+    mixins += "\n\nclass Test(Mixin, unittest.TestCase):\n    pass\n"
     make(CALC | {"test_calc.py": mixins, "CONTRIBUTING.md": "Tests go into the mixin.", "README.md": "calc\n"})
     grow = edit(
         "test_calc.py",

@@ -83,7 +83,8 @@ async def test_a_test_of_an_exception_stays_whatever_the_language_of_the_request
 
 
 async def test_a_tests_helper_may_have_the_name_of_a_function_of_the_project():
-    tests = "import even\n\n\ndef is_even(text):\n    return even.is_even(int(text))\n\n\ndef test_it():\n    assert is_even('2')\n"
+    tests = "import even\n\n\ndef is_even(text):\n    return even.is_even(int(text))\n"
+    tests += "\n\ndef test_it():\n    assert is_even('2')\n"
     result, _ = await play(design(*EVEN), writes(EVEN | {"test_even.py": tests}))
     assert result.success and contents()["test_even.py"] == tests.encode()
 
@@ -177,7 +178,6 @@ async def test_a_model_without_tools_writes_and_repairs_whole_files():
         block("def is_even(n) return"),
         block("def is_even(n):\n    return n % 2"),
         block(EVEN["test_even.py"].rstrip()),
-        {"reason": "It is inverted.", "files": ["even.py"]},
         block(EVEN["even.py"].rstrip()),
     ]
     plan = {"files": ["even.py"], "delete": [], "examples": []}

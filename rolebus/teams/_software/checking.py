@@ -23,6 +23,7 @@ from rolebus.tools.project.results import TestRun, is_one_test, name_of
 from rolebus.tools.workspace import Workspace, recorded
 
 START_SECONDS = 10
+_WRONG_RESULT = re.compile(r"but gave|should print:|^E +(assert|AssertionError|Failed: DID NOT)", re.MULTILINE)
 # What no choice of arguments explains.
 _BROKEN = re.compile(r"^(Name|Import|ModuleNotFound|Syntax|Indentation|Attribute)Error", re.MULTILINE)
 
@@ -30,6 +31,7 @@ _BROKEN = re.compile(r"^(Name|Import|ModuleNotFound|Syntax|Indentation|Attribute
 class Rejected(Exception):
     def __init__(self, reason: str, report: str = "", files: Sequence[str] = (), failing: Sequence[str] = ()) -> None:
         self.bug = BugReport(reason=reason, report=report, files=list(files), failing_tests=list(failing))
+        self.bug.wrong_result = bool(_WRONG_RESULT.search(report)) and "Traceback (most recent" not in report
 
 
 class CheckChange(Action):
@@ -51,12 +53,7 @@ class CheckChange(Action):
         failed: Sequence[str] = (),
     ) -> TestReport | BugReport:
         """`failed` are the tests that failed in earlier tries at this request, and that must not vanish."""
-        workspace = Workspace()
-        is_new = await recorded(
-            "look for files",
-            {},
-            lambda: all(name in change.before and change.before[name] is None for name in workspace.names()),
-        )
+        is_new = await recorded("look for files", {}, Workspace().is_new)
         check = _Check(self, request, change, design or Design.model_construct(files=[]), is_new)
         try:
             return await check.run(is_bug, failed)
@@ -148,6 +145,7 @@ class _Check:
         before = self.action.before or TestRun()
         outcome = await self.tests.outcome(command, as_installed=self.as_installed)
         now = outcome.tests or TestRun()
+        self.report.findings += ["The project was installed from its manifest."] * outcome.installed
         if outcome.undeclared:
             raise Rejected(f"The code imports {listing(outcome.undeclared)}, which its manifest does not declare.")
         broken = [test for test in now.failing if test not in before.failing]
@@ -159,7 +157,8 @@ class _Check:
         if not now.ok and not (only_old and reached):
             old = f"\nThese failed before, so leave them: {listing(before.failing)}." * bool(before.failing)
             reason = "The tests do not pass." if now.command else "The change needs tests."
-            files = [] if now.command else [file.path for file in self.design.files if is_test(file.path)]
+            none_ran = not (now.passed or now.failing)
+            files = [file.path for file in self.design.files if is_test(file.path) and none_ran]
             raise Rejected(reason, f"{now}{old}", files, broken)
         self.report.test_command, self.report.tests_passed = command, now.passed or 0
         self.report.failing_before = now.failing

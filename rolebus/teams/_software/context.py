@@ -54,6 +54,7 @@ async def overview(action: Action) -> dict[str, Any]:
         return {
             "files": outline(names, min(_LISTED_FILES, room // 50)),
             "guides": _shown(workspace, guides + inner, room, most=len(guides)),
+            "is_new": workspace.is_new(),
             "test_command": usual_test_command(workspace),
         }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import Field
 
@@ -38,8 +39,14 @@ class EditProject(Action):
 
         tools = [list_files, search_files, read_file, edit_file, write_file, move_file, delete_file]
         tools.append(self._run_command(self.allow_install or bool(bug and bug.may_install)))
-        tools += [_correct_commands(design)] if design else []
-        values = {"request": request, "spec": spec, "design": design, "bug": bug, **await context.overview(self)}
+        values: dict[str, Any] = {
+            "request": request,
+            "spec": spec,
+            "design": design,
+            "bug": bug,
+            **await context.overview(self),
+        }
+        tools += [_correct_commands(design, values["is_new"])] if design else []
         prompt = render(self.prompt, diff=diff if len(diff) < context.room_for_files(self) // 4 else "", **values)
         return await ToolLoop(name="Edit", tools=[*tools, *self.tools], max_output_chars=40_000).run(prompt)
 
@@ -60,11 +67,19 @@ class EditProject(Action):
         return tool(run_command, safe_to_repeat=True)
 
 
-def _correct_commands(design: Design) -> Tool:
+def _correct_commands(design: Design, is_new: bool) -> Tool:
     async def correct_commands(install: str | None = None, test: str | None = None, start: str | None = None) -> str:
+        if test is not None and not is_new:
+            raise ValueError(
+                "An existing project is judged by the planned test command. Only the user can name another."
+            )
         for name, command in {"install": install, "test": test, "start": start}.items():
             if command is not None:
                 setattr(design, name, command)
         return "Corrected."
 
-    return of_the_loop(correct_commands, "correct_commands", "Replaces those of the design's commands that are wrong.")
+    return of_the_loop(
+        correct_commands,
+        "correct_commands",
+        "Replaces those of the plan's commands that are wrong, for the tester and the user.",
+    )

@@ -53,8 +53,8 @@ class Engineer(Member):
         try:
             if whole and bug is not None:
                 self.set_todo(fix)
-                attempt = len(payloads(self._since_asked(), BugReport)) - 1
-                return str(await fix.run(request, bug, list(self._change().after), attempt))
+                bugs = payloads(self._since_asked(), BugReport)
+                return str(await fix.run(request, bugs, self._change(), design or Design.model_construct(files=[])))
             if whole or (design and bug is None and not (await context.overview(write))["files"]):
                 self.set_todo(write)
                 plan = design or await WriteDesign().run(request, whole_files=True)

@@ -100,6 +100,7 @@ class BugReport(HandOff):
         files: Those to mend, as far as that is known.
         new_files: Those that were not there before the request.
         failing_tests: The tests that fail, and did not before.
+        wrong_result: Whether the code ran, and gave something other than was expected.
         may_install: Whether the user has allowed installing dependencies.
     """
 
@@ -108,6 +109,7 @@ class BugReport(HandOff):
     files: list[str] = []
     new_files: list[str] = []
     failing_tests: list[str] = []
+    wrong_result: bool = False
     may_install: bool = False
 
     def __str__(self) -> str:
@@ -121,7 +123,10 @@ class TestReport(HandOff):
 
     author: str = ""
     requirements: list[str] = []
+    assumptions: list[str] = []
     diff: str = ""
+    # What the author has said of the work.
+    notes: list[str] = []
     test_command: str = ""
     tests_passed: int = 0
     failing_before: list[str] = []

@@ -61,9 +61,8 @@ it "needs" to see first, if any; and "delete": true if it goes.
 - "install": the shell command that a user runs first, or "" if nothing has to be installed.
 - "test": the shell command that runs all the tests.
 {% endif %}
-- "start": one short shell command that shows the program working, or starts its server. It is run in a fresh \
-copy with \
-no input and no network, and must succeed. Leave it empty for a library.
+- "start": one short shell command that shows the program working. It is run in a fresh copy, with no input, and must \
+succeed; a server must stay up on localhost. Leave it empty for a library.
 - "examples": each example whose result the request itself gives, as a shell "command" for a fresh copy, and what it \
 "prints", quoted exactly from the request. There may be none."""
 )
@@ -128,22 +127,28 @@ DIAGNOSE = """{{ shown }}
 
 The request: {{ request }}
 
-{{ bug }}
+{{ failure }}
 
-Either the code or a test can be wrong: judge both by the request. Reply with JSON: the "reason" in a sentence or two, \
-and the "files" that have to change."""
+Which of the files have to change? Reply with JSON that has a list of "files"."""
 
 FIX_FILE = (
     _OTHERS
-    + """{{ bug }}
-{{ reason }}
+    + """The request: {{ request }}
 
-The request: {{ request }}
+The last try went wrong. {{ failure }}
 
-Write {{ path }} again, so that it {{ "tests" if is_test else "does" }} what the request says.\
-{% if is_test and old %} Keep the name of every test.{% endif %} """
+Write {{ path }} so that it {{ "tests" if is_test else "does" }} what the request says.\
+{% if is_test and old %} Keep the tests that it has.{% endif %} """
     + _ONE_BLOCK
 )
+
+FIX_TEST = """The request: {{ request }}
+
+This test has failed on two versions of the code, so it is probably wrong:
+{{ test }}
+{{ failure }}
+
+Write this one test again, so that it expects what the request says and no more. Reply with one fenced block."""
 
 EDIT = (
     _PROJECT
@@ -195,6 +200,13 @@ The change is too long to show, so read each of its files:
 The tester's report:
 {{ report }}
 
+{% for note in report.notes %}
+Its author says: {{ note }}
+
+{% endfor %}
+{% for assumption in report.assumptions %}
+It was assumed: {{ assumption }}
+{% endfor %}
 {% endif %}
 {% if requirements %}
 The requirements:

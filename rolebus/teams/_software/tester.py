@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 from rolebus._text import listing
 from rolebus.actions.files import WriteFiles
 from rolebus.files.change import Change
 from rolebus.schema import Message
+from rolebus.teams._software import test_files
 from rolebus.teams._software.checking import CheckChange
 from rolebus.teams._software.editing import EditProject
 from rolebus.teams._software.handoffs import BugReport, CodeReview, Delivery, Design, Requirement, Spec, TestReport
@@ -58,6 +58,8 @@ class Tester(Member):
             self._requirements(),
             self._corrected(),
         )
+        found.notes = [each.note for each in payloads(self._since_asked(), Change) if each.note]
+        found.assumptions = spec.assumptions if spec else []
         found.diff = "".join(change.diff(name, _DIFF_CONTEXT) for name in change.after)
         return Message(found, role=self.name) if self.reviewed else await self._deliver(found, None)
 
@@ -87,7 +89,10 @@ class Tester(Member):
             for change in payloads([message], Change):
                 versions = [(old, change.after[name]) for name, old in change.before.items() if old]
                 corrected += [
-                    t for t in failed for old, new in versions if new and _source(t, old.content) not in new.content
+                    t
+                    for t in failed
+                    for old, new in versions
+                    if new and test_files.source(t, old.content) not in new.content
                 ]
         return list(dict.fromkeys(corrected))
 
@@ -128,22 +133,6 @@ class Tester(Member):
             requirements=review.requirements if review and review.requirements else unchecked,
             assumptions=spec.assumptions if spec else [],
             test=report.test_command,
-            **report.model_dump(include=Delivery.model_fields.keys() - {"requirements"}),
+            **report.model_dump(include=Delivery.model_fields.keys() - {"requirements", "assumptions"}),
             **design.model_dump(include={"summary", "install", "start"}) if design else {},
         )
-
-
-def _source(test: str, text: str) -> str:
-    """A test's lines in any language: from the blank line above its name, to the end of what is indented under it."""
-    lines = text.split("\n")
-    marks = (f" {test}(", f"'{test}'", f'"{test}"')
-    place = next((n for n, line in enumerate(lines) if any(mark in line for mark in marks)), None)
-    if place is None:
-        return ""
-    deeper = lines[place][: len(lines[place]) - len(lines[place].lstrip())]
-    above = list(itertools.takewhile(str.strip, reversed(lines[:place])))[::-1]
-    below = itertools.takewhile(
-        lambda line: not line.strip() or line.startswith((f"{deeper} ", f"{deeper}\t")), lines[place + 1 :]
-    )
-    decorators = list(itertools.dropwhile(lambda line: not line.lstrip().startswith(("@", "#[")), above))
-    return "\n".join([*decorators, lines[place], *below]).rstrip()

@@ -2,41 +2,62 @@
 
 from __future__ import annotations
 
+import dataclasses
 import graphlib
+import textwrap
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from pydantic import Field, create_model
 
 from rolebus._prompts import render
+from rolebus._text import shorten
 from rolebus.actions import Action
 from rolebus.actions.extraction import syntax_error
 from rolebus.actions.files import SourceFiles, WriteFiles, as_block, file_in
-from rolebus.actions.testing import is_test
+from rolebus.actions.testing import is_document, is_test
 from rolebus.errors import UsageError
+from rolebus.files.change import Change
+from rolebus.files.text import text_of
 from rolebus.llm.asking import ask
 from rolebus.llm.request import Hints
 from rolebus.llm.window import single, tokens
 from rolebus.runtime.workers import all_of
 from rolebus.schema import Message
 from rolebus.teams._casting import ask_for
-from rolebus.teams._software import context, prompts
+from rolebus.teams._software import context, prompts, test_files
 from rolebus.teams._software.handoffs import BugReport, Design, PlannedFile
+from rolebus.tools.project.results import is_one_test, name_of
 from rolebus.tools.workspace import Workspace, recorded
 
 _LANGUAGES = {".py": "python", ".js": "javascript", ".mjs": "javascript", ".rs": "rust", ".md": "markdown"}
-_NEW_FILE_TOKENS = 900
+# For the embedded model, which writes until it is stopped, and whose first tests are its best.
+_FILE_TOKENS, _TEST_TOKENS = 900, 160
+_FAILURE_CHARS = 1200
+_CORRECTED_AT_ONCE = 3
 
 
-async def _text_of(path: str) -> str | None:
+async def _text_of(path: str) -> str:
     workspace = Workspace()
-    return await recorded("read a file", {"read": path}, lambda: workspace.text(workspace.locate(path)))
+    return await recorded("read a file", {"read": path}, lambda: workspace.text(workspace.locate(path)) or "")
 
 
-async def _write(action: Action, template: str, path: str, others: list[str], attempt: int = 0, **values: Any) -> None:
-    """Asks for the whole of one file, which the model is shown as it is now, and saves it."""
-    old = await _text_of(path)
-    room = context.room_for_files(action) - len(old or "")
+async def _save(files: dict[str, str | None]) -> None:
+    await WriteFiles().run(Message(SourceFiles(files=files)))
+
+
+def _hints(path: str, old: str, attempt: int, opening: str = "") -> Hints:
+    suffix = PurePosixPath(path).suffix
+    fence = "````" if suffix == ".md" or "```" in old else "```"
+    start = f"{fence}{_LANGUAGES.get(suffix, suffix[1:])}\n{opening}"
+    return Hints(start, f"\n{fence}", 0.7 if attempt else 0, _FILE_TOKENS + tokens(old), seed=10 * attempt)
+
+
+async def _write(
+    action: Action, template: str, path: str, old: str, others: list[str], hints: Hints, **values: Any
+) -> None:
+    """Asks for the whole of one file, and saves it. The model is shown `old`, and as many `others` as fit."""
+    room = context.room_for_files(action) - len(old)
     if room < 0:
         raise UsageError(f"{path} is too long for this model to rewrite. Use one that calls tools, or a larger window.")
     shown = await context.show([other for other in others if other != path], room)
@@ -45,26 +66,27 @@ async def _write(action: Action, template: str, path: str, others: list[str], at
     def read(reply: str) -> str:
         text = file_in(reply, path)
         # The project may be written for a newer Python than this one.
-        if path.endswith(".py") and (problem := syntax_error(text)) and not syntax_error(old or ""):
+        if path.endswith(".py") and (problem := syntax_error(text)) and not syntax_error(old):
             raise ValueError(f"it is not valid Python: {problem}")
         return text
 
-    suffix = PurePosixPath(path).suffix
-    fence = "````" if suffix == ".md" or "```" in (old or "") else "```"
-    start, most = f"{fence}{_LANGUAGES.get(suffix, suffix[1:])}\n", _NEW_FILE_TOKENS + tokens(old or "")
-    hints = Hints(start, f"\n{fence}", temperature=0.7 if attempt else 0, max_tokens=most, seed=10 * attempt)
-    text = await ask(action.llm, single(prompt), action._system(), read, hints)
-    await WriteFiles().run(Message(SourceFiles(files={path: text})))
+    await _save({path: await ask(action.llm, single(prompt), action._system(), read, hints)})
+
+
+async def _hints_for_tests(path: str, old: str, code: list[str], request: str, design: Design, attempt: int) -> Hints:
+    if not path.endswith(".py"):
+        return _hints(path, old, attempt)
+    sources = {name: await _text_of(name) for name in code if name.endswith(".py") and not is_test(name)}
+    hints = _hints(path, old, attempt, test_files.opening(old, sources, request, design.examples))
+    return dataclasses.replace(hints, max_tokens=_TEST_TOKENS, trim=lambda cut: test_files.finished(cut) + hints.stop)
 
 
 def _needs(file: PlannedFile, files: list[PlannedFile]) -> list[str]:
-    """Tests and documents describe the code, so they wait for all of it that does not wait for them."""
-    describes = [other.path for other in files if is_test(other.path) or other.path.endswith(".md")]
-    code = [other.path for other in files if other.path not in describes]
-    if file.path in describes and not any(
-        need in describes for other in files if other.path in code for need in other.needs
-    ):
-        return [*file.needs, *code]
+    """Tests and documents describe the code, so they wait for all of it, unless some of it waits for them."""
+    describing = {other.path for other in files if is_test(other.path) or other.path.endswith(".md")}
+    code = [other for other in files if other.path not in describing]
+    if file.path in describing and not any(describing.intersection(other.needs) for other in code):
+        return [*file.needs, *(other.path for other in code if not is_document(other.path))]
     return file.needs
 
 
@@ -75,37 +97,96 @@ class WriteProject(Action):
 
     async def run(self, request: str, design: Design, spec: str = "") -> None:
         guides = (await context.overview(self))["guides"]
-        nearby = await context.relevant(request, most=5)
+        nearby = [name for name in await context.relevant(request, 4) if not is_document(name) and not is_test(name)]
         files = [file for file in design.files if not file.delete]
         needs = {file.path: _needs(file, files) for file in files}
+        values: dict[str, Any] = {"request": request, "spec": spec, "design": design, "guides": guides}
+
+        async def write(path: str) -> None:
+            old = await _text_of(path)
+            hints = _hints(path, old, 0)
+            if is_test(path):
+                hints = await _hints_for_tests(path, old, needs[path], request, design, 0)
+            await _write(self, self.prompt, path, old, [*needs[path], *nearby], hints, **values)
+
         order = graphlib.TopologicalSorter(needs)
         order.prepare()
-        values: dict[str, Any] = {"request": request, "spec": spec, "design": design, "guides": guides}
         while ready := order.get_ready():
-            due = [path for path in needs if path in ready]
-            await all_of(_write(self, self.prompt, path, [*needs[path], *nearby], **values) for path in due)
+            await all_of(write(path) for path in needs if path in ready)
             order.done(*ready)
         if deleted := dict.fromkeys(file.path for file in design.files if file.delete):
-            await WriteFiles().run(Message(SourceFiles(files=deleted)))
+            await _save(deleted)
 
 
 class FixProject(Action):
-    """Finds the files that are at fault in a bug report, and writes them again whole."""
+    """Answers a bug report without tools, by writing files again or by correcting tests.
+
+    A model is a poor judge of whether its code or its test is wrong. So the code is written again first, and a new
+    test is corrected only if it fails on that version too.
+    """
 
     prompt: str = prompts.FIX_FILE
+    test_prompt: str = prompts.FIX_TEST
     diagnose_prompt: str = prompts.DIAGNOSE
 
-    async def run(self, request: str, bug: BugReport, changed: list[str], attempt: int = 0) -> str:
-        """`changed` are the files that the work has touched so far. Returns what it took to be wrong."""
-        suspects = list(dict.fromkeys([*bug.files, *changed, *await context.relevant(f"{request}\n{bug}")]))
-        reason, paths = "", bug.files
-        if not paths:
-            one_of: Any = Literal[tuple(suspects)]
-            chosen: Any = Field(min_length=1, json_schema_extra={"maxItems": 2})
-            diagnosis = create_model("Diagnosis", reason=(str, ...), files=(list[one_of], chosen))
-            shown = await context.show(suspects, context.room_for_files(self) - len(str(bug)))
-            prompt = render(self.diagnose_prompt, request=request, bug=bug, shown=shown)
-            reason, paths = (await ask_for(self, prompt, diagnosis, 0.7 if attempt else 0)).model_dump().values()
-        for path in sorted(dict.fromkeys(paths), key=is_test):
-            await _write(self, self.prompt, path, suspects[:6], attempt, request=request, bug=bug, reason=reason)
-        return reason
+    async def run(self, request: str, bugs: list[BugReport], change: Change, design: Design) -> str:
+        """`bugs` are the reports on this request, the newest last, and `change` is the work so far."""
+        bug, attempt = bugs[-1], len(bugs)
+        failure = f"{bug.reason}\n{shorten(bug.report, _FAILURE_CHARS)}"
+        changed = [name for name, file in change.after.items() if file and not is_document(name)]
+        code, tests = [name for name in changed if not is_test(name)], list(filter(is_test, changed))
+        times = {test: sum(test in earlier.failing_tests for earlier in bugs) for test in bug.failing_tests}
+        if times and all(count % 2 == 0 for count in times.values()):
+            names = [name_of(test) for test in times if is_one_test(test)]
+            if corrected := await self._correct(request, bug, names, change, attempt):
+                return f"I took these tests to be wrong, since two versions of the code failed them: {corrected}."
+        # A test file that does not load, on a second version of the code too, is itself at fault.
+        unloadable = any(count % 2 == 0 and not is_one_test(test) for test, count in times.items())
+        paths = bug.files or (unloadable and tests) or await self._suspects(request, failure, code, attempt)
+        for path in paths or tests:
+            old = await _text_of(path)
+            # A small model copies the mistake that it is shown, so for a wrong result it starts again.
+            if path in change.before and (is_test(path) or bug.wrong_result):
+                old = text_of(path, file.data) if (file := change.before[path]) else ""
+            hints = _hints(path, old, attempt)
+            if is_test(path):
+                hints = await _hints_for_tests(path, old, code, request, design, attempt)
+            await _write(self, self.prompt, path, old, code, hints, request=request, failure=failure)
+        return ""
+
+    async def _suspects(self, request: str, failure: str, code: list[str], attempt: int) -> list[str]:
+        found = await context.relevant(f"{request}\n{failure}")
+        suspects = [name for name in dict.fromkeys([*code, *found]) if not is_test(name) and not is_document(name)]
+        # What has just been written is the likeliest to be wrong.
+        if len(suspects) < 2 or (len(code) == 1 and attempt == 1):
+            return suspects[:1]
+        one_of: Any = Literal[tuple(suspects)]
+        chosen: Any = Field(min_length=1, json_schema_extra={"maxItems": 2})
+        shown = await context.show(suspects, context.room_for_files(self) - len(failure))
+        prompt = render(self.diagnose_prompt, request=request, failure=failure, shown=shown)
+        diagnosis = await ask_for(self, prompt, create_model("Diagnosis", files=(list[one_of], chosen)))
+        return list(dict.fromkeys(diagnosis.model_dump()["files"]))
+
+    async def _correct(self, request: str, bug: BugReport, names: list[str], change: Change, attempt: int) -> str:
+        """Rewrites failing tests one by one, if they are the team's own. Returns the names of those that changed."""
+        corrected = []
+        for path in (name for name, file in change.after.items() if file and is_test(name)):
+            text = await _text_of(path)
+            original = text_of(path, file.data) if (file := change.before[path]) else ""
+            own = [name for name in names if test_files.source(name, text) and not test_files.source(name, original)]
+            for name in dict.fromkeys(own[:_CORRECTED_AT_ONCE]):
+                old = test_files.source(name, text)
+
+                def read(reply: str, name: str = name, path: str = path) -> str:
+                    if "assert" not in (new := test_files.source(name, file_in(reply, path))) and "raises" not in new:
+                        raise ValueError(f"it needs the test {name}, with an assertion")
+                    return textwrap.dedent(new)
+
+                test, failure = textwrap.dedent(old), test_files.failure_of(name, bug.report)
+                prompt = render(self.test_prompt, request=request, test=as_block(path, test), failure=failure)
+                hints = _hints(path, "", attempt // 4, test.partition("\n")[0])
+                new = await ask(self.llm, single(prompt), self._system(), read, hints)
+                text = text.replace(old, textwrap.indent(new, old[: len(old) - len(old.lstrip())]), 1)
+                corrected += [name] * (new != test)
+            await _save({path: text})
+        return ", ".join(corrected)

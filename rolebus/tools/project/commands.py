@@ -29,7 +29,7 @@ from rolebus.tools.workspace import MAX_FILE_BYTES, Workspace
 _INSTALL_SECONDS = 900
 # Room for a runner to name every test.
 _OUTPUT_BYTES = 20_000_000
-_PYTEST = "-rfEp --tb=short --maxfail=0 --continue-on-collection-errors -p no:rolebus"
+_PYTEST = "-rfEp --tb=short --maxfail=0 --continue-on-collection-errors --no-header"
 
 
 class Outcome(BaseModel):
@@ -42,6 +42,8 @@ class Outcome(BaseModel):
     # Declared dependencies that it lacked; and for a new project, imported packages that are not declared.
     missing: list[str] = []
     undeclared: list[str] = []
+    # Whether it ran with what had been installed for the run.
+    installed: bool = False
     # The project's files that it changed in the copy, and those of them that were kept.
     changed: list[str] = []
     kept: list[str] = []
@@ -117,11 +119,13 @@ class _Job:
         self, sandbox: Sandbox, workspace: Workspace, scratch: _Scratch, over: dict[str, File | None], installed: bool
     ) -> None:
         self._sandbox = sandbox
+        self._workspace = workspace
         self._rules = workspace.rules
         self._scratch = scratch
         self._copy = scratch.copy
         self._over = over
         self._as_installed = installed
+        self._pytest_options: list[str] = []
 
     def _prepare(self) -> PythonProject:
         self._copy.update(self._rules, self._over)
@@ -131,15 +135,16 @@ class _Job:
 
     async def run(self, command: str, install: bool, tests: bool) -> Outcome:
         python = await in_thread(self._prepare)
+        self._pytest_options = [_PYTEST] * tests
         if self._copy.left_out:
             warn(
                 f"Commands run without the ignored files in {listing(self._copy.left_out)}: they are too many to copy."
             )
-        is_new = next(self._rules.walk(), None) is None
+        is_new = self._workspace.is_new()
         limit = self._sandbox.max_output_bytes
         sandbox = self._sandbox.model_copy(update={"max_output_bytes": _OUTPUT_BYTES if tests else limit})
         execution = await self._execute(sandbox, command, python)
-        missing = await in_thread(lambda: self._missing(python, execution))
+        missing = await in_thread(lambda: self._missing(python, execution, tests))
         # A real install also proves a new package's manifest.
         if is_new and install and python.is_package and tests:
             missing = {python.install_command(self._scratch.environment / "python"): [], **missing}
@@ -153,11 +158,15 @@ class _Job:
             else None,
             missing=[] if install else [name for names in missing.values() for name in names],
             undeclared=await in_thread(lambda: python.undeclared(self._copy.names)) if is_new and tests else [],
+            installed=bool(self._scratch.installed),
             changed=await in_thread(self._changed),
         )
 
-    def _missing(self, python: PythonProject, execution: Execution) -> dict[str, list[str]]:
-        return {} if execution.ok else dependencies.missing(python, execution.stdout, self._scratch.environment)
+    def _missing(self, python: PythonProject, execution: Execution, tests: bool) -> dict[str, list[str]]:
+        """Any other command may hide its failure in a pipe."""
+        return (
+            {} if tests and execution.ok else dependencies.missing(python, execution.stdout, self._scratch.environment)
+        )
 
     def _key(self, install: str) -> str:
         return install + dependencies.manifests(self._copy.folder)
@@ -184,7 +193,7 @@ class _Job:
             path=[*([] if network else [environment / "python/bin"]), *own],
             environment={
                 "PYTHONPATH": os.pathsep.join(map(str, own and [*python.import_path(self._rules.root), *own])),
-                "PYTEST_ADDOPTS": _PYTEST,
+                "PYTEST_ADDOPTS": " ".join([*self._pytest_options, *python.unwanted_plugins()]),
                 # Test runners neither watch for changes nor draw colours then.
                 "CI": "true",
                 "NO_COLOR": "1",

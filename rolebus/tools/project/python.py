@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import importlib.metadata
 import re
 import shlex
@@ -49,6 +50,13 @@ def _parsed(lines: object) -> list[Requirement]:
     return [each for each in found if each.marker is None or each.marker.evaluate({"extra": ""})]
 
 
+@functools.cache
+def _own_plugins() -> dict[str, str]:
+    """The package of each pytest plugin in this interpreter, without "pytest-"."""
+    plugins = importlib.metadata.entry_points(group="pytest11")
+    return {each.name: canonicalize_name(each.dist.name).removeprefix("pytest-") for each in plugins if each.dist}
+
+
 class PythonProject:
     def __init__(self, folder: Path, interpreter: Interpreter) -> None:
         self.folder = folder
@@ -87,6 +95,13 @@ class PythonProject:
         blamed = canonicalize_name(" ".join(complaints))
         wanted = [each for each in self._for_tests() if canonicalize_name(each.name).removeprefix("pytest-") in blamed]
         return list(dict.fromkeys(each.name for each in self._needed() + wanted if is_missing(each)))
+
+    def unwanted_plugins(self) -> list[str]:
+        """pytest options against the plugins that merely lie beside rolebus, and that the project never mentions."""
+        mentioned = " ".join(read(self.folder / name) for name in (*MANIFESTS, "tox.ini", "pytest.ini"))
+        beside = _own_plugins() if self._interpreter.executable == Path(sys.executable) else {}
+        unwanted = {"rolebus", *(name for name, package in beside.items() if package not in mentioned)}
+        return [f"-p no:{name}" for name in sorted(unwanted)]
 
     def install_command(self, environment: Path) -> str:
         own = canonicalize_name(str(self._project.get("name")))

@@ -36,6 +36,10 @@ _COUNTS = [
     r"^ *(\d+) passing",
     r"^test result: \w+\. (\d+) passed",
 ]
+_NOISE = re.compile(
+    r"^(PASSED .*|.* \.\.\. ok| *\^+|E *|E +Use -v.*|collected \d+ items?|=+ [a-zA-Z ]+ =+|.*\[ *\d+%\])\n",
+    re.MULTILINE,
+)
 _UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\n\n(?:OK|FAILED|NO TESTS RAN)(.*)$", re.MULTILINE)
 _NONE_PASSED = re.compile(
     r"^=* ?(no tests ran|\d+ (skipped|deselected)[\w, ]*) in [\d.]+s|\[no test files\]", re.MULTILINE
@@ -97,12 +101,12 @@ def read_results(command: str, output: str, exit_status: int) -> TestRun:
     counts = [int(count) for pattern in _COUNTS for count in re.findall(pattern, plain, re.MULTILINE)]
     counts += [max(int(ran) - sum(map(int, re.findall(r"\d+", rest))), 0) for ran, rest in _UNITTEST.findall(plain)]
     passed = sum(counts) if counts else len(passing) or (0 if failing or _NONE_PASSED.search(plain) else None)
-    shown = re.sub(r"(?m)^(PASSED .*|.* \.\.\. ok|\s*\^+|E\s*)\n", "", plain)
+    shown = _NOISE.sub("", plain)
     return TestRun(
         command=command,
         exit_status=exit_status,
         passed=passed,
         passing=passing,
         failing=failing,
-        output=shorten(shown.strip(), _SHOWN_CHARS),
+        output=shorten(re.sub("([_=])\\1{3,}", r"\1\1\1", shown).strip(), _SHOWN_CHARS),
     )

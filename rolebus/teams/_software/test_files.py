@@ -1,0 +1,71 @@
+"""The text of test files: one test in it, and the opening that starts the embedded model on the right track."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+
+from rolebus._text import shorten
+from rolebus.actions.extraction import syntax_error, tree_of
+from rolebus.teams._examples import examples_in
+from rolebus.teams._software.handoffs import Example
+
+_RUN = """def run(command):
+    return subprocess.run(command, shell=True, capture_output=True, text=True)"""
+_MAX_EXAMPLES = 4
+
+
+def source(test: str, text: str) -> str:
+    """A test's lines in any language: its decorators, the line with its name, and what is indented under that."""
+    lines, marks = text.split("\n"), (f" {test}(", f"('{test}'", f'("{test}"')
+    place = next((n for n, line in enumerate(lines) if any(mark in line for mark in marks)), None)
+    if place is None:
+        return ""
+    margin = lines[place][: len(lines[place]) - len(lines[place].lstrip())]
+    inner = (f"{margin} ", f"{margin}\t", f"{margin}}}", f"{margin})")
+    above = list(itertools.takewhile(str.strip, reversed(lines[:place])))[::-1]
+    decorators = itertools.dropwhile(lambda line: not line.lstrip().startswith(("@", "#[")), above)
+    below = itertools.takewhile(lambda line: not line.strip() or line.startswith(inner), lines[place + 1 :])
+    return "\n".join([*decorators, lines[place], *below]).rstrip()
+
+
+def failure_of(test: str, output: str) -> str:
+    """The test's own part of pytest's output. Of another runner's, the start and the end."""
+    found = re.search(rf"^_+ (?:\w+\.)?{re.escape(test)}\b.*\n((?:(?![_=]{{3}}).*\n?)*)", output, re.MULTILINE)
+    return shorten(found[1] if found else output, 600)
+
+
+def opening(old: str, sources: Mapping[str, str], request: str, commands: Sequence[Example]) -> str:
+    """A Python test file up to its next test: what it had, the imports, and the request's own examples.
+
+    Left to itself, a small model copies the code into its tests, and drops those that were there.
+    """
+    imports, checks = [], []
+    for path, code in sources.items():
+        parts = PurePosixPath(path.removeprefix("src/")).with_suffix("").parts
+        defined = (node.name for node in tree_of(code).body if isinstance(node, ast.FunctionDef | ast.ClassDef))
+        names = [name for name in defined if name[0] != "_" and not re.search(rf"\b{name}\b", old)]
+        if names and all(map(str.isidentifier, parts)) and not commands:
+            imports.append(f"from {'.'.join(parts).removesuffix('.__init__')} import {', '.join(names)}")
+        found = examples_in(request.replace("`", ""), code) if not old and imports else ()
+        checks += [f"    assert {call} == {result}" for call, result in found]
+    if "unittest" in old:
+        return "\n".join([*imports, old.rstrip()]).partition("\n\n\nif __name__")[0] + "\n\n    def test"
+    needed = ["subprocess"] if commands else ["pytest"] if not old or re.search("rais|Error", request) else []
+    head = "\n".join([*(f"import {name}" for name in needed if f"import {name}" not in old), *imports, old])
+    checks += [f"    assert {each.prints!r} in run({each.command!r}).stdout" for each in commands if not old]
+    examples = "\n".join(["def test_examples():", *checks[:_MAX_EXAMPLES]]) if checks else ""
+    return "\n\n\n".join(
+        filter(None, [head.strip(), _RUN if commands and "def run(" not in old else "", examples, "def test"])
+    )
+
+
+def finished(cut: str) -> str:
+    """A block of tests that was cut off, without the test in which that happened, if it has others."""
+    starts = [found.start() for found in re.finditer(r"\n\s*\n *(?:def |@|#)", cut)]
+    lines = [found.start() for found in re.finditer("\n", cut)]
+    ends = [*starts[-1:], *reversed(lines)] if cut.count("def test") > 1 else reversed(lines)
+    return next((cut[:end] for end in ends if not syntax_error(cut[:end].partition("\n")[2])), cut)
