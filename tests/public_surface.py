@@ -167,7 +167,7 @@ def stored():
     """The shapes that ledgers hold by name or by position, whether or not their classes are public."""
     kinds = {value for module in modules() for value in vars(module).values() if isinstance(value, type)}
     for kind in sorted(filter(is_ours, kinds), key=lambda kind: (kind.__module__, kind.__name__)):
-        in_a_team = kind.__module__.startswith(("rolebus.teams.", "rolebus.roles.plan"))
+        in_a_team = kind.__module__.startswith(("rolebus.teams.", "rolebus.roles.plan", "rolebus.files.change"))
         if kind.__module__ == events.__name__ or kind in (Target, Settings):
             fields = [field.name for field in dataclasses.fields(kind)]
         elif issubclass(kind, Role | Action):

@@ -56,7 +56,8 @@ def check_match(started: RunStarted, now: dict[str, dict[str, Any]]) -> None:
     if changes:
         raise UsageError(
             f'The team no longer matches the run "{started.run_id}": {"; ".join(changes[:10])}. '
-            "Undo that, or start a new run."
+            "Undo that, or start a new run. If a release has changed a ready-made team, its earlier runs cannot go on, "
+            "but `rolebus show --files` gives their files."
         )
 
 

@@ -27,6 +27,11 @@ def launch_of(history: list[Event]) -> dict[str, Any]:
 
 
 @dataclasses.dataclass
+def _given(target: dict[str, Any] | None) -> dict[str, Any]:
+    """Without the flags that were left out, some of which an earlier release did not record."""
+    return {name: value for name, value in (target or {}).items() if value or value == 0}
+
+
 class Served:
     """`build` gives a team that shares no state with another, and `arguments` go to its `run`."""
 
@@ -43,6 +48,7 @@ class Served:
             check_fields(role)
         self.roles = {name: None if r.rc._seat.remote else describe(r) for name, r in team.env.roles.items()}
         self.needs_idea = team._needs_idea()
+        self._usual_limits = team._default_limits
         self._limits, self._rounds = team.limits, self.arguments.get("n_round", team._default_rounds)
         if team.workspace and team.workspace == self.build().workspace:
             logger.warning(
@@ -67,7 +73,7 @@ class Served:
         """The target's limits over the run's own, or alone if it has stopped at one."""
         if type(last := history[-1]) is RunStopped and last.stop_reason in AT_A_LIMIT:
             return self._limits
-        usual, own = dataclasses.asdict(Limits()), dataclasses.asdict(self._limits)
+        usual, own = dataclasses.asdict(self._usual_limits), dataclasses.asdict(self._limits)
         terms = terms_of(history)
         assert terms is not None
         return Limits(**terms.limits | {name: v for name, v in own.items() if v != usual[name]})
@@ -80,7 +86,9 @@ class Served:
         """Whether the run was started from this target, here or by `rolebus run`, and still fits it."""
         launch, started = launch_of(history), history[0]
         assert isinstance(started, RunStarted)
-        ours = launch.get("served") == self.name or (self._target is not None and launch.get("target") == self._target)
+        ours = launch.get("served") == self.name or (
+            self._target is not None and _given(launch.get("target")) == _given(self._target)
+        )
         if not ours or queued(history) is not None:
             return False
         try:

@@ -74,7 +74,8 @@ class Test(unittest.TestCase):
     @unittest.skip("no")
     def test_skipped(self): pass
 '''
-NODE = "const test = require('node:test'); test('test_good', () => {}); test('test_bad', () => { throw 1 }); test.skip('s', () => {});"
+NODE = "const test = require('node:test'); test('test_good', () => {});"
+NODE += "test('test_bad', () => { throw 1 }); test.skip('s', () => {});"
 RUST = "#[test] fn test_good() {}\n#[test] fn test_bad() { panic!() }\n#[test] #[ignore] fn skipped() {}"
 CARGO = '[package]\nname = "a"\nversion = "0.1.0"\n'
 

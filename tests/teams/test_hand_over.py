@@ -33,7 +33,8 @@ PLAN = design("calc.py", "test_calc.py")
 FLASK = {
     "requirements.txt": "flask\n",
     "app.py": "from flask import Flask\n\napp = Flask(__name__)\n",
-    "test_app.py": "from app import app\n\n\ndef test_it():\n    assert app.test_client().get('/').status_code == 404\n",
+    "test_app.py": "from app import app\n\n\ndef test_it():\n"
+    "    assert app.test_client().get('/').status_code == 404\n",
 }
 
 
@@ -95,7 +96,8 @@ async def test_a_diff_that_is_not_approved_is_not_applied():
 @pytest.mark.install
 @pytest.mark.parametrize("how", ["answer", "flag"])
 async def test_a_missing_dependency_is_told_once_and_installed_when_that_is_allowed(how):
-    offline = "import socket\n\n\ndef test_offline():\n    assert [name for _, name in socket.if_nameindex() if name.startswith('e')] == []\n"
+    offline = "import socket\n\n\ndef test_offline():\n"
+    offline += "    assert not any(name.startswith('e') for _, name in socket.if_nameindex())\n"
     files = FLASK | {"test_offline.py": offline}
     with ScriptedModel(script(design(*files), writes(files))) as model:
 
@@ -107,7 +109,7 @@ async def test_a_missing_dependency_is_told_once_and_installed_when_that_is_allo
         if how == "answer":
             result = await team().run(run_id="r", answers="yes")
         else:
-            with pytest.raises(RunFailed, match="needs flask. Resume with --allow-install"):
+            with pytest.raises(RunFailed, match=r"needs flask\. Resume with --allow-install"):
                 await team().run(run_id="r", answers="no")
             result = await team(allow_install=True).run(run_id="r")
     assert result.success and result.output.tests_passed == 2 and contents() == as_bytes(files)
@@ -141,7 +143,8 @@ if sys.argv[1] == "edit":
 elif sys.argv[1] == "apply":
     rolebus.files.log.put = dying(put, lambda root, files: files)
 model = ScriptedModel(script(design("calc.py"), [reply] * 9))
-print(software(llm=model, workspace=sys.argv[2], ledger="r.db").run_sync(idea="Add double.", run_id=sys.argv[2]).stop_reason)
+team = software(llm=model, workspace=sys.argv[2], ledger="r.db")
+print(team.run_sync(idea="Add double.", run_id=sys.argv[2]).stop_reason)
 """
 
 

@@ -121,7 +121,7 @@ async def test_a_role_can_be_subclassed_and_an_action_given_another_prompt():
     with ScriptedModel(
         script(design("calc.py"), [edit("calc.py", "a + b", "b + a"), "Done."], [MET | FAULTY])
     ) as model:
-        result = await software(llm=model, workspace="p", roles={"Reviewer": Strict(name="Reviewer"), "Engineer": engineer}).run(
-            idea="Swap."
-        )
+        result = await software(
+            llm=model, workspace="p", roles={"Reviewer": Strict(name="Reviewer"), "Engineer": engineer}
+        ).run(idea="Swap.")
     assert result.stop_reason == "failed" and model.requests[2].prompt == "Quickly: Swap."

@@ -46,7 +46,9 @@ def software(
         whole_files: Whether the model is shown files and writes them whole, instead of calling tools. By default,
             that is so for the embedded model and for one with prompted tools.
     """
-    sandbox = sandbox or Sandbox(timeout_seconds=TEST_SECONDS)
+    sandbox = sandbox or Sandbox()
+    if "timeout_seconds" not in sandbox.model_fields_set:
+        sandbox = sandbox.model_copy(update={"timeout_seconds": TEST_SECONDS})
     parts = cast([ProductManager(), Architect(), Engineer(), Tester(), Reviewer()], options)
     manager, architect, engineer, tester, reviewer = parts
     for role in parts:
