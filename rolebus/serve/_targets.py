@@ -26,12 +26,12 @@ def launch_of(history: list[Event]) -> dict[str, Any]:
     return (terms.launch or {}) if terms else {}
 
 
-@dataclasses.dataclass
 def _given(target: dict[str, Any] | None) -> dict[str, Any]:
     """Without the flags that were left out, some of which an earlier release did not record."""
     return {name: value for name, value in (target or {}).items() if value or value == 0}
 
 
+@dataclasses.dataclass
 class Served:
     """`build` gives a team that shares no state with another, and `arguments` go to its `run`."""
 

@@ -20,6 +20,8 @@ from rolebus.tools.workspace import Workspace, recorded
 M = TypeVar("M", bound=BaseModel)
 
 _GUIDE = re.compile(r"((\.github|docs?)/)?(agents|contributing)(\.(md|rst|txt))?", re.IGNORECASE)
+# Enough for a source file of a thousand lines.
+TOOL_OUTPUT_CHARS = 40_000
 _LISTED_FILES = 150
 _MAX_WORDS = 200
 
@@ -108,7 +110,9 @@ async def ask_after_looking(action: Action, prompt: str, output: type[M]) -> M:
     """The model may list, search and read the project before it answers."""
     from rolebus.tools.file_tools import list_files, read_file, search_files
 
-    answer = await ToolLoop(name="LookAround", tools=[list_files, search_files, read_file]).run(prompt)
+    answer = await ToolLoop(
+        name="LookAround", tools=[list_files, search_files, read_file], max_output_chars=TOOL_OUTPUT_CHARS
+    ).run(prompt)
     try:
         return parse(answer, output)
     except ValueError as error:

@@ -48,7 +48,9 @@ class EditProject(Action):
         }
         tools += [_correct_commands(design, values["is_new"])] if design else []
         prompt = render(self.prompt, diff=diff if len(diff) < context.room_for_files(self) // 4 else "", **values)
-        return await ToolLoop(name="Edit", tools=[*tools, *self.tools], max_output_chars=40_000).run(prompt)
+        return await ToolLoop(name="Edit", tools=[*tools, *self.tools], max_output_chars=context.TOOL_OUTPUT_CHARS).run(
+            prompt
+        )
 
     def _run_command(self, install: bool) -> Tool:
         async def run_command(command: str, keep_changes: bool = False) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import shutil
 import stat
 import tempfile
 from collections.abc import AsyncIterator, Mapping
@@ -69,6 +70,11 @@ async def _scratch(root: Path) -> AsyncIterator[_Scratch]:
         gate.resources[key] = _Scratch(Path(folder).resolve(), root.name or "project")
     async with gate.resources[key].lock:
         yield gate.resources[key]
+
+
+def _shell() -> str:
+    """Models write for bash, and dash would misread some of that without an error."""
+    return "bash" if shutil.which("bash") else "sh"
 
 
 def _with_own_interpreter(sandbox: Sandbox, rules: Rules) -> Sandbox:
@@ -201,7 +207,7 @@ class _Job:
             },
             network=network,
         )
-        return await sandbox._run_unrecorded(["sh", "-c", f"exec 2>&1\n{command}"], self._copy.folder, access)
+        return await sandbox._run_unrecorded([_shell(), "-c", f"exec 2>&1\n{command}"], self._copy.folder, access)
 
     def _changed(self) -> list[str]:
         """Without what the project ignores, such as a build's products, and without links and large files."""

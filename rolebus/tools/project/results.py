@@ -101,7 +101,8 @@ def read_results(command: str, output: str, exit_status: int) -> TestRun:
     counts = [int(count) for pattern in _COUNTS for count in re.findall(pattern, plain, re.MULTILINE)]
     counts += [max(int(ran) - sum(map(int, re.findall(r"\d+", rest))), 0) for ran, rest in _UNITTEST.findall(plain)]
     passed = sum(counts) if counts else len(passing) or (0 if failing or _NONE_PASSED.search(plain) else None)
-    shown = _NOISE.sub("", plain)
+    # pytest's summary repeats its failures.
+    shown = _NOISE.sub("", re.sub(r"(?ms)^=+ short test summary info =+$.*?(?=^=+ .* in [\d.]+s)", "", plain))
     return TestRun(
         command=command,
         exit_status=exit_status,
