@@ -30,7 +30,9 @@ def is_test(path: str) -> bool:
 
 
 def is_document(path: str) -> bool:
-    return bool(re.search(r"\.(md|rst|txt|adoc)$|(^|/)(LICENSE|\.gitignore)$", path))
+    return not re.search(r"(requirements.*|CMakeLists)\.txt$", path) and bool(
+        re.search(r"\.(md|rst|txt|adoc)$|(^|/)(LICENSE|\.gitignore)$", path)
+    )
 
 
 def usual_test_command(workspace: Workspace) -> str:
@@ -73,9 +75,9 @@ class RunTests(Action):
     async def run(self) -> TestRun:
         return (await self.outcome(await self.choose_command())).tests or TestRun()
 
-    async def choose_command(self, suggested: str = "") -> str:
+    async def choose_command(self) -> str:
         workspace = Workspace()
-        return self.command or suggested or await recorded("find the tests", {}, lambda: usual_test_command(workspace))
+        return self.command or await recorded("find the tests", {}, lambda: usual_test_command(workspace))
 
     async def outcome(
         self, command: str, over: Mapping[str, File | None] | None = None, as_installed: bool = True

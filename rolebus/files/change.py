@@ -97,9 +97,19 @@ class Change(BaseModel):
     def verb(self, name: str) -> str:
         return "added" if self.before[name] is None else "deleted" if self.after[name] is None else "changed"
 
+    def _moved(self, name: str) -> str:
+        """The other path of a file that was only moved."""
+        file, there = self.after[name] or self.before[name], self.before if self.after[name] else self.after
+        others = (
+            other for other in there if there[other] == file and self.verb(other) not in ("changed", self.verb(name))
+        )
+        return next(others, "") if file and file.content else ""
+
     def diff(self, name: str, context: int = 3) -> str:
         """One file's change, for reading."""
         old, new = self.before[name], self.after[name]
+        if (old is None) != (new is None) and (other := self._moved(name)):
+            return f"--- {name} (moved from {other})\n" if new else ""
         try:
             texts = [text_of(name, file.data) if file else "" for file in (old, new)]
         except ValueError:

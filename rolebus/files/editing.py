@@ -15,7 +15,15 @@ def replaced(text: str, old: str, new: str, every: bool = False) -> str:
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old.strip():
         raise ValueError("`old` is empty. Quote the lines to replace, or those beside which to add.")
-    matches = _exactly(text, old, new) or _by_lines(text, old, new) or _by_words(text, old, new)
+    matches = _exactly(text, old, new)
+    # A line that is quoted with too little indentation matches too, but further new lines would be misplaced.
+    if (
+        old[0] in " \t"
+        and "\n" in new.strip()
+        and all(text[start - 1 : start] in (" ", "\t") for start, _, _ in matches)
+    ):
+        matches = _by_lines(text, old, new) or matches
+    matches = matches or _by_lines(text, old, new) or _by_words(text, old, new)
     if not matches:
         raise ValueError(f"`old` is not in the file.{_nearest(text, old)}")
     if len(matches) > 1 and not every:

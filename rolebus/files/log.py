@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS writes (
 );
 CREATE INDEX IF NOT EXISTS by_path ON writes (state, path);
 CREATE INDEX IF NOT EXISTS by_key ON writes (key);
-CREATE TABLE IF NOT EXISTS drafts (role TEXT PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS drafts (role TEXT PRIMARY KEY, begun REAL);
 """
 
 
@@ -88,7 +88,8 @@ class ChangeLog:
             return [(id, path, _loaded(before), _loaded(after)) for id, path, before, after in rows]
 
     def _folded(self, where: str, *values: str) -> Change:
-        rows = self._rows(where, *values)
+        ends = f"id IN (SELECT min(id) FROM writes WHERE {where} GROUP BY path UNION "
+        rows = self._rows(f"{ends} SELECT max(id) FROM writes WHERE {where} GROUP BY path)", *values, *values)
         return Change(before={row[1]: row[2] for row in reversed(rows)}, after={row[1]: row[3] for row in rows})
 
     def _add(self, database: sqlite3.Connection, state: str, change: Change, key: str) -> None:
@@ -103,6 +104,9 @@ class ChangeLog:
         with self._database() as database:
             return {name for (name,) in database.execute("SELECT path FROM writes WHERE state = 'applied'")}
 
+    def original(self, name: str) -> File | None:
+        return self._folded("state = 'applied' AND path = ?", name).before.get(name)
+
     def is_as_written(self, name: str) -> bool:
         return self._folded("state = 'applied' AND path = ?", name).after.get(name) == File.at(self.root / name)
 
@@ -110,15 +114,18 @@ class ChangeLog:
         """What the call with this key has written, or was about to."""
         return self._folded("key = ?", key)
 
-    def begin_draft(self, role: str, change: Change) -> None:
+    def begin_draft(self, role: str, change: Change, now: float) -> None:
         with self._database(create=True) as database:
-            database.execute("INSERT OR IGNORE INTO drafts VALUES (?)", (role,))
+            database.execute("INSERT OR REPLACE INTO drafts VALUES (?, ?)", (role, now))
             database.execute("DELETE FROM writes WHERE state = ?", (f"draft of {role}",))
             self._add(database, f"draft of {role}", change, "")
 
-    def has_draft(self, role: str) -> bool:
+    def begun(self, role: str) -> float | None:
+        """When the role's draft began. It is 0 if the draft had to be made again, and None if there is none."""
         with self._database() as database:
-            return bool(database.execute("SELECT 1 FROM drafts WHERE role = ?", (role,)).fetchone())
+            return next(
+                (float(at) for (at,) in database.execute("SELECT begun FROM drafts WHERE role = ?", (role,))), None
+            )
 
     def add_to_draft(self, role: str, change: Change, key: str = "") -> None:
         with self._database(create=True) as database:

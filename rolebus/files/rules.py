@@ -22,12 +22,13 @@ _KEY_FOLDERS = {".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker"}
 _KEY_FILE = re.compile(
     r"""(?!.*\.(example|sample|template|dist|pub)$)
     ( \.env(\..*|rc)? | .*\.(env|pem|key|p12|pfx|ppk|jks|keystore|kdbx|tfstate|tfvars)
-    | \.(netrc|npmrc|pypirc|pgpass|htpasswd) | id_(rsa|dsa|ecdsa|ed25519).*
+    | \.(dev\.vars|netrc|npmrc|pypirc|pgpass|htpasswd) | id_(rsa|dsa|ecdsa|ed25519).*
     | ((.*[._-])?(secrets?|credentials?|api[_-]?keys?|service[_-]?account)([_-][^.]*|\.(local|dev|prod\w*))?|token)
       (\.(json|toml|ya?ml|ini|cfg|conf|txt|properties|xml))?
     )""",
     re.VERBOSE,
 )
+_IN_SECRETS = re.compile(r"(^|/)\.?secrets/[^/.]*(\.(json|toml|ya?ml|ini|cfg|conf|txt))?$")
 _KEY_CONTENT = re.compile(rb'\s*(-----BEGIN [A-Z ]*PRIVATE KEY|\{\s*"type":\s*"service_account")')
 # Other hidden files belong to one person's machine, unless the repository has committed them.
 _SHARED_HIDDEN = {".gitignore", ".gitattributes", ".editorconfig", ".github", ".env.example"}
@@ -140,7 +141,11 @@ class Rules:
             return Kind.PRIVATE
         folder, _, base = name.rpartition("/")
         kind = self.folder_kind(folder)
-        if _KEY_FILE.fullmatch(base.lower()) or (status is not None and self._is_secret(name, status)):
+        if (
+            _KEY_FILE.fullmatch(base.lower())
+            or _IN_SECRETS.search(name.lower())
+            or (status is not None and self._is_secret(name, status))
+        ):
             kind = Kind.PRIVATE
         elif kind is Kind.VISIBLE and self._is_ignored(name):
             kind = Kind.IGNORED
@@ -149,11 +154,12 @@ class Rules:
     def _is_exempt(self, name: str, kind: Kind) -> bool:
         if name in self.committed:
             return True
-        if kind is Kind.PRIVATE:
-            # The user may have put real keys into a file that the run made.
-            return self._log is not None and name in self._written and self._log.is_as_written(name)
+        # The user may have put real keys into a file that the run made.
+        written = self._log is not None and name in self._written and self._log.is_as_written(name)
+        if written or kind is Kind.PRIVATE:
+            return written
         named = name in self._request and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w/-])", self._request)
-        return bool(named) or name in self._written or name in self._recorded
+        return bool(named) or (name in self._recorded and name not in self._written)
 
     def _is_secret(self, name: str, status: os.stat_result) -> bool:
         if (database := re.sub("-(wal|shm|journal)$", "", name)) != name:
@@ -192,6 +198,10 @@ class Rules:
                 for path, at in [*above, (top / ".git/info/exclude", top)]:
                     sources.append((path, "".join(f"{part}/" for part in self.root.relative_to(at).parts), 0))
             found = []
+            # What was ignored stays so, whatever the run makes of the ignore file.
+            own = f"{folder}/.gitignore".lstrip("/")
+            if self._log is not None and own in self._written and (original := self._log.original(own)):
+                found.append(("", sources[0][2], _matcher(original.data)))
             for path, prefix, skip in sources:
                 with contextlib.suppress(OSError, ValueError):
                     matches = _matcher(path.read_bytes())

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import stat
-from collections.abc import AsyncIterator, Callable, Mapping
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -104,9 +106,25 @@ class Workspace:
             self.log.add_to_draft(self._draft, Change(before={name: file}, after={name: file}))
         return file
 
+    @functools.cached_property
+    def _drafted_at_first(self) -> dict[str, File | None]:
+        return self.drafted()
+
+    def check_draft(self) -> None:
+        if self._draft and self.log.begun(self._draft) is None:
+            raise UsageError(f"The run's draft in {self.log.path.parent} is gone. Resume the run to make it again.")
+
+    def check_unchanged(self, names: Iterable[str]) -> None:
+        """Before whole files are replaced in a draft, whose author may know them only from a search or a command."""
+        begun = self.log.begun(self._draft) if self._draft else None
+        for name in names if begun else ():
+            path = self.root / name
+            if path.is_file() and path.stat().st_ctime > (begun or 0) and not self.log.draft(self._draft, name).after:
+                raise ValueError(f"Someone else has changed {name} meanwhile. Read it, and keep their edit.")
+
     def peek(self, name: str) -> str:
         """The text of a file from `names`, without keeping it in the draft. Empty if it has none that fits."""
-        drafted, path = self.log.draft(self._draft, name).after.get(name), self.root / name
+        drafted, path = self._drafted_at_first.get(name), self.root / name
         with contextlib.suppress(OSError, ValueError):
             if drafted or path.stat().st_size <= MAX_FILE_BYTES:
                 return text_of(name, drafted.data if drafted else path.read_bytes())
@@ -161,6 +179,7 @@ class Workspace:
 
         def files() -> dict[str, File | None]:
             located = {self.locate(path): text for path, text in texts.items()}
+            self.check_unchanged(located)
             return {name: None if text is None else self.with_text(name, text) for name, text in located.items()}
 
         return await self.update("write files", {"write": dict(texts)}, files)
@@ -170,7 +189,7 @@ class Workspace:
 
         def look() -> Any:
             draft = self.log.draft(self._draft)
-            return Change.between(draft.before, draft.after).model_dump() if self.log.has_draft(self._draft) else None
+            return Change.between(draft.before, draft.after).model_dump() if self.log.begun(self._draft) else None
 
         found = await recorded("read the draft", {}, look)
         return Change.model_validate(found) if found else None
@@ -194,11 +213,14 @@ async def draft(change: Change) -> AsyncIterator[Workspace]:
     try:
         workspace = Workspace()
 
-        def begin() -> None:
+        def begin(now: float) -> None:
             due = {name: file for name, file in change.after.items() if file != File.at(workspace.root / name)}
-            workspace.log.begin_draft(_draft.get(), Change.between(change.before, due))
+            workspace.log.begin_draft(_draft.get(), Change.between(change.before, due), now)
 
-        await recorded("begin a draft", {"files": list(change.after)}, begin)
+        await recorded("begin a draft", {"files": list(change.after)}, lambda: begin(time.time()))
+        # A turn that is entered again may find it gone. What was written in it since it began is then lost.
+        if workspace.log.begun(_draft.get()) is None:
+            begin(0)
         yield workspace
     finally:
         _draft.reset(token)

@@ -29,6 +29,7 @@ async def edited(data, *edits, name="a.txt"):
             "if self:\n    return 2",
             CODE.replace("x = 1\n\n        return x", "if self:\n            return 2"),
         ),
+        (CODE, "    x = 1", "    x = 1\n    y = 2", CODE.replace("x = 1", "x = 1\n        y = 2")),
         (CODE, "x  =  1 ", "x = 2", CODE.replace("1", "2")),
         (CODE, "f(self) :", "g():", None),
         (CODE, "  x = 1   \r\n", "", CODE.replace("        x = 1\n", "")),

@@ -110,3 +110,9 @@ async def test_a_key_file_that_the_run_wrote_is_private_once_the_user_has_filled
 
     _, own, filled = await seen(write(".env", "KEY="), ToolCall("read_file", path=".env"), fill_in, ledger="r.db")
     assert own == "KEY=" and "PermissionError" in filled and "hunter2" not in Runs("r.db").export("r")
+
+
+async def test_an_ignored_file_stays_so_when_the_run_rewrites_the_ignore_file():
+    make({".gitignore": "local.yaml\n", "local.yaml": "hunter2"})
+    _, read = await seen(write(".gitignore", "*.pyc\n"), ToolCall("read_file", path="local.yaml"), ledger="r.db")
+    assert "PermissionError" in read and "hunter2" not in Runs("r.db").export("r")

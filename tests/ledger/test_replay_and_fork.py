@@ -193,7 +193,7 @@ async def test_a_fork_has_the_workspace_as_of_its_round(tmp_path):
 
 async def test_the_software_team_steps_across_restarts_replays_and_forks():
     script = {
-        "Architect": [{"files": ["twice.py"], "delete": [], "examples": []}],
+        "Architect": [{"files": ["twice.py"], "delete": [], "examples": [], "removes_tests": []}],
         "Engineer": [
             block("def double(n):\n    return 0"),
             block("from twice import double\ndef test_it():\n    assert double(2) == 4"),

@@ -49,11 +49,22 @@ async def test_a_rename_reaches_callers_tests_and_docs_and_makes_no_commit():
         ],
         "Renamed.",
     ]
-    result, _ = await play(PLAN | {"removes_tests": True}, engineer, idea="Rename calc to total. Keep no alias.")
+    result, _ = await play(
+        PLAN | {"removes_tests": ["test_calc"]}, engineer, idea="Rename calc to total. Keep no alias."
+    )
     assert result.success and b"calc(" not in b"".join(contents().values())
     assert result.output.removed_tests == ["test_calc"]
     assert git("p", "status", "--short") == " M README.md\n M calc.py\n M test_calc.py\n"
     assert git("p", "rev-list", "--count", "HEAD") == "1\n"
+
+
+async def test_the_calls_of_one_reply_take_effect_in_their_order():
+    make(CALC | {"a.txt": "old\n"})
+    show, rename = ToolCall("run_command", command="cat a.txt"), "sed -i s/old/new/ a.txt"
+    calls = [show, ToolCall("run_command", command=rename, keep_changes=True), edit("a.txt", "new", "new, old"), show]
+    _, asked = await play(PLAN, [calls, "Done."])
+    results = [turn["content"] for turn in asked[-2].messages if turn["role"] == "tool"]
+    assert (results[0], results[3], contents()["a.txt"]) == ("old", "new, old", b"new, old\n")
 
 
 async def test_a_package_can_export_by_importing_and_only_changed_files_are_reported():
@@ -79,7 +90,10 @@ async def test_an_edit_keeps_a_files_path_encoding_line_ends_and_mode(whole_file
     path = "billing-service/calc.py"
     (make(CALC | {path: old}) / path).chmod(0o750)
     if whole_files:
-        spec, plan = SPEC | {"assumptions": [], "is_bug": False}, {"files": [path], "delete": [], "examples": []}
+        spec, plan = (
+            SPEC | {"assumptions": [], "is_bug": False},
+            {"files": [path], "delete": [], "examples": [], "removes_tests": []},
+        )
         engineer = [block("# coding: latin-1\nNAME = 'café'\nSIZE = 2"), block(CALC["test_calc.py"].rstrip())]
     else:
         spec, plan, engineer = SPEC, design(path), [edit(path, "SIZE = 1", "SIZE = 2"), "Done."]
@@ -93,7 +107,7 @@ async def test_a_repair_may_go_to_a_file_that_the_design_did_not_name(whole_file
     api, test = "from _impl import half\n", "from api import half\n\n\ndef test_half():\n    assert half(3) == 1.5\n"
     make({"api.py": api, "_impl.py": "def half(n):\n    return n // 2\n"})
     if whole_files:
-        spec, plan = BUG | {"assumptions": []}, {"files": ["api.py"], "delete": [], "examples": []}
+        spec, plan = BUG | {"assumptions": []}, {"files": ["api.py"], "delete": [], "examples": [], "removes_tests": []}
         repair = [block(f"{api}half = half"), {"files": ["_impl.py"]}, block("def half(n):\n    return n / 2")]
         engineer = [block(api.rstrip()), block(test.rstrip()), *repair]
     else:
@@ -159,7 +173,7 @@ async def test_a_follow_up_moves_and_deletes_files_and_undo_takes_both_back():
         result = await software(llm=model, ledger="r.db").run(run_id="r", follow_up="Move the tests.")
     assert result.success and sorted(contents()) == ["calc.py", "tests/test_all.py"]
     assert result.output.deleted == ["NOTES", "test_calc.py"]
-    assert "Asked earlier, and done:\nAdd double.\n\nAsked now:\nMove the tests." in model.requests[-1].prompt
+    assert "Asked earlier, and dealt with:\nAdd double.\n\nAsked now:\nMove the tests." in model.requests[-1].prompt
     Runs("r.db").undo("r")
     assert contents() == as_bytes(CALC) and not Path("p/tests").exists()
 
@@ -197,7 +211,8 @@ async def test_keys_reach_no_prompt_ledger_or_sandbox(level):
     git("p", "remote", "add", "origin", "https://me:hunter2@example.org/p")
     look = [ToolCall("read_file", path=path) for path in [*keys, ".git/config", "local.txt"]]
     look += [ToolCall("search_files", text="hunter"), ToolCall("list_files")]
-    look += [ToolCall("run_command", command=f"grep -r hunter . {Path('p').absolute()}; wc -c local.txt")]
+    look += [ToolCall("run_command", command="grep -r usable .")]
+    look += [ToolCall("run_tests", command=f"grep -r hunter . {Path('p').absolute()}; wc -c local.txt; false")]
     options = {"ledger": "p/runs.db", "sandbox": Sandbox(level=level), "idea": "Read the settings from .env."}
     result, asked = await play(PLAN, [look, DOUBLE, "Done."], **options)
     assert result.success and "18 local.txt" in seen_by("Engineer", asked)
@@ -238,7 +253,7 @@ async def test_for_a_bug_the_new_test_must_fail_on_the_old_code():
     idea = "calc(-1, 1) returns 2, which is wrong: calc(-1, 1) should return 0."
     result, asked = await play(PLAN, engineer, spec=BUG, idea=idea)
     assert result.success and "No test fails on the old code" in seen_by("Engineer", asked)
-    assert "Examples from the request that hold: 1." in str(result.output)
+    assert result.output.findings[1] == "The request's examples hold.\ncalc(-1, 1) == 0"
 
 
 async def test_the_users_test_command_wins():

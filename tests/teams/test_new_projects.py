@@ -163,7 +163,9 @@ async def test_a_wrong_test_is_corrected_in_the_open():
 @pytest.mark.parametrize("instead", ["def three():", "@__import__('pytest').mark.xfail\ndef test_three():"])
 async def test_a_failing_test_cannot_be_dropped(instead):
     drop = edit("test_even.py", "def test_three():", instead)
-    result, _ = await play(design(*EVEN, removes_tests=True), [*writes(WRONG_TEST), drop, "Gone."], [], rounds=1)
+    result, _ = await play(
+        design(*EVEN, removes_tests=["test_three"]), [*writes(WRONG_TEST), drop, "Gone."], [], rounds=1
+    )
     assert result.stop_reason == "failed" and "test_three" in result.error
 
 
@@ -180,7 +182,7 @@ async def test_a_model_without_tools_writes_and_repairs_whole_files():
         block(EVEN["test_even.py"].rstrip()),
         block(EVEN["even.py"].rstrip()),
     ]
-    plan = {"files": ["even.py"], "delete": [], "examples": []}
+    plan = {"files": ["even.py"], "delete": [], "examples": [], "removes_tests": []}
     with ScriptedModel(script(plan, engineer, [MET]) | {"ProductManager": []}, tool_calling="prompted") as model:
         result = await software(llm=model, workspace="p").run(idea="Write is_even(n).")
     assert result.success and contents() == as_bytes(EVEN)

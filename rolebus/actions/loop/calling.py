@@ -113,7 +113,10 @@ async def _carry_out(call: Call, tools: dict[str, Tool], deps: Any, retries: int
     return await _run(scope, tool, call, arguments, deps, retries)
 
 
-async def carry_out(batch: list[Call], tools: dict[str, Tool], deps: Any, retries: int) -> list[Outcome]:
-    """The calls run concurrently, and their outcomes keep the calls' order."""
-    outcomes = await all_of(_carry_out(call, tools, deps, retries) for call in batch[:MAX_CALLS])
+async def carry_out(
+    batch: list[Call], tools: dict[str, Tool], deps: Any, retries: int, sequential: bool = False
+) -> list[Outcome]:
+    """The calls run concurrently unless `sequential`, and their outcomes keep the calls' order."""
+    jobs = (_carry_out(call, tools, deps, retries) for call in batch[:MAX_CALLS])
+    outcomes = [await job for job in jobs] if sequential else await all_of(jobs)
     return outcomes + [_failed(f"The call was not run: a reply may make at most {MAX_CALLS}.")] * len(batch[MAX_CALLS:])

@@ -32,6 +32,8 @@ class ToolLoop(Action):
     require_final_answer: bool = False
     max_thoughts: int = Field(3, ge=1)
     tool_retries: int = Field(2, ge=0)
+    # Whether the calls of one reply run one after the other, as edits and the commands that test them must.
+    sequential: bool = False
     max_output_chars: int = Field(20_000, ge=200)
     # Estimated tokens, read and written. Past them the loop concludes from what it has, and the run goes on.
     token_budget: int | None = Field(None, ge=1)

@@ -112,7 +112,9 @@ class Session:
     async def act(self, calls: list[Call]) -> None:
         for call in calls:
             announce(events.ToolCalled, call["id"], call["name"], call["arguments"])
-        await self.observe(calls, await carry_out(calls, dict(self.tools), self.deps, self.loop.tool_retries))
+        await self.observe(
+            calls, await carry_out(calls, dict(self.tools), self.deps, self.loop.tool_retries, self.loop.sequential)
+        )
 
     async def observe(self, calls: list[Call], outcomes: list[Outcome]) -> None:
         exchange = self.transcript.exchanges[-1]

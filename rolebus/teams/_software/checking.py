@@ -1,255 +1,176 @@
-"""The tester's proof that a change works: the tests, the request's examples, and the program itself."""
+"""The tester's action, and its checks of the project's tests."""
 
 from __future__ import annotations
 
-import re
-import shlex
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 
 from pydantic import Field
 
-from rolebus._text import listing, shorten
+from rolebus._text import listing
 from rolebus.actions import Action
 from rolebus.actions.testing import RunTests, is_document, is_test
 from rolebus.files.change import Change
-from rolebus.files.text import text_of
-from rolebus.teams._examples import MAX_EXAMPLES, checked, examples_in
+from rolebus.teams._software import running
 from rolebus.teams._software.handoffs import BugReport, Design, TestReport
-from rolebus.tools import Execution
-from rolebus.tools.project.commands import run_command
+from rolebus.teams._software.trial import Rejected, Trial, only_one
 from rolebus.tools.project.results import TestRun, is_one_test, name_of
 from rolebus.tools.workspace import Workspace, recorded
 
-START_SECONDS = 10
-_WRONG_RESULT = re.compile(r"but gave|should print:|^E +(assert|AssertionError|Failed: DID NOT)", re.MULTILINE)
-# What no choice of arguments explains.
-_BROKEN = re.compile(r"^(Name|Import|ModuleNotFound|Syntax|Indentation|Attribute)Error", re.MULTILINE)
-
-
-class Rejected(Exception):
-    def __init__(self, reason: str, report: str = "", files: Sequence[str] = (), failing: Sequence[str] = ()) -> None:
-        self.bug = BugReport(reason=reason, report=report, files=list(files), failing_tests=list(failing))
-        self.bug.wrong_result = bool(_WRONG_RESULT.search(report)) and "Traceback (most recent" not in report
+# A shell's exit status for a command that does not exist.
+_NOT_FOUND = 127
 
 
 class CheckChange(Action):
-    """Tries a change that is in the caller's workspace or draft. Gives a `TestReport`, or else a `BugReport`."""
+    """Tries a change that is in the caller's workspace or draft. Gives a `TestReport`, or else a `BugReport`.
+
+    Attributes:
+        before: By command, the tests on the code as it was. Clear it when that code may have changed.
+        failed: Every case of each test that has failed on the work in hand. Clear it when that work is done.
+    """
 
     tests: RunTests = Field(default_factory=RunTests, exclude=True)
-    # The tests on the code as it was, which one run for each request is enough to know.
-    before: TestRun | None = None
+    before: dict[str, TestRun] = {}
+    failed: list[str] = []
 
     def _parts(self) -> Sequence[Action]:
         return [self.tests]
 
     async def run(
-        self,
-        request: str,
-        change: Change,
-        design: Design | None = None,
-        is_bug: bool = False,
-        failed: Sequence[str] = (),
+        self, request: str, change: Change, design: Design | None = None, is_bug: bool = False
     ) -> TestReport | BugReport:
-        """`failed` are the tests that failed in earlier tries at this request, and that must not vanish."""
         is_new = await recorded("look for files", {}, Workspace().is_new)
-        check = _Check(self, request, change, design or Design.model_construct(files=[]), is_new)
+        trial = Trial(request, change, design or Design.model_construct(files=[]), is_bug, is_new, self.tests)
         try:
-            return await check.run(is_bug, failed)
+            if not change.after:
+                raise Rejected("No file has changed.", files=[file.path for file in trial.design.files])
+            # The examples come first, since they alone cannot be wrong.
+            await running.check_examples(trial)
+            await self._check_tests(trial)
+            await running.check_start(trial)
+            running.check_readme(trial)
         except Rejected as rejected:
             new = [name for name, file in change.before.items() if file is None]
             return rejected.bug.model_copy(update={"new_files": new, "may_install": self.tests.allow_install})
+        return trial.report
 
+    async def _baseline(self, trial: Trial, command: str) -> TestRun:
+        if not trial.is_new and command not in self.before:
+            self.before[command] = (await self.tests.outcome(command, trial.change.before)).tests or TestRun()
+        return self.before.get(command, TestRun())
 
-class _Check:
-    """Each step adds to the report, or raises `Rejected`."""
+    async def _check_tests(self, trial: Trial) -> None:
+        usual = await self.tests.choose_command()
+        command = self.tests.command or trial.design.test or usual
+        if usual and (await self._baseline(trial, command)).exit_status == _NOT_FOUND:
+            command = usual
+        only_documents = all(map(is_document, trial.change.after))
+        if not command and (only_documents or not (trial.is_new or trial.test_files)):
+            trial.report.findings.append("No tests ran, since the project has none.")
+            return
+        before, now = await self._baseline(trial, command), await self._run_tests(trial, command)
+        if not now.ok and not _fails_as_before(trial, before, now):
+            planned = [file.path for file in trial.design.files if is_test(file.path)]
+            raise self._rejection(before, now, [] if now.passed or now.failing else planned)
+        runs = [(before, now)]
+        # A planned command may leave tests out, or run none, so the usual one must find nothing broken either.
+        if usual and usual != command:
+            runs.append((await self._baseline(trial, usual), await self._run_tests(trial, usual)))
+            if any(is_one_test(test) for test in {*runs[1][1].failing} - {*runs[1][0].failing}):
+                raise self._rejection(*runs[1], [])
+        for old, new in runs:
+            _check_none_is_dropped(trial, old, new)
+        self._check_failed_tests_remain(trial, [new for _, new in runs])
+        trial.report.test_command, trial.report.tests_passed = command, now.passed or 0
+        trial.report.failing_before = now.failing
+        counted = f"Tests passed: {now.passed}. The command was `{command}`."
+        trial.report.findings.append(counted if now.passed else f"`{command}` succeeded.\n{now.output[-500:]}".strip())
+        if trial.is_bug and not trial.is_new and not only_documents:
+            trial.report.findings.append(await self._proof_of_the_bug(trial, before, now))
 
-    def __init__(self, action: CheckChange, request: str, change: Change, design: Design, is_new: bool) -> None:
-        self.action = action
-        self.tests = action.tests
-        self.request = request
-        self.change = change
-        self.design = design
-        self.is_new = is_new
-        # A new project gets no help that its own README does not give.
-        self.as_installed = not is_new or bool(design.install)
-        self.code = [name for name, file in change.after.items() if file and not is_test(name)]
-        self.report = TestReport()
-
-    async def run(self, is_bug: bool, failed: Sequence[str]) -> TestReport:
-        if not self.change.after:
-            raise Rejected("No file has changed.", files=[file.path for file in self.design.files])
-        await self._examples()
-        before, now = await self._tests()
-        self._no_test_is_dropped(before, now, failed)
-        if is_bug and not self.is_new:
-            await self._a_test_shows_the_bug(before, now)
-        await self._start()
-        self._readme()
-        return self.report
-
-    async def _execute(self, command: str, old: bool = False, seconds: float | None = None) -> Execution:
-        sandbox = self.tests.sandbox
-        sandbox = sandbox.model_copy(update={"timeout_seconds": min(seconds or 60, sandbox.timeout_seconds)})
-        while True:
-            install, over = self.tests.allow_install, self.change.before if old else None
-            outcome = await run_command(sandbox, command, over=over, install=install, as_installed=self.as_installed)
-            if not await self.tests.may_install(outcome.missing):
-                return outcome.execution
-
-    def _text(self, name: str) -> str:
-        file = self.change.after[name]
-        return text_of(name, file.data) if file and "\0" not in file.content and not file.is_base64 else ""
-
-    async def _examples(self) -> None:
-        """They come first, since they alone cannot be wrong."""
-        reason, count = "The code does not do what an example in the request shows.", len(self.design.examples)
-        for example in self.design.examples:
-            execution = await self._execute(example.command)
-            lines = (re.escape(" ".join(line.split())) for line in example.prints.split("\n") if line.strip())
-            if not re.search(rf"(?<![\w.-]){' '.join(lines)}(?!\w|\.\d)", " ".join(execution.stdout.split()), re.ASCII):
-                said = shorten(str(execution), 2000) or "nothing"
-                raise Rejected(
-                    reason,
-                    f"`{example.command}` should print:\n{example.prints}\nIt printed:\n{said}",
-                    self._one(self.code),
-                )
-        for name in (name for name in self.code if name.endswith(".py")):
-            found = dict.fromkeys(examples_in(self.request.replace("`", ""), self._text(name)))
-            for call in list(found)[:MAX_EXAMPLES]:
-                command = shlex.join(["python", "-c", checked(_import_of(name), [call])])
-                # What holds on the old code may be the request's account of what is wrong.
-                if self.change.before[name] is None or not (await self._execute(command, old=True)).ok:
-                    count += 1
-                    if not (execution := await self._execute(command)).ok:
-                        raise Rejected(reason, shorten(execution.stdout, 2000), self._one(self.code))
-        if count:
-            self.report.findings.append(f"Examples from the request that hold: {count}.")
-
-    @staticmethod
-    def _one(names: list[str]) -> list[str]:
-        code = [name for name in names if not is_document(name)]
-        return code if len(code) == 1 else []
-
-    async def _tests(self) -> tuple[TestRun, TestRun]:
-        known = self.action.before
-        # The command that judges an existing project cannot be narrowed once it has been chosen.
-        command = known.command if known and known.command else await self.tests.choose_command(self.design.test)
-        command = re.sub(r"(-m unittest(?: discover)?)(?!.* -v)", r"\1 -v", command)
-        if not command and all(map(is_document, self.change.after)):
-            self.report.findings.append("No tests ran: the project has none, and only documents changed.")
-            return TestRun(), TestRun()
-        if not self.is_new and (known is None or known.command != command):
-            self.action.before = (await self.tests.outcome(command, self.change.before)).tests
-        before = self.action.before or TestRun()
-        outcome = await self.tests.outcome(command, as_installed=self.as_installed)
-        now = outcome.tests or TestRun()
-        self.report.findings += ["The project was installed from its manifest."] * outcome.installed
+    async def _run_tests(self, trial: Trial, command: str) -> TestRun:
+        outcome = await self.tests.outcome(command, as_installed=trial.as_installed)
         if outcome.undeclared:
             raise Rejected(f"The code imports {listing(outcome.undeclared)}, which its manifest does not declare.")
+        if (
+            outcome.installed
+            and (finding := "The project was installed from its manifest.") not in trial.report.findings
+        ):
+            trial.report.findings.append(finding)
+        return outcome.tests or TestRun()
+
+    def _rejection(self, before: TestRun, now: TestRun, files: list[str]) -> Rejected:
         broken = [test for test in now.failing if test not in before.failing]
-        only_old = now.failing and not broken and now.passed and now.exit_status == before.exit_status
-        # A runner may stop at an old failure, and so never reach the new tests.
-        reached = (
-            now.passing != before.passing or now.passed != before.passed or not any(map(is_test, self.change.after))
-        )
-        if not now.ok and not (only_old and reached):
-            old = f"\nThese failed before, so leave them: {listing(before.failing)}." * bool(before.failing)
-            reason = "The tests do not pass." if now.command else "The change needs tests."
-            none_ran = not (now.passed or now.failing)
-            files = [file.path for file in self.design.files if is_test(file.path) and none_ran]
-            raise Rejected(reason, f"{now}{old}", files, broken)
-        self.report.test_command, self.report.tests_passed = command, now.passed or 0
-        self.report.failing_before = now.failing
-        counted = f"Tests passed: {now.passed}." if now.passed else "The tests passed."
-        self.report.findings.append(f"{counted} The command was `{command}`.")
-        return before, now
+        # Another case of the same test, not a namesake in another file.
+        stems = {test.partition("[")[0] for test in broken if is_one_test(test)}
+        cases = [test for test in now.failing + now.passing if test.partition("[")[0] in stems]
+        self.failed = [test for test in self.failed if test.partition("[")[0] not in stems] + cases
+        old = f"\nThese failed before: {listing(before.failing)}." * bool(before.failing)
+        reason = "The tests do not pass." if now.command else "The change needs tests."
+        if now.failing and not broken:
+            reason = "No new test passes, so nothing shows that the change works."
+        return Rejected(reason, f"{now}{old}", files, broken)
 
-    def _no_test_is_dropped(self, before: TestRun, now: TestRun, failed: Sequence[str]) -> None:
-        present = Counter(map(name_of, now.passing + now.failing))
-        if not now.passing:
-            if (now.passed or 0) < (before.passed or 0) and not self.design.removes_tests:
-                raise Rejected(
-                    f"{before.passed} tests passed before, and only {now.passed} do now. Put the others back."
-                )
-            return
+    def _check_failed_tests_remain(self, trial: Trial, runs: list[TestRun]) -> None:
+        present = max((run.passing + run.failing for run in runs), key=lambda tests: -len(_gone(self.failed, tests)))
+        let_go = {*trial.report.removed_tests}
+        if dropped := [
+            name for name in _gone(self.failed, present) if name not in let_go and name not in trial.request
+        ]:
+            raise _dropped(trial, dropped)
+        cases = {test.rpartition("::")[2] for test in present}
+        changed = (test for test in self.failed if "[" in test and test.rpartition("::")[2] not in cases)
+        trial.report.corrected_tests = list(dict.fromkeys(map(name_of, changed)))
 
-        def gone(tests: Sequence[str]) -> list[str]:
-            return list(Counter(name_of(test) for test in dict.fromkeys(tests) if is_one_test(test)) - present)
-
-        self.report.removed_tests = removed = gone(before.passing + before.failing)
-        allowed = removed if self.design.removes_tests else []
-        if dropped := [name for name in dict.fromkeys(removed + gone(failed)) if name not in allowed]:
-            raise Rejected(
-                f"These tests are gone, are skipped or have lost cases: {listing(dropped, 30)}.",
-                "Put them back under those names. A wrong test may be corrected, but not dropped.",
-                self._one([name for name in self.change.after if is_test(name)]),
-            )
-
-    async def _a_test_shows_the_bug(self, before: TestRun, now: TestRun) -> None:
-        tests = [name for name in self.change.after if is_test(name)]
-        shown = not now.failing and bool(before.failing or before.exit_status) and before.passed != 0
-        if set(before.failing) & set(now.passing) or (shown and not tests):
-            self.report.findings.append("A test that failed on the old code passes now.")
-            return
+    async def _proof_of_the_bug(self, trial: Trial, before: TestRun, now: TestRun) -> str:
+        tests = trial.test_files
+        if set(before.failing) & set(now.passing) or (before.exit_status and now.ok and not tests):
+            return "A test that failed on the old code passes now."
         if not tests and (now.passed or 0) > (before.passed or 0):
-            self.report.findings.append("The new tests stand among the code, so they were not tried on the old code.")
-            return
-        old_code = {name: file for name, file in self.change.before.items() if name not in tests}
-        old = (await self.tests.outcome(now.command, old_code)).tests if tests else before
-        if old is None or not (set(old.failing) - set(before.failing) or (old.exit_status and not before.exit_status)):
+            return "The new tests stand among the code, so they were not tried on the old code."
+        old_code = {name: file for name, file in trial.change.before.items() if name not in tests}
+        old = ((await self.tests.outcome(now.command, old_code)).tests if tests else None) or before
+        failing = set(old.failing) - set(before.failing)
+        if failing and not any(map(is_one_test, failing)):
+            return "The new tests do not load on the old code, so they do not show the bug itself."
+        if not failing and not (old.exit_status and not before.exit_status):
             reason = "No test fails on the old code, so nothing shows that the bug is mended. Add one that does."
-            raise Rejected(reason, files=self._one(tests or [f.path for f in self.design.files if is_test(f.path)]))
-        self.report.findings.append("The new tests fail on the old code, as they should.")
-
-    def _entry_point(self) -> str:
-        """For a design without a start command. It may not be how the program wants to be called."""
-        for name in (name for name in self.code if name.endswith(".py")):
-            if name.endswith("/__main__.py"):
-                return shlex.join(["python", "-m", ".".join(name.removeprefix("src/").split("/")[:-1]), "--help"])
-            if self.is_new and re.search(r"(?m)^if __name__ ==", self._text(name)):
-                return shlex.join(["python", name, "--help"])
-        return ""
-
-    async def _start(self) -> None:
-        if not (command := self.design.start or self._entry_point()):
-            return
-        execution = await self._execute(command, seconds=START_SECONDS)
-        said = shorten(execution.stdout.strip(), 1500)
-        if not execution.ok and re.search(r"EACCES|\[Errno 13\]", said) and await self._has_no_sockets():
-            found = "could not be tried, since a Landlock sandbox has no sockets"
-        elif execution.timed_out and "Traceback (most recent" not in execution.stdout:
-            found = f"was still running after {START_SECONDS} seconds, as a server would be"
-        elif execution.ok:
-            found = "ran"
-        elif self.design.start or _BROKEN.search(execution.stdout):
-            raise Rejected(f"The program fails when it is started with `{command}`.", shorten(str(execution), 3000))
-        else:
-            return
-        self.report.findings.append(f"`{command}` {found}.\n{said}".strip())
-
-    async def _has_no_sockets(self) -> bool:
-        return await recorded("check the sandbox", {}, self.tests.sandbox.check) == "landlock"
-
-    def _readme(self) -> None:
-        for name in (name for name in self.code if self.is_new and name.lower() == "readme.md"):
-            commands, text = (
-                [self.design.install, self.design.test, self.design.start],
-                " ".join(self._text(name).split()),
-            )
-            if absent := [f"`{command}`" for command in commands if " ".join(command.split()) not in text]:
-                raise Rejected(
-                    f"{name} must give the commands that were tried, and lacks {listing(absent)}.", files=[name]
-                )
+            raise Rejected(reason, files=only_one(tests or [f.path for f in trial.design.files if is_test(f.path)]))
+        return "The new tests fail on the old code, as they should."
 
 
-def _import_of(name: str) -> str:
-    """Python that gets all of a file's names, as a module if it can be one."""
-    path = PurePosixPath(name)
-    parts = PurePosixPath(name.removeprefix("src/")).with_suffix("").parts
-    if all(map(str.isidentifier, parts)):
-        folder, names = "src", f"vars(importlib.import_module({'.'.join(parts)!r}))"
-    else:
-        folder, names = str(path.parent), f"runpy.run_path({name!r})"
-    return f"import importlib, runpy, sys\nsys.path.append({folder!r})\nglobals().update({names})"
+def _fails_as_before(trial: Trial, before: TestRun, now: TestRun) -> bool:
+    if not (
+        now.passed and now.failing and {*now.failing} <= {*before.failing} and now.exit_status == before.exit_status
+    ):
+        return False
+    # An old failure can hide new ones: a runner may stop at it, and a file that does not load runs none of its tests.
+    may_hide = trial.test_files or now.stopped_early or not all(map(is_one_test, now.failing))
+    gained = {*now.passing} - {*before.passing} or now.passed > (before.passed or 0)
+    edited = any(test.partition("::")[0] in trial.test_files for test in now.passing)
+    return bool(gained or edited or not may_hide or all(map(is_document, trial.change.after)))
+
+
+def _gone(earlier: Sequence[str], present: Sequence[str]) -> list[str]:
+    """The names that have fewer cases now. A test may move to another file."""
+    return list(Counter(name_of(test) for test in earlier if is_one_test(test)) - Counter(map(name_of, present)))
+
+
+def _dropped(trial: Trial, names: list[str]) -> Rejected:
+    reason = f"These tests are gone, are skipped or have lost cases: {listing(names, 30)}."
+    advice = "Put them back under those names. A wrong test may be corrected, but not dropped."
+    return Rejected(reason, advice, only_one(trial.test_files))
+
+
+def _check_none_is_dropped(trial: Trial, before: TestRun, now: TestRun) -> None:
+    allowed = [each for each in trial.design.removes_tests if each]
+    if not now.passing and not before.passing:
+        if (now.passed or 0) < (before.passed or 0) and not allowed:
+            raise Rejected(f"{before.passed} tests passed before, and only {now.passed} do now. Put the others back.")
+        return
+    earlier = before.passing + before.failing
+    removed = _gone(earlier, now.passing + now.failing)
+    planned = {name_of(test) for test in earlier if any(each in test for each in allowed)}
+    if dropped := [name for name in removed if name not in planned]:
+        raise _dropped(trial, dropped)
+    trial.report.removed_tests = list(dict.fromkeys(trial.report.removed_tests + removed))

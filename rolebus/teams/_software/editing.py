@@ -38,7 +38,7 @@ class EditProject(Action):
         from rolebus.tools import delete_file, edit_file, list_files, move_file, read_file, search_files, write_file
 
         tools = [list_files, search_files, read_file, edit_file, write_file, move_file, delete_file]
-        tools.append(self._run_command(self.allow_install or bool(bug and bug.may_install)))
+        tools.extend(self._command_tools(self.allow_install or bool(bug and bug.may_install)))
         values: dict[str, Any] = {
             "request": request,
             "spec": spec,
@@ -48,25 +48,34 @@ class EditProject(Action):
         }
         tools += [_correct_commands(design, values["is_new"])] if design else []
         prompt = render(self.prompt, diff=diff if len(diff) < context.room_for_files(self) // 4 else "", **values)
-        return await ToolLoop(name="Edit", tools=[*tools, *self.tools], max_output_chars=context.TOOL_OUTPUT_CHARS).run(
-            prompt
-        )
+        return await ToolLoop(
+            name="Edit", sequential=True, tools=[*tools, *self.tools], max_output_chars=context.TOOL_OUTPUT_CHARS
+        ).run(prompt)
 
-    def _run_command(self, install: bool) -> Tool:
+    def _command_tools(self, install: bool) -> list[Tool]:
         async def run_command(command: str, keep_changes: bool = False) -> str:
-            """Runs a shell command in a copy of the project, with no network and no git, and gives what it printed.
+            """Runs a shell command in a copy of the project, without network, git or ignored files.
             What it writes is thrown away, unless you set keep_changes, as for a formatter or a bulk rename."""
-            outcome = await commands.run_command(self.sandbox, command, install=install, keep=keep_changes)
-            lines = [str(outcome.execution).rstrip() or "It printed nothing."]
-            if outcome.changed:
-                lines.append(
-                    f"[{'Kept' if keep_changes else 'Not kept'}: its changes to {listing(outcome.changed, 50)}]"
-                )
-            if outcome.missing:
-                lines.append(f"[Not installed yet: {listing(outcome.missing)}. The tester sees to that, so go on.]")
-            return "\n".join(lines)
+            outcome = await commands.run_command(
+                self.sandbox, command, install=install, keep=keep_changes, ignored=False
+            )
+            return _told(str(outcome.execution).rstrip() or "It printed nothing.", outcome)
 
-        return tool(run_command, safe_to_repeat=True)
+        async def run_tests(command: str) -> str:
+            """Runs a shell command that tests or builds the project, in a full copy, and tells what failed."""
+            outcome = await commands.run_command(self.sandbox, command, install=install, tests=True)
+            return _told(str(outcome.tests), outcome)
+
+        return [tool(run_command, safe_to_repeat=True), tool(run_tests, safe_to_repeat=True)]
+
+
+def _told(output: str, outcome: commands.Outcome) -> str:
+    lines = [output]
+    if outcome.changed:
+        lines.append(f"[{'Kept' if outcome.kept else 'Not kept'}: its changes to {listing(outcome.changed, 50)}]")
+    if outcome.missing:
+        lines.append(f"[Not installed yet: {listing(outcome.missing)}. The tester sees to that, so go on.]")
+    return "\n".join(lines)
 
 
 def _correct_commands(design: Design, is_new: bool) -> Tool:

@@ -9,6 +9,7 @@ from rolebus.files.change import Change
 from rolebus.runtime.calls import NoUsableReply, warn
 from rolebus.schema import Message
 from rolebus.teams._software import context
+from rolebus.teams._software.checking import CheckChange
 from rolebus.teams._software.editing import EditProject
 from rolebus.teams._software.handoffs import BugReport, Design
 from rolebus.teams._software.member import Member, payloads
@@ -20,30 +21,36 @@ from rolebus.tools.workspace import draft
 class Engineer(Member):
     """Carries out a `Design`, a `BugReport` or a task in plain words, and answers with the `Change` that it made.
 
-    It works on a draft. With `applies`, it puts that into the workspace at the end of its turn; otherwise that is left
-    to a `Tester`.
+    It works on a draft. In a team with a `Tester`, that role applies the work once it has passed. Otherwise the
+    engineer puts it into the workspace at the end of its turn.
     """
 
     profile: str = "software engineer"
     actions: Any = [WriteProject, EditProject, FixProject]
     watch: Any = [WriteDesign]
-    applies: bool = True
+    # None leaves it to whether the team has a tester.
+    applies: bool | None = None
 
     async def _react(self) -> Message:
+        team = self.rc.env.roles.values() if self.rc.env and not self.rc._seat.alone else ()
+        applies = (
+            not any(isinstance(a, CheckChange) for role in team for a in role.actions)
+            if self.applies is None
+            else self.applies
+        )
         while True:
-            async with draft(Change() if self.applies else self._change()) as workspace:
+            async with draft(Change() if applies else self._change()) as workspace:
                 start = await workspace.change()
                 note = await self._work()
                 end = await workspace.change()
             if start is not None and end is not None:
                 break
             warn(f"{self.name}'s draft was lost from the workspace's .rolebus folder, so it does that work again.")
-        if self.applies and (conflicts := await workspace.apply(end)):
+        if applies and (conflicts := await workspace.apply(end)):
             self.fail(f"{listing(conflicts)} changed while {self.name} worked, so its change was not applied.")
         return Message(start.reversed().then(end).model_copy(update={"note": note}), role=self.name)
 
     async def _work(self) -> str:
-        write, edit, fix = self.actions
         news, design = self.rc.news, self._latest(Design)
         bug = next(reversed(payloads(news, BugReport)), None)
         # A task of its own, as from a manager who shares the work out, comes after the request that it is part of.
@@ -52,21 +59,22 @@ class Engineer(Member):
         whole = await context.writes_whole_files(self.actions[0], self.whole_files)
         try:
             if whole and bug is not None:
-                self.set_todo(fix)
                 bugs = payloads(self._since_asked(), BugReport)
-                return str(await fix.run(request, bugs, self._change(), design or Design.model_construct(files=[])))
-            if whole or (design and bug is None and not (await context.overview(write))["files"]):
-                self.set_todo(write)
+                return str(
+                    await self._action(FixProject).run(
+                        request, bugs, self._change(), design or Design.model_construct(files=[])
+                    )
+                )
+            if whole or (design and bug is None and not (await context.overview(self.actions[0]))["files"]):
                 plan = design or await WriteDesign().run(request, whole_files=True)
-                await write.run(request, plan, self._spec_text() if design else "")
+                await self._action(WriteProject).run(request, plan, self._spec_text() if design else "")
                 return ""
         except NoUsableReply as error:
             if bug is None:
                 raise
             return f"I could not mend it. {error}"
-        self.set_todo(edit)
         given = design and design.model_copy()
-        note = await edit.run(
+        note = await self._action(EditProject).run(
             request, given, bug, self._spec_text() if design else "", str(self._change()) if bug else ""
         )
         if given and given != design:

@@ -63,7 +63,7 @@ class Example(HandOff):
 class Design(HandOff):
     """From the architect. `install`, `test` and `start` are shell commands, and empty where there is none.
 
-    `removes_tests` says that the request calls for deleting or renaming some of the project's tests.
+    `removes_tests` names those of the project's tests, or test files, that the request calls for deleting or renaming.
     """
 
     summary: str = ""
@@ -73,7 +73,7 @@ class Design(HandOff):
     test: str = ""
     start: str = ""
     examples: list[Example] = []
-    removes_tests: bool = False
+    removes_tests: list[str] = []
 
     @model_validator(mode="after")
     def _writable_in_some_order(self) -> Self:
@@ -90,7 +90,7 @@ class Design(HandOff):
         lines = [self.summary, self.notes, *_section("Files", self.files)]
         lines += [f"{label}: {command}" for label, command in commands.items() if command]
         lines += _section("Examples", (f"`{each.command}` prints {each.prints!r}" for each in self.examples))
-        return "\n".join(filter(None, [*lines, "Some existing tests go, or are renamed." * self.removes_tests]))
+        return "\n".join(filter(None, [*lines, *_section("Tests that go, or are renamed", self.removes_tests)]))
 
 
 class BugReport(HandOff):

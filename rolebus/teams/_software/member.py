@@ -7,12 +7,15 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from rolebus.actions import Action
+from rolebus.errors import UsageError
 from rolebus.files.change import Change
 from rolebus.roles import Role
 from rolebus.schema import USER_REQUIREMENT, Message
 from rolebus.teams._casting import this_request
 from rolebus.teams._software.handoffs import Delivery
 
+A = TypeVar("A", bound=Action)
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -30,6 +33,14 @@ class Member(Role):
 
     sees: Any = "all"
     whole_files: bool | None = None
+
+    def _action(self, kind: type[A]) -> A:
+        """Its action of this class, which becomes the one under way."""
+        action = next((action for action in self.actions if isinstance(action, kind)), None)
+        if action is None:
+            raise UsageError(f"{self.name} needs a {kind.__name__} among its actions.")
+        self.set_todo(action)
+        return action
 
     def _in_hand(self) -> list[Message]:
         """The messages since the last change was applied."""
@@ -51,7 +62,7 @@ class Member(Role):
         """The earlier requests, to which the present one may refer."""
         done = this_request(self)[: -len(self._in_hand())]
         earlier = "\n".join(message.content for message in done if message.cause_by == USER_REQUIREMENT)
-        return earlier and f"Asked earlier, and done:\n{earlier}\n\nAsked now:\n"
+        return earlier and f"Asked earlier, and dealt with:\n{earlier}\n\nAsked now:\n"
 
     def _request(self) -> str:
         return self._background() + self._asked()

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from rolebus._prompts import render
+from rolebus._text import listing
 from rolebus.actions import Action
 from rolebus.actions.testing import is_document, is_test
 from rolebus.runtime.calls import warn
@@ -34,8 +35,12 @@ class Triage(HandOff):
 
 class ShortDesign(HandOff):
     files: list[str] = Field(min_length=1, json_schema_extra={"maxItems": 8})
-    delete: list[str] = _at_most(8)
     examples: list[Example] = _at_most(4)
+
+
+class ShortChange(ShortDesign):
+    delete: list[str] = _at_most(8)
+    removes_tests: list[str] = _at_most(8)
 
 
 class WriteSpec(Action):
@@ -77,10 +82,14 @@ class WriteDesign(Action):
         existing = await context.relevant(request)
         shown = await context.show(existing, context.room_for_files(self))
         prompt = render(self.short_prompt, request=request, spec=spec, shown=shown, **project)
-        short = await ask_for(self, prompt, ShortDesign)
-        # A small model lists the files that projects usually have, whether or not this one needs them.
-        wanted = [path for path in dict.fromkeys(short.files) if path in request or not is_document(path)]
-        paths = sorted(wanted or short.files[:1], key=is_test)
+        answer = await ask_for(self, prompt, ShortChange if existing else ShortDesign)
+        short = ShortChange(**{"delete": [], "removes_tests": []} | answer.model_dump())
+        unasked = [
+            p for p in short.files[1:] if is_document(p) and PurePosixPath(p).stem.lower() not in request.lower()
+        ]
+        if unasked:
+            warn(f"The plan leaves out {listing(unasked)}, which the request does not ask for.")
+        paths = sorted(dict.fromkeys(path for path in short.files if path not in unasked), key=is_test)
         main = PurePosixPath(paths[0])
         if not any(map(is_test, paths)) and main.suffix in _TEST_FILES:
             tests = (
@@ -91,7 +100,9 @@ class WriteDesign(Action):
             paths.append(next(tests, _TEST_FILES[main.suffix].format(main.stem)))
         files = [PlannedFile(path=path, needs=paths[:place]) for place, path in enumerate(paths)]
         files += [
-            PlannedFile(path=path, delete=True) for path in existing if path in short.delete and path not in paths
+            PlannedFile(path=path, delete=True)
+            for path in existing
+            if path in short.delete and path not in paths and path in request
         ]
         examples = [
             example
@@ -100,7 +111,9 @@ class WriteDesign(Action):
             if re.match(r"[\w./-]+ [^(]", example.command)
             and any(PurePosixPath(p).stem in example.command for p in paths)
         ]
-        return Design(files=files, start=examples[0].command if examples else "", examples=examples)
+        removed = [name for name in short.removes_tests if name.removeprefix("test_") in request]
+        start = examples[0].command if examples else ""
+        return Design(files=files, start=start, examples=examples, removes_tests=removed)
 
 
 def _quotes(request: str, text: str) -> bool:
@@ -127,7 +140,7 @@ class ProductManager(Member):
 
     async def _act(self) -> Message:
         async with draft(self._change()):
-            spec = await self.actions[0].run(self._asked(), self.whole_files, self._background())
+            spec = await self._action(WriteSpec).run(self._asked(), self.whole_files, self._background())
         return Message(spec, role=self.name)
 
 
@@ -143,9 +156,8 @@ class Architect(Member):
     approve: bool = False
 
     async def _react(self) -> Message | None:
-        self._set_state(0)
         async with draft(self._change()):
-            design = await self.actions[0].run(self._request(), self._spec_text(), self.whole_files)
+            design = await self._action(WriteDesign).run(self._request(), self._spec_text(), self.whole_files)
         if self.approve and not await approval(self, f"{self._spec_text()}\n\n{design}\n\nGo ahead with this plan?"):
             return None
         return Message(design, role=self.name, send_to=[ALL, AnyOf(*self.sends)] if self.sends else ALL)

@@ -56,15 +56,16 @@ it "needs" to see first, if any; and "delete": true if it goes.
 - "test": a shell command that runs the project's test suite. \
 {% if test_command %}Leave it empty for `{{ test_command }}`, unless the project's own way differs.{% endif %}
 
-- "removes_tests": true if the request calls for deleting or renaming existing tests.
+- "removes_tests": the existing tests that the request calls for deleting or renaming, if any, each by its name, a \
+part of its name or its file.
 {% else %}
 - "install": the shell command that a user runs first, or "" if nothing has to be installed.
 - "test": the shell command that runs all the tests.
 {% endif %}
 - "start": one short shell command that shows the program working. It is run in a fresh copy, with no input, and must \
 succeed; a server must stay up on localhost. Leave it empty for a library.
-- "examples": each example whose result the request itself gives, as a shell "command" for a fresh copy, and what it \
-"prints", quoted exactly from the request. There may be none."""
+- "examples": each example whose result the request itself gives, as a shell "command" for a fresh copy, and the whole \
+lines that it "prints", quoted exactly from the request. There may be none."""
 )
 
 SHORT_DESIGN = """{% if shown %}
@@ -74,10 +75,11 @@ The project:
 {% endif %}
 The request: {{ request }}
 
-Which files must be {{ "changed or added" if shown else "written" }}? Use as few as will do, and the request's \
-own file \
-names. Reply with JSON: the paths of those "files"; the files that the request says to "delete", if any; and its \
-"examples" of a shell command with its output, if any, each with the "command" and what it "prints", copied exactly."""
+Which files must be {{ "changed or added" if shown else "written" }}? Use as few as will do, the request's own file \
+names, and no documents unless it asks for them. Reply with JSON: the paths of those "files"; the request's "examples" \
+of a shell command with its output, if any, each with the "command" and what it "prints", copied exactly\
+{% if shown %}; the files that it says to "delete", if any; and under "removes_tests" the tests that it says to rename \
+or remove, if any{% endif %}."""
 
 _OTHERS = """{% if others %}
 Other files of the project:
@@ -109,8 +111,8 @@ The request: {{ request }}
 {% if is_test and old %}
 Add tests for the request to {{ path }}, in its style. Keep the tests that it has.
 {% elif is_test %}
-Write {{ path }}: short tests of what the request asks for, with its examples among them. Import the code, expect only \
-results that are certain, and keep any files that the tests make in a temporary folder.
+Write {{ path }}: short tests of what the request asks for, with any examples of it among them. Test the real code, \
+expect only results that are certain, and keep any files that the tests make in a temporary folder.
 {% elif old %}
 Change {{ path }} as the request needs, and keep the rest of it as it is.
 {% else %}
@@ -135,8 +137,10 @@ FIX_FILE = (
     _OTHERS
     + """The request: {{ request }}
 
+{% if failure %}
 The last try went wrong. {{ failure }}
 
+{% endif %}
 Write {{ path }} so that it {{ "tests" if is_test else "does" }} what the request says.\
 {% if is_test and old %} Keep the tests that it has.{% endif %} """
     + _ONE_BLOCK
@@ -144,7 +148,7 @@ Write {{ path }} so that it {{ "tests" if is_test else "does" }} what the reques
 
 FIX_TEST = """The request: {{ request }}
 
-This test has failed on two versions of the code, so it is probably wrong:
+This test fails, and may itself be wrong:
 {{ test }}
 {{ failure }}
 
@@ -180,7 +184,7 @@ Carry out every part of the request.
 - You may correct a test that is wrong, and must then say so. Never delete, skip or rename a test to get past it. An \
 example in the request is always right.
 - Make several tool calls at a time where you can; they take effect in order.
-- Run the tests before you finish{% if test_command and not (design and design.test) %}, with \
+- Use run_tests before you finish{% if test_command and not (design and design.test) %}, with \
 `{{ test_command }}`{% endif %}. Then reply with a few sentences on what you did, and on anything that you \
 could not do."""
 )

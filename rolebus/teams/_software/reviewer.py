@@ -63,12 +63,11 @@ class Reviewer(Member):
     max_returns: int = 2
 
     async def _react(self) -> Message:
-        self._set_state(0)
         news = self.rc.news[-1]
         report = next(iter(payloads([news], TestReport)), None)
         author, work = (report.author, report.diff) if report else (news.sent_from, news.content)
         async with draft(self._change()):
-            review = await self.actions[0].run(work, self._request(), report, self.whole_files)
+            review = await self._action(ReviewCode).run(work, self._request(), report, self.whole_files)
         returns = sum(m.sent_from == self.name and author in m.send_to for m in self._since_asked())
         if review.objections and author and returns < self.max_returns:
             bug = BugReport(reason="The reviewer sends this back.", report="\n".join(review.objections))

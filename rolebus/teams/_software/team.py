@@ -70,11 +70,11 @@ def software(
     if isinstance(architect, Architect):
         architect.sends, architect.approve = [AnyOf(engineer)], architect.approve or approve
     _follow(engineer, architect)
+    if isinstance(engineer, Engineer):
+        engineer.applies = not isinstance(tester, Tester)
     if not isinstance(tester, Tester):
         follow(tester, engineer, sees=[manager, architect])
         return assemble(parts[:4], options, _LIMITS)
-    if isinstance(engineer, Engineer):
-        engineer.applies = False
     _follow(reviewer, tester)
     tester.watch = {*causes(engineer), *causes(reviewer)}
     tester.sends = reviewer.sends = [engineer]

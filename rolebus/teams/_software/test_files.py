@@ -32,10 +32,10 @@ def source(test: str, text: str) -> str:
     return "\n".join([*decorators, lines[place], *below]).rstrip()
 
 
-def failure_of(test: str, output: str) -> str:
-    """The test's own part of pytest's output. Of another runner's, the start and the end."""
+def error_of(test: str, output: str) -> str:
+    """What pytest says that a test raised. A result that differed is left out, or a model would just expect that."""
     found = re.search(rf"^_+ (?:\w+\.)?{re.escape(test)}\b.*\n((?:(?![_=]{{3}}).*\n?)*)", output, re.MULTILINE)
-    return shorten(found[1] if found else output, 600)
+    return shorten(found[1], 600) if found and not re.search(r"(?m)^E +(assert|AssertionError)", found[1]) else ""
 
 
 def opening(old: str, sources: Mapping[str, str], request: str, commands: Sequence[Example]) -> str:
@@ -44,22 +44,24 @@ def opening(old: str, sources: Mapping[str, str], request: str, commands: Sequen
     Left to itself, a small model copies the code into its tests, and drops those that were there.
     """
     imports, checks = [], []
+    is_script = bool(commands) or (not old and any(re.search(r"sys\.argv|argparse", code) for code in sources.values()))
     for path, code in sources.items():
         parts = PurePosixPath(path.removeprefix("src/")).with_suffix("").parts
         defined = (node.name for node in tree_of(code).body if isinstance(node, ast.FunctionDef | ast.ClassDef))
         names = [name for name in defined if name[0] != "_" and not re.search(rf"\b{name}\b", old)]
-        if names and all(map(str.isidentifier, parts)) and not commands:
+        called = any(f"{name}(" in request for name in names)
+        if names and all(map(str.isidentifier, parts)) and (called or not is_script):
             imports.append(f"from {'.'.join(parts).removesuffix('.__init__')} import {', '.join(names)}")
         found = examples_in(request.replace("`", ""), code) if not old and imports else ()
         checks += [f"    assert {call} == {result}" for call, result in found]
     if "unittest" in old:
         return "\n".join([*imports, old.rstrip()]).partition("\n\n\nif __name__")[0] + "\n\n    def test"
-    needed = ["subprocess"] if commands else ["pytest"] if not old or re.search("rais|Error", request) else []
+    needed = ["subprocess"] if is_script else ["pytest"] if not old or re.search("rais|Error", request) else []
     head = "\n".join([*(f"import {name}" for name in needed if f"import {name}" not in old), *imports, old])
     checks += [f"    assert {each.prints!r} in run({each.command!r}).stdout" for each in commands if not old]
     examples = "\n".join(["def test_examples():", *checks[:_MAX_EXAMPLES]]) if checks else ""
     return "\n\n\n".join(
-        filter(None, [head.strip(), _RUN if commands and "def run(" not in old else "", examples, "def test"])
+        filter(None, [head.strip(), _RUN if is_script and "def run(" not in old else "", examples, "def test"])
     )
 
 

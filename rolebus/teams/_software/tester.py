@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from rolebus._text import listing
 from rolebus.actions.files import WriteFiles
 from rolebus.files.change import Change
-from rolebus.schema import Message
+from rolebus.schema import NONE, Message
 from rolebus.teams._software import test_files
 from rolebus.teams._software.checking import CheckChange
 from rolebus.teams._software.editing import EditProject
@@ -45,19 +46,21 @@ class Tester(Member):
                 return self._fail("\n".join(["The reviewer still objects:", *review.objections]), report, review)
             return await self._deliver(report, review)
         await self._take_files()
-        check, change, spec = self.actions[0], self._change(), self._latest(Spec)
+        if overlap := self._overlap():
+            return self._fail(
+                f"Two engineers changed {listing(overlap)} at once. Give each its own files.", TestReport(), None
+            )
+        check, change, spec = self._action(CheckChange), self._change(), self._latest(Spec)
         if not payloads(self._since_asked(), BugReport) and self._latest(TestReport) is None:
-            check.before = None
-        failed = [test for bug in payloads(self._since_asked(), BugReport) for test in bug.failing_tests]
+            check.before = {}
+        if not payloads(self._in_hand(), BugReport):
+            check.failed = []
         async with draft(change):
-            found = await check.run(self._asked(), change, self._latest(Design), bool(spec and spec.is_bug), failed)
+            found = await check.run(self._asked(), change, self._latest(Design), bool(spec and spec.is_bug))
         if isinstance(found, BugReport):
             return self._send_back(found, news.sent_from)
-        found.author, found.requirements, found.corrected_tests = (
-            news.sent_from,
-            self._requirements(),
-            self._corrected(),
-        )
+        found.author, found.requirements = news.sent_from, self._requirements()
+        found.corrected_tests = list(dict.fromkeys(found.corrected_tests + self._corrected()))
         found.notes = [each.note for each in payloads(self._since_asked(), Change) if each.note]
         found.assumptions = spec.assumptions if spec else []
         found.diff = "".join(change.diff(name, _DIFF_CONTEXT) for name in change.after)
@@ -72,6 +75,18 @@ class Tester(Member):
                     await WriteFiles().run(message)
                     self._announce(start.reversed().then(await workspace.change() or start))
 
+    def _overlap(self) -> list[str]:
+        """The files of which one change in the news would overwrite another."""
+        pairs = itertools.combinations(payloads(self.rc.news, Change), 2)
+        return sorted(
+            {
+                name
+                for one, later in pairs
+                for name in one.after
+                if later.before.get(name, one.after[name]) != one.after[name]
+            }
+        )
+
     def _announce(self, change: Change) -> None:
         self.publish_message(Message(change, role=self.name, cause_by="UpdateDraft"))
 
@@ -83,7 +98,7 @@ class Tester(Member):
         """The tests that failed, and whose own text was changed afterwards."""
         failed: dict[str, None] = {}
         corrected = []
-        for message in self._since_asked():
+        for message in self._in_hand():
             for bug in payloads([message], BugReport):
                 failed |= dict.fromkeys(name_of(test) for test in bug.failing_tests if is_one_test(test))
             for change in payloads([message], Change):
@@ -99,6 +114,8 @@ class Tester(Member):
     def _send_back(self, bug: BugReport, author: str) -> Message:
         repairs = len(payloads(self._since_asked(), BugReport))
         if repairs >= self.max_repairs or not author:
+            # So that a follow-up knows what has failed.
+            self.publish_message(Message(bug, role=self.name, send_to=NONE))
             return self._fail(f"The work does not pass after {repairs} repairs. {bug}", TestReport(), None)
         return Message(bug, role=self.name, send_to=author)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import graphlib
+import re
 import textwrap
 from pathlib import PurePosixPath
 from typing import Any, Literal
@@ -22,6 +23,7 @@ from rolebus.files.text import text_of
 from rolebus.llm.asking import ask
 from rolebus.llm.request import Hints
 from rolebus.llm.window import single, tokens
+from rolebus.runtime.calls import warn
 from rolebus.runtime.workers import all_of
 from rolebus.schema import Message
 from rolebus.teams._casting import ask_for
@@ -103,7 +105,10 @@ class WriteProject(Action):
         values: dict[str, Any] = {"request": request, "spec": spec, "design": design, "guides": guides}
 
         async def write(path: str) -> None:
-            old = await _text_of(path)
+            try:
+                old = await _text_of(path)
+            except (PermissionError, ValueError) as error:
+                return warn(f"{path} is in the plan, but is not written: {error}")
             hints = _hints(path, old, 0)
             if is_test(path):
                 hints = await _hints_for_tests(path, old, needs[path], request, design, 0)
@@ -136,22 +141,27 @@ class FixProject(Action):
         changed = [name for name, file in change.after.items() if file and not is_document(name)]
         code, tests = [name for name in changed if not is_test(name)], list(filter(is_test, changed))
         times = {test: sum(test in earlier.failing_tests for earlier in bugs) for test in bug.failing_tests}
-        if times and all(count % 2 == 0 for count in times.values()):
-            names = [name_of(test) for test in times if is_one_test(test)]
-            if corrected := await self._correct(request, bug, names, change, attempt):
-                return f"I took these tests to be wrong, since two versions of the code failed them: {corrected}."
+        names = [name_of(test) for test in times if is_one_test(test)]
+        errors = [test_files.error_of(name, bug.report) for name in names]
+        # A test that misnames or miscalls something, without reaching the code, needs no second opinion.
+        slipped = all(re.search("E +(Name|Type)Error", e) and not any(f"\n{n}:" in e for n in code) for e in errors)
+        due = names and all((count % 2 == 1) == slipped for count in times.values())
+        if due and (corrected := await self._correct(request, bug, names, change, attempt)):
+            return f"I took these tests to be wrong: {corrected}."
         # A test file that does not load, on a second version of the code too, is itself at fault.
         unloadable = any(count % 2 == 0 and not is_one_test(test) for test, count in times.items())
         paths = bug.files or (unloadable and tests) or await self._suspects(request, failure, code, attempt)
         for path in paths or tests:
             old = await _text_of(path)
             # A small model copies the mistake that it is shown, so for a wrong result it starts again.
-            if path in change.before and (is_test(path) or bug.wrong_result):
+            if path in change.before and (is_test(path) or (bug.wrong_result and (names or attempt % 2))):
                 old = text_of(path, file.data) if (file := change.before[path]) else ""
             hints = _hints(path, old, attempt)
             if is_test(path):
                 hints = await _hints_for_tests(path, old, code, request, design, attempt)
-            await _write(self, self.prompt, path, old, code, hints, request=request, failure=failure)
+            # Nor is it told what its own tests expect, since code that is fitted to a wrong test would pass.
+            told = "" if bug.wrong_result and bug.failing_tests and not is_test(path) else failure
+            await _write(self, self.prompt, path, old, code, hints, request=request, failure=told)
         return ""
 
     async def _suspects(self, request: str, failure: str, code: list[str], attempt: int) -> list[str]:
@@ -182,9 +192,9 @@ class FixProject(Action):
                         raise ValueError(f"it needs the test {name}, with an assertion")
                     return textwrap.dedent(new)
 
-                test, failure = textwrap.dedent(old), test_files.failure_of(name, bug.report)
+                test, failure = textwrap.dedent(old), test_files.error_of(name, bug.report)
                 prompt = render(self.test_prompt, request=request, test=as_block(path, test), failure=failure)
-                hints = _hints(path, "", attempt // 4, test.partition("\n")[0])
+                hints = _hints(path, "", attempt, test.partition("\n")[0])
                 new = await ask(self.llm, single(prompt), self._system(), read, hints)
                 text = text.replace(old, textwrap.indent(new, old[: len(old) - len(old.lstrip())]), 1)
                 corrected += [name] * (new != test)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -77,6 +78,14 @@ def _shell() -> str:
     return "bash" if shutil.which("bash") else "sh"
 
 
+def _telling(command: str) -> str:
+    """A test command that names each test, goes on after a failure, and hides none in a pipe."""
+    if not re.search(r"[;&|<>\n#]| -- ", command) and re.search(r"(^|[ /])pytest( |$)", command):
+        return f"{command} {_PYTEST}"
+    command = re.sub(r"(-m unittest(?: discover)?)", r"\1 -v", command)
+    return f"set -o pipefail\n{command}" if _shell() == "bash" else command
+
+
 def _with_own_interpreter(sandbox: Sandbox, rules: Rules) -> Sandbox:
     """The project's virtual environment, unless the user chose an interpreter, or it came with the repository."""
     if not (sandbox.python or os.environ.get("ROLEBUS_PYTHON")):
@@ -96,6 +105,7 @@ async def run_command(
     as_installed: bool = True,
     tests: bool = False,
     keep: bool = False,
+    ignored: bool = True,
 ) -> Outcome:
     """Runs a command on the workspace as the caller sees it, with `over` in place of some files.
 
@@ -104,13 +114,15 @@ async def run_command(
         as_installed: Whether a Python project's own packages and commands are there, as after `pip install -e .`.
         tests: Whether to read its output as a test runner's.
         keep: Whether the files that it changes are written back.
+        ignored: Whether the copy has the ignored files, which a model's search would bring into a prompt.
     """
     workspace = Workspace()
 
     async def perform(call: Call) -> dict[str, object]:
         async with _scratch(workspace.rules.root) as scratch:
+            workspace.check_draft()
             chosen = await in_thread(lambda: _with_own_interpreter(sandbox, workspace.rules))
-            job = _Job(chosen, workspace, scratch, workspace.drafted() | dict(over or {}), as_installed)
+            job = _Job(chosen, workspace, scratch, workspace.drafted() | dict(over or {}), as_installed, ignored)
             outcome = await job.run(command, install, tests)
             if keep and outcome.changed:
                 outcome.kept = list(workspace.write(call.key, lambda: job.files(outcome.changed)).after)
@@ -122,7 +134,13 @@ async def run_command(
 
 class _Job:
     def __init__(
-        self, sandbox: Sandbox, workspace: Workspace, scratch: _Scratch, over: dict[str, File | None], installed: bool
+        self,
+        sandbox: Sandbox,
+        workspace: Workspace,
+        scratch: _Scratch,
+        over: dict[str, File | None],
+        installed: bool,
+        ignored: bool,
     ) -> None:
         self._sandbox = sandbox
         self._workspace = workspace
@@ -131,10 +149,11 @@ class _Job:
         self._copy = scratch.copy
         self._over = over
         self._as_installed = installed
+        self._ignored = ignored
         self._pytest_options: list[str] = []
 
     def _prepare(self) -> PythonProject:
-        self._copy.update(self._rules, self._over)
+        self._copy.update(self._rules, self._over, self._ignored)
         python = PythonProject(self._copy.folder, self._sandbox._interpreter())
         python.write_entry_points(self._scratch.entry_points)
         return python
@@ -149,13 +168,14 @@ class _Job:
         is_new = self._workspace.is_new()
         limit = self._sandbox.max_output_bytes
         sandbox = self._sandbox.model_copy(update={"max_output_bytes": _OUTPUT_BYTES if tests else limit})
-        execution = await self._execute(sandbox, command, python)
+        script = _telling(command) if tests else command
+        execution = await self._execute(sandbox, script, python)
         missing = await in_thread(lambda: self._missing(python, execution, tests))
         # A real install also proves a new package's manifest.
         if is_new and install and python.is_package and tests:
             missing = {python.install_command(self._scratch.environment / "python"): [], **missing}
         if install and (due := [each for each in missing if self._key(each) not in self._scratch.installed]):
-            execution = await self._install(due, python) or await self._execute(sandbox, command, python)
+            execution = await self._install(due, python) or await self._execute(sandbox, script, python)
         shown = shorten(execution.stdout, limit)
         return Outcome(
             execution=execution.model_copy(update={"stdout": "" if tests else shown}),
@@ -220,5 +240,6 @@ class _Job:
         )
 
     def files(self, names: list[str]) -> dict[str, File | None]:
+        self._workspace.check_unchanged(names)
         paths = {name: self._copy.folder / name for name in names}
         return {name: File.at(path) if path.resolve() == path else None for name, path in paths.items()}

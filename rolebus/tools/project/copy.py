@@ -41,9 +41,9 @@ class Copy:
     def names(self) -> list[str]:
         return list(self._made)
 
-    def update(self, rules: Rules, over: Mapping[str, File | None]) -> None:
+    def update(self, rules: Rules, over: Mapping[str, File | None], ignored: bool) -> None:
         """Makes it the project with `over` in place of its files. Only the caches of earlier commands stay."""
-        entries = self._within_limits(list(rules.walk(everything=True)))
+        entries = self._within_limits([e for e in rules.walk(everything=True) if ignored or e.kind is not Kind.IGNORED])
         self.linked = [rules.root / entry.name for entry in entries if _is_linked(entry)]
         wanted: dict[str, Entry | File | None] = {e.name: e for e in entries if e.kind is not Kind.DEPENDENCIES}
         sources = {name: source for name, source in (wanted | dict(over)).items() if source is not None}

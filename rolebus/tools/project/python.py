@@ -94,7 +94,14 @@ class PythonProject:
 
         blamed = canonicalize_name(" ".join(complaints))
         wanted = [each for each in self._for_tests() if canonicalize_name(each.name).removeprefix("pytest-") in blamed]
-        return list(dict.fromkeys(each.name for each in self._needed() + wanted if is_missing(each)))
+        missing = list(dict.fromkeys(each.name for each in self._needed() + wanted if is_missing(each)))
+        # What setup.py or a further requirements file declares is known only to pip.
+        if not missing and (
+            (self.folder / "setup.py").is_file() or "-r" in read(self.folder / "requirements.txt").split()
+        ):
+            modules = dict.fromkeys(re.findall(r"No module named '(\w+)'", output))
+            return [name for name in modules if not any(self.folder.rglob(f"{name}*"))]
+        return missing
 
     def unwanted_plugins(self) -> list[str]:
         """pytest options against the plugins that merely lie beside rolebus, and that the project never mentions."""
@@ -106,6 +113,7 @@ class PythonProject:
     def install_command(self, environment: Path) -> str:
         own = canonicalize_name(str(self._project.get("name")))
         wanted = [str(each) for each in self._needed() + self._for_tests() if canonicalize_name(each.name) != own]
+        wanted += ["-r", "requirements.txt"] * (self.folder / "requirements.txt").is_file()
         pip = [str(environment / "bin/python"), "-m", "pip", "install", "-q", *wanted, *["-e", "."] * self.is_package]
         return f"python -m venv {shlex.quote(str(environment))} && {shlex.join(pip)}"
 

@@ -34,6 +34,7 @@ _COUNTS = [
     r"^(?:#|ℹ) pass (\d+)$",  # noqa: RUF001 - node's own sign
     r"^ *Tests:? .*?(\d+) passed",
     r"^ *(\d+) passing",
+    r"^=* ?(?:\d+ \w+, )*(\d+) passed\b.* in [\d.]+s",
     r"^test result: \w+\. (\d+) passed",
 ]
 _NOISE = re.compile(
@@ -61,6 +62,7 @@ class TestRun(BaseModel):
     passing: list[str] = []
     failing: list[str] = []
     output: str = ""
+    stopped_early: bool = False
 
     @property
     def ok(self) -> bool:
@@ -100,7 +102,11 @@ def read_results(command: str, output: str, exit_status: int) -> TestRun:
     passing = [test for test in _named(_PASSED, plain) if test not in failed]
     counts = [int(count) for pattern in _COUNTS for count in re.findall(pattern, plain, re.MULTILINE)]
     counts += [max(int(ran) - sum(map(int, re.findall(r"\d+", rest))), 0) for ran, rest in _UNITTEST.findall(plain)]
-    passed = sum(counts) if counts else len(passing) or (0 if failing or _NONE_PASSED.search(plain) else None)
+    passed = (
+        sum(counts)
+        if counts and "PASSED " not in plain
+        else len(passing) or (0 if failing or _NONE_PASSED.search(plain) else None)
+    )
     # pytest's summary repeats its failures.
     shown = _NOISE.sub("", re.sub(r"(?ms)^=+ short test summary info =+$.*?(?=^=+ .* in [\d.]+s)", "", plain))
     return TestRun(
@@ -109,5 +115,6 @@ def read_results(command: str, output: str, exit_status: int) -> TestRun:
         passed=passed,
         passing=passing,
         failing=failing,
+        stopped_early="! stopping after" in plain or "Interrupted: " in plain,
         output=shorten(re.sub("([_=])\\1{3,}", r"\1\1\1", shown).strip(), _SHOWN_CHARS),
     )
