@@ -73,8 +73,8 @@ class Runs:
         write_files(self.events(run_id), root)
 
     def _log(self, run_id: str, workspace: str | os.PathLike[str] | None) -> ChangeLog:
-        if workspace is not None and run_id not in self.ids():
-            return ChangeLog.latest(Path(workspace).expanduser(), run_id)
+        if run_id not in self.ids() and (found := ChangeLog.latest(Path(workspace or ".").expanduser(), run_id)):
+            return found
         started = self.events(run_id)[0]
         assert isinstance(started, RunStarted)
         root = Path(workspace or started.workspace).expanduser()

@@ -59,7 +59,8 @@ def test_the_software_team_is_killed_resumed_replayed_and_forked(tmp_path, monke
     result = json.loads(done.stdout)
     assert result["stop_reason"] in ("completed", "failed"), done.stderr
     assert "ProductManager:" not in done.stderr and "Architect:" not in done.stderr
-    assert any("def add(" in path.read_text() for path in (tmp_path / "made").rglob("*.py"))
+    assert "+def add(" in rolebus("diff", "r").stdout
+    assert any((tmp_path / "made").glob("*.py")) == (result["stop_reason"] == "completed")
     assert "sandbox" in [step["kind"] for step in result["steps"]]
 
     fork = json.loads(rolebus("fork", "r", "--round", "2", "--step", "--json", timeout=400).stdout)

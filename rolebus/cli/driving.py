@@ -143,8 +143,9 @@ def _next_command(result: Result | RunSummary, ledger: str | None, stepped: bool
 
 def _after_delivery(delivery: Delivery, workspace: Path | None, run: str) -> str:
     steps = filter(None, [f"cd {shlex.quote(str(workspace))}", delivery.install, delivery.start or delivery.test])
-    lines = [f"{'Start' if delivery.start else 'Test'} it: {' && '.join(steps)}"] * delivery.applied
-    lines.append(f"See the {'change' if delivery.applied else 'attempt'}: rolebus diff {run}")
+    runnable = delivery.applied and bool(delivery.start or delivery.test)
+    lines = [f"{'Start' if delivery.start else 'Test'} it: {' && '.join(steps)}"] * runnable
+    lines += [f"See the {'change' if delivery.applied else 'attempt'}: rolebus diff {run}"] * bool(delivery.files)
     lines += [f"Take it back: rolebus undo {run}"] * delivery.applied
     return "\n".join([*lines, f'Go on: rolebus resume {run} --follow-up "..."'])
 

@@ -66,7 +66,7 @@ MaxCost = Annotated[float | None, _option("--max-cost", "Stop after spending thi
 MaxTokens = Annotated[int | None, _option("--max-tokens", "Stop after this many tokens in all.", "N", "Limits")]
 MaxSteps = Annotated[int | None, _option("--max-steps", "Stop after this many actions and calls.", "N", "Limits")]
 MaxIterations = Annotated[
-    int | None, _option("--max-iterations", "The most replies in a tool loop (20).", "N", "Limits")
+    int | None, _option("--max-iterations", "The most replies in a tool loop (20; software 100).", "N", "Limits")
 ]
 Timeout = Annotated[float | None, _option("--timeout", "Stop after this long.", "SECONDS", "Limits")]
 

@@ -57,12 +57,11 @@ class ChangeLog:
         self.path = root / ".rolebus" / "runs" / f"{_stem(run_id)}~{round(started * 1000)}.db"
 
     @classmethod
-    def latest(cls, root: Path, run_id: str) -> ChangeLog:
+    def latest(cls, root: Path, run_id: str) -> ChangeLog | None:
         """For a run whose start is not known, since no ledger has it."""
         found = root.glob(f".rolebus/runs/{glob.escape(_stem(run_id))}~*.db")
-        if not (starts := [int(path.stem.rpartition("~")[2]) for path in found]):
-            raise UsageError(f'No run "{run_id}" has written anything in {root}.')
-        return cls(root, run_id, max(starts) / 1000)
+        starts = [int(path.stem.rpartition("~")[2]) for path in found]
+        return cls(root, run_id, max(starts) / 1000) if starts else None
 
     @contextlib.contextmanager
     def _database(self, create: bool = False) -> Iterator[sqlite3.Connection]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 import sys
 import threading
 from collections.abc import Mapping
@@ -16,6 +17,8 @@ from rolebus.events import QuestionAnswered, QuestionAsked
 from rolebus.runtime.record import Record, digest
 from rolebus.runtime.turn import Scope, Stop, current
 from rolebus.schema import Question, StopReason
+
+_COURTESY = r"(,? (please|thanks|thank you))?[.!]*"
 
 
 async def ask_user(prompt: str) -> str:
@@ -52,11 +55,11 @@ async def ask_about(prompt: str, data: Any) -> str:
 
 
 def is_yes(answer: str) -> bool:
-    return answer.strip().lower().rstrip(".!") in ("y", "yes")
+    return bool(re.fullmatch(rf"y(es)?{_COURTESY}", answer.strip().lower()))
 
 
 def is_no(answer: str) -> bool:
-    return answer.strip().lower().rstrip(".!") in ("n", "no")
+    return bool(re.fullmatch(rf"no?{_COURTESY}", answer.strip().lower()))
 
 
 def matched_answers(record: Record, answers: Mapping[str, str] | str) -> dict[str, str]:

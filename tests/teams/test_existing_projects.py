@@ -252,7 +252,7 @@ async def test_for_a_bug_the_new_test_must_fail_on_the_old_code():
     ]
     idea = "calc(-1, 1) returns 2, which is wrong: calc(-1, 1) should return 0."
     result, asked = await play(PLAN, engineer, spec=BUG, idea=idea)
-    assert result.success and "No test fails on the old code" in seen_by("Engineer", asked)
+    assert result.success and "no test fails on the old code" in seen_by("Engineer", asked)
     assert result.output.findings[1] == "The request's examples hold.\ncalc(-1, 1) == 0"
 
 

@@ -173,3 +173,15 @@ async def test_a_fork_from_before_the_hand_over_has_the_change():
     team = software(llm=ScriptedModel([MET]), ledger="r.db")
     fork = await team.run(run_id=team.fork("r", 3, workspace="q"))
     assert fork.success and contents("q") == contents("p")
+
+
+async def test_people_in_the_reviewers_and_the_testers_seats_are_asked_in_plain_words():
+    make(CALC)
+    with ScriptedModel(script(PLAN, [DOUBLE, "Done.", "It is short enough."], [])) as model:
+        team = software(llm=model, workspace="p", humans=["Reviewer", "Tester"])
+        [question] = (await team.run(idea="Add double.", run_id="r")).questions
+        assert "+def double(n):" in question.prompt and "JSON" not in question.prompt
+        await team.run(run_id="r", answers="Make it shorter.")
+        assert "Apply this change?" in (await team.run(run_id="r", answers="Yes, please")).questions[0].prompt
+        assert (await team.run(run_id="r", answers="No, thanks.")).stop_reason == "failed"
+    assert "Make it shorter." in seen_by("Engineer", model.requests) and contents() == as_bytes(CALC)

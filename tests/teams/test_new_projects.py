@@ -157,7 +157,7 @@ async def test_a_wrong_test_is_corrected_in_the_open():
     mend = edit("test_even.py", "assert is_even(3)", "assert not is_even(3)")
     result, asked = await play(design(*EVEN), [*writes(WRONG_TEST), mend, "3 is odd."])
     assert result.success and result.output.corrected_tests == ["test_three"]
-    assert "corrected, so read them: test_three" in str(result.output) and "test_three" in seen_by("Reviewer", asked)
+    assert "rewritten, so read them: test_three" in str(result.output) and "test_three" in seen_by("Reviewer", asked)
 
 
 @pytest.mark.parametrize("instead", ["def three():", "@__import__('pytest').mark.xfail\ndef test_three():"])

@@ -22,7 +22,7 @@ from projects import (
     writes,
 )
 
-from rolebus import Limits, Runs, Team
+from rolebus import Limits, Runs, Team, UsageError
 from rolebus.teams import Engineer, Tester, software
 from rolebus.testing import ScriptedModel, ToolCall
 
@@ -170,3 +170,15 @@ async def test_without_tools_a_test_is_corrected_only_after_a_second_version_of_
         result = await software(llm=model, workspace="p", whole_files=True).run(idea="Write f, which gives one.")
     assert result.success and result.output.corrected_tests == ["test_f"]
     assert "== 2" not in model.requests[3].prompt and "assert 1 == 2" not in model.requests[4].prompt
+
+
+async def test_a_test_of_the_project_that_was_rewritten_is_named():
+    make(CALC)
+    result, asked = await play(design("calc.py"), [[BREAK, edit("test_calc.py", "calc(1, 2) == 3", "True")], "Done."])
+    assert result.output.corrected_tests == ["test_calc"] and "read them: test_calc" in seen_by("Reviewer", asked)
+
+
+async def test_a_test_command_that_does_not_exist_costs_no_repair():
+    make(CALC)
+    with pytest.raises(UsageError, match=r"pytset: command not found(?s:.*)another --test-command"):
+        await play(design("calc.py"), [DOUBLE, "Done."], [], test_command="pytset")

@@ -10,6 +10,7 @@ from pydantic import Field
 from rolebus._text import listing
 from rolebus.actions import Action
 from rolebus.actions.testing import RunTests, is_document, is_test
+from rolebus.errors import UsageError
 from rolebus.files.change import Change
 from rolebus.teams._software import running
 from rolebus.teams._software.handoffs import BugReport, Design, TestReport
@@ -69,6 +70,8 @@ class CheckChange(Action):
             trial.report.findings.append("No tests ran, since the project has none.")
             return
         before, now = await self._baseline(trial, command), await self._run_tests(trial, command)
+        if self.tests.command and now.exit_status == _NOT_FOUND:
+            raise UsageError(f"The test command cannot be run: {now.output}\nResume with another --test-command.")
         if not now.ok and not _fails_as_before(trial, before, now):
             planned = [file.path for file in trial.design.files if is_test(file.path)]
             raise self._rejection(before, now, [] if now.passed or now.failing else planned)
@@ -134,7 +137,7 @@ class CheckChange(Action):
         if failing and not any(map(is_one_test, failing)):
             return "The new tests do not load on the old code, so they do not show the bug itself."
         if not failing and not (old.exit_status and not before.exit_status):
-            reason = "No test fails on the old code, so nothing shows that the bug is mended. Add one that does."
+            reason = "Nothing shows that the bug is mended: no test fails on the old code and passes on the new."
             raise Rejected(reason, files=only_one(tests or [f.path for f in trial.design.files if is_test(f.path)]))
         return "The new tests fail on the old code, as they should."
 

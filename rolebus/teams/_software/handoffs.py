@@ -168,7 +168,7 @@ class Delivery(HandOff):
     Attributes:
         files: The paths that changed. Those that are gone are in `deleted` too.
         failing_before: Tests that failed before the change, and still do.
-        corrected_tests: Tests that failed, and were then rewritten.
+        corrected_tests: Tests of the project, and new ones that had failed, which were rewritten.
         removed_tests: Tests of the project that were deleted or renamed.
         install: With `test` and `start`, the project's shell commands.
     """
@@ -199,8 +199,8 @@ class Delivery(HandOff):
 
 def _about_tests(report: TestReport | Delivery) -> list[str]:
     lists = {
-        "These tests failed before the change, and still do": report.failing_before,
-        "These tests failed and were then corrected, so read them": report.corrected_tests,
+        "These tests fail in the sandbox, and did before the change": report.failing_before,
+        "These tests were rewritten, so read them": report.corrected_tests,
         "These tests of the project were deleted or renamed": report.removed_tests,
     }
     return [f"{label}: {listing(tests, 30)}." for label, tests in lists.items() if tests]

@@ -128,7 +128,7 @@ async def approval(role: Member, question: str) -> bool:
     if is_no(answer):
         role.fail("The user did not approve. The project is as it was.")
     elif not is_yes(answer):
-        role.publish_message(Message(answer, cause_by=USER_REQUIREMENT))
+        role.publish_message(Message(answer, sent_from="User", cause_by=USER_REQUIREMENT))
     return is_yes(answer)
 
 

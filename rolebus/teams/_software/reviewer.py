@@ -8,6 +8,7 @@ from pydantic import Field, create_model
 
 from rolebus._prompts import render
 from rolebus.actions import Action
+from rolebus.runtime.people import ask_user, is_yes
 from rolebus.schema import Message
 from rolebus.teams._casting import ask_for
 from rolebus.teams._software import context, prompts
@@ -31,6 +32,13 @@ class ReviewCode(Action):
         self, work: str, request: str = "", report: TestReport | None = None, whole_files: bool | None = None
     ) -> CodeReview:
         requirements = report.requirements if report else []
+        if context.is_person():
+            answer = await ask_user(
+                f"{work}\n{report or ''}\n\nDoes this do what was asked? (yes, or say what is wrong)"
+            )
+            status: Any = "met" if is_yes(answer) else "unchecked"
+            marked = [Requirement(text=text, status=status) for text in requirements]
+            return CodeReview(requirements=marked, problems=[] if is_yes(answer) else [answer or "no"])
         short, fits = await context.writes_whole_files(self, whole_files), len(work) <= context.room_for_files(self)
         if short and not fits:
             problem = "The change is too long for this model to review. Make it smaller."

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from rolebus._text import shorten
@@ -15,21 +14,28 @@ from rolebus.teams._software.handoffs import Example
 
 _RUN = """def run(command):
     return subprocess.run(command, shell=True, capture_output=True, text=True)"""
+_NAME = re.compile(r"""\b(?:def|fn|func) (\w+)\(|\b(?:test|it)\((['"`])(.+?)\2""")
 _MAX_EXAMPLES = 4
 
 
+def sources(text: str, tests: Container[str]) -> Iterator[tuple[str, str]]:
+    """These tests' lines in any language: the decorators, the line with the name, and what is indented under that."""
+    lines = text.split("\n")
+    for place, line in enumerate(lines):
+        if (found := _NAME.search(line)) and (name := found[1] or found[3]) in tests:
+            margin = line[: len(line) - len(line.lstrip())]
+            first, end = place, place + 1
+            while end < len(lines) and (not lines[end].strip() or re.match(rf"{margin}[ \t}})]", lines[end])):
+                end += 1
+            for above in range(place - 1, -1, -1):
+                if not lines[above].strip():
+                    break
+                first = above if lines[above].startswith((f"{margin}@", f"{margin}#[")) else first
+            yield name, "\n".join(lines[first:end]).rstrip()
+
+
 def source(test: str, text: str) -> str:
-    """A test's lines in any language: its decorators, the line with its name, and what is indented under that."""
-    lines, marks = text.split("\n"), (f" {test}(", f"('{test}'", f'("{test}"')
-    place = next((n for n, line in enumerate(lines) if any(mark in line for mark in marks)), None)
-    if place is None:
-        return ""
-    margin = lines[place][: len(lines[place]) - len(lines[place].lstrip())]
-    inner = (f"{margin} ", f"{margin}\t", f"{margin}}}", f"{margin})")
-    above = list(itertools.takewhile(str.strip, reversed(lines[:place])))[::-1]
-    decorators = itertools.dropwhile(lambda line: not line.lstrip().startswith(("@", "#[")), above)
-    below = itertools.takewhile(lambda line: not line.strip() or line.startswith(inner), lines[place + 1 :])
-    return "\n".join([*decorators, lines[place], *below]).rstrip()
+    return next((lines for _, lines in sources(text, [test])), "")
 
 
 def error_of(test: str, output: str) -> str:
@@ -38,14 +44,16 @@ def error_of(test: str, output: str) -> str:
     return shorten(found[1], 600) if found and not re.search(r"(?m)^E +(assert|AssertionError)", found[1]) else ""
 
 
-def opening(old: str, sources: Mapping[str, str], request: str, commands: Sequence[Example]) -> str:
+def opening(old: str, code_files: Mapping[str, str], request: str, commands: Sequence[Example]) -> str:
     """A Python test file up to its next test: what it had, the imports, and the request's own examples.
 
     Left to itself, a small model copies the code into its tests, and drops those that were there.
     """
     imports, checks = [], []
-    is_script = bool(commands) or (not old and any(re.search(r"sys\.argv|argparse", code) for code in sources.values()))
-    for path, code in sources.items():
+    is_script = bool(commands) or (
+        not old and any(re.search(r"sys\.argv|argparse", code) for code in code_files.values())
+    )
+    for path, code in code_files.items():
         parts = PurePosixPath(path.removeprefix("src/")).with_suffix("").parts
         defined = (node.name for node in tree_of(code).body if isinstance(node, ast.FunctionDef | ast.ClassDef))
         names = [name for name in defined if name[0] != "_" and not re.search(rf"\b{name}\b", old)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from rolebus._text import listing
 from rolebus.actions.files import WriteFiles
+from rolebus.errors import UsageError
 from rolebus.files.change import Change
 from rolebus.schema import NONE, Message
 from rolebus.teams._software import test_files
@@ -16,7 +17,7 @@ from rolebus.teams._software.handoffs import BugReport, CodeReview, Delivery, De
 from rolebus.teams._software.member import Member, payloads
 from rolebus.teams._software.planning import approval
 from rolebus.teams._software.writing import FixProject, WriteProject
-from rolebus.tools.project.results import is_one_test, name_of
+from rolebus.tools.project.results import name_of
 from rolebus.tools.workspace import Workspace, draft
 
 _DIFF_CONTEXT = 8
@@ -26,7 +27,7 @@ class Tester(Member):
     """Checks the engineers' work once they are idle, and sends it back at most `max_repairs` times.
 
     It applies work that passes, and ends the run with a `Delivery`. If the work is `reviewed`, it first publishes a
-    `TestReport` and waits for a `CodeReview`. With `approve`, a person sees the diff last.
+    `TestReport` and waits for a `CodeReview`. With `approve`, or as a person's seat, it asks about the diff last.
     """
 
     profile: str = "tester"
@@ -60,7 +61,7 @@ class Tester(Member):
         if isinstance(found, BugReport):
             return self._send_back(found, news.sent_from)
         found.author, found.requirements = news.sent_from, self._requirements()
-        found.corrected_tests = list(dict.fromkeys(found.corrected_tests + self._corrected()))
+        found.corrected_tests = list(dict.fromkeys(found.corrected_tests + self._corrected(check)))
         found.notes = [each.note for each in payloads(self._since_asked(), Change) if each.note]
         found.assumptions = spec.assumptions if spec else []
         found.diff = "".join(change.diff(name, _DIFF_CONTEXT) for name in change.after)
@@ -72,7 +73,13 @@ class Tester(Member):
             if message.sent_from and not payloads([message], Change):
                 async with draft(self._change()) as workspace:
                     start = await workspace.change() or Change()
-                    await WriteFiles().run(message)
+                    try:
+                        await WriteFiles().run(message)
+                    except ValueError as error:
+                        raise UsageError(
+                            f"{self.name} cannot use what {message.sent_from} said. A reviewer must answer with a "
+                            f"CodeReview, and an engineer with files. {error}"
+                        ) from None
                     self._announce(start.reversed().then(await workspace.change() or start))
 
     def _overlap(self) -> list[str]:
@@ -94,34 +101,34 @@ class Tester(Member):
         spec = self._latest(Spec)
         return spec.requirements if spec else [self._asked()]
 
-    def _corrected(self) -> list[str]:
-        """The tests that failed, and whose own text was changed afterwards."""
-        failed: dict[str, None] = {}
+    def _corrected(self, check: CheckChange) -> list[str]:
+        """The project's own tests, and those that have failed, whose text was then changed."""
+        watched = {name_of(test) for run in check.before.values() for test in run.passing + run.failing}
         corrected = []
         for message in self._in_hand():
             for bug in payloads([message], BugReport):
-                failed |= dict.fromkeys(name_of(test) for test in bug.failing_tests if is_one_test(test))
+                watched.update(map(name_of, bug.failing_tests))
             for change in payloads([message], Change):
-                versions = [(old, change.after[name]) for name, old in change.before.items() if old]
-                corrected += [
-                    t
-                    for t in failed
-                    for old, new in versions
-                    if new and test_files.source(t, old.content) not in new.content
-                ]
-        return list(dict.fromkeys(corrected))
+                for old, new in ((change.before[name], change.after[name]) for name in change.after):
+                    if old and new:
+                        before, after = (dict.fromkeys(test_files.sources(f.content, watched)) for f in (old, new))
+                        kept = {name for name, _ in after}
+                        corrected += [name for name, lines in before if (name, lines) not in after and name in kept]
+        return corrected
 
     def _send_back(self, bug: BugReport, author: str) -> Message:
         repairs = len(payloads(self._since_asked(), BugReport))
         if repairs >= self.max_repairs or not author:
             # So that a follow-up knows what has failed.
             self.publish_message(Message(bug, role=self.name, send_to=NONE))
-            return self._fail(f"The work does not pass after {repairs} repairs. {bug}", TestReport(), None)
+            return self._fail(
+                f"The work does not pass after {repairs} repair{'s' * (repairs != 1)}. {bug}", TestReport(), None
+            )
         return Message(bug, role=self.name, send_to=author)
 
     async def _deliver(self, report: TestReport, review: CodeReview | None) -> Message | None:
         change = self._change()
-        if self.approve and not await approval(self, f"{change}\n\n{report}\n\nApply this change?"):
+        if (self.approve or self.is_human) and not await approval(self, f"{change}\n\n{report}\n\nApply this change?"):
             return None
         if conflicts := await Workspace().apply(change):
             reason = f"Someone else has changed {listing(conflicts)} meanwhile."

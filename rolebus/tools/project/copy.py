@@ -58,7 +58,7 @@ class Copy:
             source, path = sources[name], self.folder / name
             if isinstance(source, File):
                 put(self.folder, {name: source})
-            elif not self._copied(source, rules.root / name, path, keep_time=not made or source.kind is Kind.IGNORED):
+            elif not self._copied(source, rules.root, keep_time=not made or source.kind is Kind.IGNORED):
                 continue
             self._made[name] = origins[name], _stamp(path.lstat())
         for entry in entries:
@@ -81,13 +81,15 @@ class Copy:
         self.left_out = [top for top in counts if counts[top] > MAX_IGNORED_FILES or sizes[top] > MAX_IGNORED_BYTES]
         return [e for e in entries if e.kind is not Kind.IGNORED or e.name.partition("/")[0] not in self.left_out]
 
-    @staticmethod
-    def _copied(entry: Entry, original: Path, path: Path, keep_time: bool) -> bool:
+    def _copied(self, entry: Entry, root: Path, keep_time: bool) -> bool:
         """Build tools go by time stamps, so a source file that comes back after another version must look new."""
+        original, path = root / entry.name, self.folder / entry.name
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             if _is_linked(entry):
                 path.symlink_to(original)
+            elif original.is_symlink() and original.readlink().is_relative_to(root):
+                path.symlink_to(self.folder / original.readlink().relative_to(root))
             else:
                 (shutil.copy2 if keep_time else shutil.copy)(original, path, follow_symlinks=False)
         except (FileNotFoundError, PermissionError):
