@@ -83,7 +83,7 @@ def diff(run: options.RunId, ledger: options.Ledger = None, workspace: _Folder =
     """Print what a run changed in its workspace, or its attempt if that was not applied, as a patch for git apply."""
     patch = Runs(ledger_at(ledger)).diff(run, workspace)
     if not patch:
-        print("The run has changed no file.", file=sys.stderr)
+        print("The workspace has no log of a change by this run.", file=sys.stderr)
     sys.stdout.buffer.write(printable(patch.decode(errors="replace")).encode() if sys.stdout.isatty() else patch)
 
 

@@ -91,6 +91,7 @@ async def test_a_diff_that_is_not_approved_is_not_applied():
         await team.run(run_id="r", answers="yes")
         result = await team.run(run_id="r", answers="no")
     assert result.stop_reason == "failed" and contents() == as_bytes(CALC)
+    assert (result.output.applied, result.output.files) == (False, ["calc.py", "test_calc.py"])
 
 
 @pytest.mark.install

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from rolebus._prompts import render
 from rolebus._text import listing
@@ -19,7 +19,7 @@ from rolebus.teams._casting import ask_for
 from rolebus.teams._software import context, prompts
 from rolebus.teams._software.handoffs import Design, Example, HandOff, PlannedFile, Spec
 from rolebus.teams._software.member import Member
-from rolebus.tools.workspace import draft
+from rolebus.tools.workspace import draft, relative
 
 _TEST_FILES = {".py": "test_{}.py", ".js": "{}.test.js", ".mjs": "{}.test.mjs"}
 
@@ -34,7 +34,7 @@ class Triage(HandOff):
 
 
 class ShortDesign(HandOff):
-    files: list[str] = Field(min_length=1, json_schema_extra={"maxItems": 8})
+    files: list[Annotated[str, AfterValidator(relative)]] = Field(min_length=1, json_schema_extra={"maxItems": 8})
     examples: list[Example] = _at_most(4)
 
 
@@ -121,12 +121,12 @@ def _quotes(request: str, text: str) -> bool:
     return bool(text.strip()) and all(" ".join(line.split()) in " ".join(request.split()) for line in text.split("\n"))
 
 
-async def approval(role: Member, question: str) -> bool:
+async def approval(role: Member, question: str, if_refused: object = None) -> bool:
     """Whether a person says yes. Anything but a no becomes a further request, which the team starts on."""
     while not (answer := (await ask_user(f"{question} (yes, no, or say what to change)")).strip()):
         continue
     if is_no(answer):
-        role.fail("The user did not approve. The project is as it was.")
+        role.fail("The user did not approve. The project is as it was.", if_refused)
     elif not is_yes(answer):
         role.publish_message(Message(answer, sent_from="User", cause_by=USER_REQUIREMENT))
     return is_yes(answer)

@@ -39,8 +39,7 @@ class Tester(Member):
     approve: bool = False
 
     async def _react(self) -> Message | None:
-        self._set_state(0)
-        news = self.rc.news[-1]
+        news, check = self.rc.news[-1], self._action(CheckChange)
         if isinstance(review := news.instruct_content, CodeReview):
             report = self._latest(TestReport) or TestReport()
             if review.objections:
@@ -51,7 +50,7 @@ class Tester(Member):
             return self._fail(
                 f"Two engineers changed {listing(overlap)} at once. Give each its own files.", TestReport(), None
             )
-        check, change, spec = self._action(CheckChange), self._change(), self._latest(Spec)
+        change, spec = self._change(), self._latest(Spec)
         if not payloads(self._since_asked(), BugReport) and self._latest(TestReport) is None:
             check.before = {}
         if not payloads(self._in_hand(), BugReport):
@@ -128,7 +127,8 @@ class Tester(Member):
 
     async def _deliver(self, report: TestReport, review: CodeReview | None) -> Message | None:
         change = self._change()
-        if (self.approve or self.is_human) and not await approval(self, f"{change}\n\n{report}\n\nApply this change?"):
+        question, attempt = f"{change}\n\n{report}\n\nApply this change?", self._delivery(report, review, applied=False)
+        if (self.approve or self.is_human) and not await approval(self, question, attempt):
             return None
         if conflicts := await Workspace().apply(change):
             reason = f"Someone else has changed {listing(conflicts)} meanwhile."
