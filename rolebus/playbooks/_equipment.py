@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import rolebus.tools
 from rolebus._importing import PYTHON_FILE, import_file
 from rolebus._text import listing, suggestion
 from rolebus.errors import UsageError
@@ -19,7 +20,6 @@ from rolebus.playbooks._offer import tool_name
 from rolebus.playbooks._program import Agent, Program
 from rolebus.playbooks._work import working
 from rolebus.runtime.gate import describe
-from rolebus.tools import builtin
 from rolebus.tools.mcp import McpServer
 from rolebus.tools.tool import Tool, Toolset, tool
 
@@ -63,7 +63,7 @@ def _server(agent: Agent, allowed: bool) -> McpServer:
 
 def equip(program: Program, given: Iterable[Any], allow_python: bool, allow_servers: bool) -> list[Any]:
     found = list(given)
-    ready = {each.name: each for each in vars(builtin).values() if isinstance(each, Tool)}
+    ready = {name: each for name in rolebus.tools.__all__ if isinstance(each := getattr(rolebus.tools, name), Tool)}
     for spec, place in program._tools:
         if PYTHON_FILE.fullmatch(spec):
             if not allow_python:

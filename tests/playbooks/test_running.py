@@ -391,6 +391,12 @@ def test_what_is_not_allowed_or_supported_is_refused_at_load_time(text, cause):
         load("team.pb")
 
 
+async def test_a_file_may_name_any_ready_made_tool():
+    text = "---\ntools: [write_file, edit_file, run_shell]\n---\n# Ann\n## Main\nTake a note."
+    result, _, _ = await run(text, [ToolCall("write_file", path="note.txt", content="milk"), "Done."], workspace="w")
+    assert result.success and Path("w/note.txt").read_text() == "milk"
+
+
 async def test_a_remote_agent_lends_its_tools(mcp_url):
     _, requests, _ = await run(REMOTE.format(mcp_url), [ToolCall("Sums_divide", a=6, b=3), "2"], allow_servers=True)
     assert "2.0" in requests[1].prompt
