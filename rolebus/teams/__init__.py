@@ -20,10 +20,11 @@ from rolebus.teams._software.handoffs import (
     TestReport,
 )
 from rolebus.teams._software.planning import Architect, ProductManager, WriteDesign, WriteSpec
+from rolebus.teams._software.repairing import FixProject
 from rolebus.teams._software.reviewer import ReviewCode, Reviewer
 from rolebus.teams._software.team import software
 from rolebus.teams._software.tester import Tester
-from rolebus.teams._software.writing import FixProject, WriteProject
+from rolebus.teams._software.writing import WriteProject
 
 __all__ = [
     "Architect",

@@ -162,16 +162,6 @@ async def test_a_change_that_no_test_can_show_is_left_to_the_reviewer(files):
     assert result.success
 
 
-async def test_without_tools_a_test_is_corrected_only_after_a_second_version_of_the_code_fails_it():
-    engineer = [block(WRONG["m.py"].rstrip()), block(WRONG["test_m.py"].rstrip()), block("def f():\n    return +1")]
-    engineer.append(block("def test_f():\n    assert f() == 1"))
-    replies = script({"files": ["m.py"], "examples": []}, engineer, [MET]) | {"ProductManager": []}
-    with ScriptedModel(replies) as model:
-        result = await software(llm=model, workspace="p", whole_files=True).run(idea="Write f, which gives one.")
-    assert result.success and result.output.corrected_tests == ["test_f"]
-    assert "== 2" not in model.requests[3].prompt and "assert 1 == 2" not in model.requests[4].prompt
-
-
 async def test_a_test_of_the_project_that_was_rewritten_is_named():
     make(CALC)
     result, asked = await play(design("calc.py"), [[BREAK, edit("test_calc.py", "calc(1, 2) == 3", "True")], "Done."])

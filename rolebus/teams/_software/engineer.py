@@ -14,7 +14,8 @@ from rolebus.teams._software.editing import EditProject
 from rolebus.teams._software.handoffs import BugReport, Design
 from rolebus.teams._software.member import Member, payloads
 from rolebus.teams._software.planning import WriteDesign
-from rolebus.teams._software.writing import FixProject, WriteProject
+from rolebus.teams._software.repairing import FixProject
+from rolebus.teams._software.writing import WriteProject
 from rolebus.tools.workspace import draft
 
 

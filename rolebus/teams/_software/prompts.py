@@ -112,7 +112,7 @@ The request: {{ request }}
 Add tests for the request to {{ path }}, in its style. Keep the tests that it has.
 {% elif is_test %}
 Write {{ path }}: short tests of what the request asks for, with any examples of it among them. Test the real code, \
-expect only results that are certain, and keep any files that the tests make in a temporary folder.
+expect only results that are certain, and have a test write any file that it needs, in a temporary folder.
 {% elif old %}
 Change {{ path }} as the request needs, and keep the rest of it as it is.
 {% else %}
@@ -148,9 +148,13 @@ Write {{ path }} so that it {{ "tests" if is_test else "does" }} what the reques
 
 FIX_TEST = """The request: {{ request }}
 
-This test fails, and may itself be wrong:
+This test fails on two versions of the code, so it may itself be wrong:
 {{ test }}
-{{ failure }}
+{% if failure.is_mismatch %}
+Both gave the value on the left here: {{ failure.error.removeprefix("AssertionError: ").partition(" ==")[0] }}
+{% else %}
+{{ failure.details }}
+{% endif %}
 
 Write this one test again, so that it expects what the request says and no more. Reply with one fenced block."""
 

@@ -17,6 +17,7 @@ from rolebus.teams._software.editing import EditProject
 from rolebus.teams._software.engineer import Engineer
 from rolebus.teams._software.member import Member
 from rolebus.teams._software.planning import Architect, ProductManager
+from rolebus.teams._software.repairing import FixProject
 from rolebus.teams._software.reviewer import Reviewer
 from rolebus.teams._software.tester import Tester
 from rolebus.tools import Sandbox
@@ -55,7 +56,7 @@ def software(
         if isinstance(role, Member) and whole_files is not None:
             role.whole_files = whole_files
         for action in role.actions:
-            tests = action.tests if isinstance(action, CheckChange) else action
+            tests = action.tests if isinstance(action, CheckChange | FixProject) else action
             if isinstance(tests, RunTests | EditProject):
                 tests.allow_install |= allow_install
                 tests.sandbox = tests.sandbox if "sandbox" in tests.model_fields_set else sandbox

@@ -1,19 +1,23 @@
-"""The text of test files: one test in it, and the opening that starts the embedded model on the right track."""
+"""The text of test files: one test in it, how that failed, and the opening that starts the embedded model off."""
 
 from __future__ import annotations
 
 import ast
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from rolebus._text import shorten
 from rolebus.actions.extraction import syntax_error, tree_of
 from rolebus.teams._examples import examples_in
 from rolebus.teams._software.handoffs import Example
+from rolebus.tools.project.results import TestRun, name_of
 
+# The test with the request's own examples, which nobody may correct.
+EXAMPLES = "test_examples"
 _RUN = """def run(command):
-    return subprocess.run(command, shell=True, capture_output=True, text=True)"""
+    return subprocess.run(command, shell=isinstance(command, str), capture_output=True, text=True)"""
 _NAME = re.compile(r"""\b(?:def|fn|func) (\w+)\(|\b(?:test|it)\((['"`])(.+?)\2""")
 _MAX_EXAMPLES = 4
 
@@ -38,10 +42,43 @@ def source(test: str, text: str) -> str:
     return next((lines for _, lines in sources(text, [test])), "")
 
 
-def error_of(test: str, output: str) -> str:
-    """What pytest says that a test raised. A result that differed is left out, or a model would just expect that."""
-    found = re.search(rf"^_+ (?:\w+\.)?{re.escape(test)}\b.*\n((?:(?![_=]{{3}}).*\n?)*)", output, re.MULTILINE)
-    return shorten(found[1], 600) if found and not re.search(r"(?m)^E +(assert|AssertionError)", found[1]) else ""
+@dataclass(frozen=True)
+class Failure:
+    """How a test failed, as far as pytest says: at which `line` of its own, and with what `error`."""
+
+    name: str
+    line: str
+    error: str
+    details: str = field(compare=False)
+
+    @classmethod
+    def of(cls, test: str, run: TestRun) -> Failure:
+        if test not in run.failing:
+            return cls("", "", "", "")
+        name = name_of(test)
+        found = re.search(rf"(?m)^_+ (?:\w+\.)?{re.escape(name)}\b.*\n((?:(?![_=]{{3}}).*\n?)*)", run.output)
+        details = found[1] if found else ""
+        line, error = (re.search(pattern, details, re.MULTILINE) for pattern in ("^    (.*)", "^E +(.*)"))
+        # Addresses and temporary folders differ from run to run.
+        steady = re.sub(r"0x[0-9a-f]+|/tmp/\S+", "", error[1]) if error else ""
+        return cls(name, line[1].strip() if line else "", steady, shorten(details, 600))
+
+    @property
+    def is_mismatch(self) -> bool:
+        """Whether the code gave a result, and the test expected another. No output at all is no result."""
+        return self.error.startswith(("assert", "AssertionError")) and not re.search("'' ==|in ''$", self.error)
+
+
+def without_expectation(test: str, failure: Failure) -> tuple[str, str]:
+    """A test with a gap for the value that it wrongly expected, and its text up to that gap.
+
+    A test that failed in another way has no gap, and only its first line stands.
+    """
+    call, equals, _ = failure.line.partition(" ==")
+    if not (failure.is_mismatch and equals and failure.line in test):
+        return test, test.partition("\n")[0]
+    above, _, below = test.partition(failure.line)
+    return f"{above}{call} == ...{below}", f"{above}{call} =="
 
 
 def opening(old: str, code_files: Mapping[str, str], request: str, commands: Sequence[Example]) -> str:
@@ -67,7 +104,7 @@ def opening(old: str, code_files: Mapping[str, str], request: str, commands: Seq
     needed = ["subprocess"] if is_script else ["pytest"] if not old or re.search("rais|Error", request) else []
     head = "\n".join([*(f"import {name}" for name in needed if f"import {name}" not in old), *imports, old])
     checks += [f"    assert {each.prints!r} in run({each.command!r}).stdout" for each in commands if not old]
-    examples = "\n".join(["def test_examples():", *checks[:_MAX_EXAMPLES]]) if checks else ""
+    examples = "\n".join([f"def {EXAMPLES}():", *checks[:_MAX_EXAMPLES]]) if checks else ""
     return "\n\n\n".join(
         filter(None, [head.strip(), _RUN if is_script and "def run(" not in old else "", examples, "def test"])
     )

@@ -16,7 +16,8 @@ from rolebus.teams._software.editing import EditProject
 from rolebus.teams._software.handoffs import BugReport, CodeReview, Delivery, Design, Requirement, Spec, TestReport
 from rolebus.teams._software.member import Member, payloads
 from rolebus.teams._software.planning import approval
-from rolebus.teams._software.writing import FixProject, WriteProject
+from rolebus.teams._software.repairing import FixProject
+from rolebus.teams._software.writing import WriteProject
 from rolebus.tools.project.results import name_of
 from rolebus.tools.workspace import Workspace, draft
 
