@@ -7,10 +7,8 @@ import pytest
 from projects import (
     CALC,
     DOUBLE,
-    MET,
     SPEC,
     as_bytes,
-    block,
     contents,
     design,
     edit,
