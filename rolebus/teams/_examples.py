@@ -63,9 +63,9 @@ def _call_at(line: str) -> tuple[ast.Call, str] | None:
 
 
 def _value_in(text: str) -> ast.expr | None:
-    """The literal that the text starts with, if a comma, a full stop or the end follows it."""
+    """The literal that the text starts with, if the clause ends after it."""
     text = text.strip()
-    for end in (found.start() for found in re.finditer(r"[,.;](?=\s|$)|$", text)):
+    for end in (found.start() for found in re.finditer(r"[,.;](?=\s|$)| (?:and|but|while) (?=[a-z_])|$", text)):
         if _is_literal(node := _expression(_WORDS.get(text[:end], text[:end]))):
             return node
     return None

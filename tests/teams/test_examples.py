@@ -17,6 +17,7 @@ WRONG, RIGHT = "def half(n):\n    return n // 2", "def half(n):\n    return n / 
         "half(n=3) -> 1.5, and so on",
         "So half(3) should return 1.5.",
         "half(3) # => 1.5",
+        "half(3) == 1.5 and half(2) == 1",
     ],
 )
 async def test_code_that_disagrees_with_an_example_goes_back(example):
@@ -26,7 +27,15 @@ async def test_code_that_disagrees_with_an_example_goes_back(example):
 
 
 @pytest.mark.parametrize(
-    "text", ["half(n) == 1.5", "half(3) is about 1", "half(3) == 1 + 0.5", "round(half(3)) == 2", "half(3)\n7"]
+    "text",
+    [
+        "half(n) == 1.5",
+        "half(3) is about 1",
+        "half(3) == 1 + 0.5",
+        "round(half(3)) == 2",
+        "half(3)\n7",
+        "half(3) is 1 and 2",
+    ],
 )
 def test_what_is_no_example_is_left_alone(text):
     assert with_examples(RIGHT, text) == RIGHT

@@ -25,8 +25,8 @@ def checks(*tests):
 async def repair(engineer, idea="Write f.", rounds=1, is_new=True, passes=False):
     plan = {"files": ["m.py"], "examples": []} | ({} if is_new else {"delete": [], "removes_tests": []})
     replies = script(plan, engineer, [MET] * passes) | {"ProductManager": [] if is_new else [{"is_bug": False}]}
-    with ScriptedModel(replies) as model:
-        team = software(llm=model, workspace="p", ledger="r.db", whole_files=True, rounds=rounds)
+    with ScriptedModel(replies, tool_calling="prompted") as model:
+        team = software(llm=model, workspace="p", ledger="r.db", rounds=rounds)
         result = await team.run(idea=idea, run_id="r")
     return result, [request.prompt for request in model.requests]
 
@@ -69,3 +69,15 @@ async def test_a_corrected_test_still_expects_an_error_that_the_request_names(id
     weaker = [block(check("f", "assert f(0)"))] * (1 if succeeds else 3)
     result, _ = await repair([code(1), checks(raising), code(1), *weaker], idea, passes=succeeds)
     assert result.success == succeeds and Path("p/m.py").exists() == succeeds
+
+
+async def test_there_are_eight_tries_and_every_other_one_starts_again():
+    result, prompts = await repair([code(1), checks(), *(code(n) for n in range(11, 19))], "f(0) == 2", rounds=None)
+    assert result.stop_reason == "failed" and "after 8 repairs" in result.error
+    assert ["The file as it is now" in prompt for prompt in prompts[3:]] == [False, True] * 4
+
+
+async def test_the_tests_are_written_from_the_request_and_the_signatures():
+    engineer = [block("class Box:\n    def size(self, unit='m'):\n        return 77"), block(check("f", "assert 1"))]
+    _, prompts = await repair(engineer, passes=True)
+    assert "def size(self, unit='m'):" in prompts[2] and "77" not in prompts[2]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from rolebus.actions import Action, ToolLoop
+from rolebus.actions.extraction import tree_of
 from rolebus.actions.files import as_block
 from rolebus.actions.testing import usual_test_command
 from rolebus.llm.choice import in_effect, name_and_room
@@ -63,12 +65,25 @@ async def overview(action: Action) -> dict[str, Any]:
     return await recorded("look at the project", {}, look)
 
 
-def _shown(workspace: Workspace, names: Sequence[str], room: int, most: int | None = None) -> str:
+def _signatures(code: str) -> str:
+    """The classes and functions of Python code, without what they do."""
+
+    def outline(body: list[ast.stmt]) -> list[ast.stmt]:
+        kept = [node for node in body if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef)]
+        for node in kept:
+            node.body = (isinstance(node, ast.ClassDef) and outline(node.body)) or [ast.Expr(ast.Constant(...))]
+        return [*kept]
+
+    return ast.unparse(ast.Module(outline(tree_of(code).body), []))
+
+
+def _shown(workspace: Workspace, names: Sequence[str], room: int, most: int | None = None, bodies: bool = True) -> str:
     """The files that fit, each of them whole, and the names of the rest."""
     parts: list[str] = []
     left_out = []
     for name in names:
         text = workspace.peek(name) if room > 100 and (most is None or len(parts) < most) else ""
+        text = _signatures(text) if not bodies and name.endswith(".py") else text
         if text.strip() and len(block := as_block(name, text)) <= room:
             parts.append(block)
             room -= len(block)
@@ -77,13 +92,13 @@ def _shown(workspace: Workspace, names: Sequence[str], room: int, most: int | No
     return "\n\n".join(parts + [f"Not shown: {', '.join(left_out[:30])}"] * bool(left_out))
 
 
-async def show(names: Sequence[str], room: int) -> str:
-    """Those of these files that exist, as Markdown blocks, as far as they fit."""
+async def show(names: Sequence[str], room: int, bodies: bool = True) -> str:
+    """Those of these files that exist, as Markdown blocks, as far as they fit. Python may go without its `bodies`."""
     workspace = Workspace()
 
     def look() -> str:
         existing = set(workspace.names())
-        return _shown(workspace, [name for name in dict.fromkeys(names) if name in existing], room)
+        return _shown(workspace, [name for name in dict.fromkeys(names) if name in existing], room, bodies=bodies)
 
     return await recorded("read files", {"read": list(names)}, look) if names else ""
 

@@ -148,15 +148,14 @@ Write {{ path }} so that it {{ "tests" if is_test else "does" }} what the reques
 
 FIX_TEST = """The request: {{ request }}
 
-This test fails on two versions of the code, so it may itself be wrong:
+A test failed on two versions of the code, so it may itself be wrong.
 {{ test }}
 {% if failure.is_mismatch %}
-Both gave the value on the left here: {{ failure.error.removeprefix("AssertionError: ").partition(" ==")[0] }}
-{% else %}
-{{ failure.details }}
+At the gap, both gave: {{ failure.error.partition("assert ")[2].partition(" ==")[0] }}
 {% endif %}
 
-Write this one test again, so that it expects what the request says and no more. Reply with one fenced block."""
+Complete this one test. It expects what the request says and no more, and writes any file that it needs. Reply with \
+one fenced block."""
 
 EDIT = (
     _PROJECT

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import Field, create_model
@@ -33,16 +33,6 @@ _CORRECTIONS = 3
 
 def _original(path: str, change: Change) -> str:
     return text_of(path, file.data) if (file := change.before[path]) else ""
-
-
-def _failed_alike(tests: list[str], one: TestRun, two: TestRun, before: TestRun) -> list[Failure]:
-    """The failures that speak against a test. If the old code fails so too, the work may just be undone."""
-    return [
-        failure
-        for test in filter(is_one_test, tests)
-        if (failure := Failure.of(test, one)) == Failure.of(test, two) and failure.name != test_files.EXAMPLES
-        if failure != Failure.of(test, before) or failure.error.startswith("NameError")
-    ]
 
 
 class FixProject(Action):
@@ -82,7 +72,8 @@ class FixProject(Action):
         first = {path: await writing.read(path) for path in paths}
         for path, old in first.items():
             # A small model copies the mistake that it is shown, so it mostly starts again.
-            if path in change.before and (is_test(path) or failing or attempt % 2 == bug.wrong_result):
+            afresh = bool(bug.failing_tests) if is_test(path) else failing or attempt % 2 == bug.wrong_result
+            if afresh and path in change.before:
                 old = _original(path, change)
             hints = writing.hints_for(path, old, attempt)
             if is_test(path):
@@ -111,14 +102,23 @@ class FixProject(Action):
     async def _compare(self, request: str, command: str, first: dict[str, str], change: Change, attempt: int) -> str:
         """Tries the draft beside the `first` version of some files. Corrects tests, and keeps the better version."""
         earlier = {path: File(content=text) for path, text in first.items()}
+
+        async def run(over: Mapping[str, File | None]) -> TestRun:
+            return (await self.tests.outcome(command, over)).tests or TestRun()
+
+        # If the old code fails a test so too, the work may just be undone, or belong in another file.
         untouched = earlier | {path: file for path, file in change.before.items() if not is_test(path)}
+        before = await run(untouched) if attempt == 1 else TestRun()
         corrected: list[str] = []
         for left in range(_CORRECTIONS, -1, -1):
-            one, two, before = [
-                (await self.tests.outcome(command, over)).tests or TestRun() for over in (earlier, None, untouched)
-            ]
+            one, two = await run(earlier), await run({})
             self.confirmed = list(dict.fromkeys(self.confirmed + one.passing + two.passing))
-            agreed = _failed_alike([test for test in one.failing if test not in self.confirmed], one, two, before)
+            agreed = [
+                failure
+                for test in filter(is_one_test, one.failing)
+                if test not in self.confirmed and (failure := Failure.of(test, one)).name != test_files.EXAMPLES
+                if failure == Failure.of(test, two) != Failure.of(test, before)
+            ]
             if not left or not (names := await self._correct(request, agreed, change, attempt * _CORRECTIONS + left)):
                 break
             corrected += names

@@ -28,7 +28,7 @@ _LIMITS = Limits(max_iterations=100)
 
 def software(
     *,
-    rounds: int = 4,
+    rounds: int | None = None,
     sandbox: Sandbox | None = None,
     test_command: str | None = None,
     allow_install: bool = False,
@@ -39,7 +39,7 @@ def software(
     """A team that turns a request into a tested, reviewed change of its workspace. The output is a `Delivery`.
 
     Args:
-        rounds: How often the tester may send the work back.
+        rounds: How often the tester may send the work back. By default 4, or 8 for a model without tools.
         sandbox: Where the project's commands run. By default each may take 10 minutes.
         test_command: The shell command that runs the tests, in place of the one that the team finds.
         allow_install: Whether the project's declared dependencies may be installed for the run without asking.
@@ -80,7 +80,8 @@ def software(
     tester.watch = {*causes(engineer), *causes(reviewer)}
     tester.sends = reviewer.sends = [engineer]
     tester.reviewed, tester.approve = True, tester.approve or approve
-    tester.max_repairs = tester.max_repairs if "max_repairs" in tester.model_fields_set else checked_rounds(rounds, 0)
+    if tester.max_repairs is None and rounds is not None:
+        tester.max_repairs = checked_rounds(rounds, 0)
     return assemble(parts, options, _LIMITS)
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from rolebus._text import shorten
 from rolebus.actions.extraction import syntax_error, tree_of
 from rolebus.teams._examples import examples_in
 from rolebus.teams._software.handoffs import Example
@@ -49,35 +48,35 @@ class Failure:
     name: str
     line: str
     error: str
-    details: str = field(compare=False)
 
     @classmethod
     def of(cls, test: str, run: TestRun) -> Failure:
         if test not in run.failing:
-            return cls("", "", "", "")
+            return cls("", "", "")
         name = name_of(test)
         found = re.search(rf"(?m)^_+ (?:\w+\.)?{re.escape(name)}\b.*\n((?:(?![_=]{{3}}).*\n?)*)", run.output)
         details = found[1] if found else ""
         line, error = (re.search(pattern, details, re.MULTILINE) for pattern in ("^    (.*)", "^E +(.*)"))
         # Addresses and temporary folders differ from run to run.
         steady = re.sub(r"0x[0-9a-f]+|/tmp/\S+", "", error[1]) if error else ""
-        return cls(name, line[1].strip() if line else "", steady, shorten(details, 600))
+        return cls(name, line[1].strip() if line else "", steady)
 
     @property
     def is_mismatch(self) -> bool:
         """Whether the code gave a result, and the test expected another. No output at all is no result."""
-        return self.error.startswith(("assert", "AssertionError")) and not re.search("'' ==|in ''$", self.error)
+        return " ==" in self.line and bool(re.match(r"(AssertionError: )?assert (?!'' ==)", self.error))
 
 
 def without_expectation(test: str, failure: Failure) -> tuple[str, str]:
     """A test with a gap for the value that it wrongly expected, and its text up to that gap.
 
-    A test that failed in another way has no gap, and only its first line stands.
+    Of a test that failed in another way, only the name stands. One with a table of cases is left whole.
     """
-    call, equals, _ = failure.line.partition(" ==")
-    if not (failure.is_mismatch and equals and failure.line in test):
-        return test, test.partition("\n")[0]
-    above, _, below = test.partition(failure.line)
+    if test.startswith("@"):
+        return test, "@"
+    if not (failure.is_mismatch and failure.line in test):
+        return test.partition("\n")[0] + "\n    ...", test.partition(failure.name)[0] + failure.name
+    (above, _, below), call = test.partition(failure.line), failure.line.partition(" ==")[0]
     return f"{above}{call} == ...{below}", f"{above}{call} =="
 
 

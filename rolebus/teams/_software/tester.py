@@ -27,6 +27,8 @@ _DIFF_CONTEXT = 8
 class Tester(Member):
     """Checks the engineers' work once they are idle, and sends it back at most `max_repairs` times.
 
+    That is 4 by default, or 8 for a model without tools, whose repair is a single try.
+
     It applies work that passes, and ends the run with a `Delivery`. If the work is `reviewed`, it first publishes a
     `TestReport` and waits for a `CodeReview`. With `approve`, or as a person's seat, it asks about the diff last.
     """
@@ -35,7 +37,7 @@ class Tester(Member):
     actions: Any = [CheckChange]
     watch: Any = [WriteProject, EditProject, FixProject]
     wait_for: Any = "idle"
-    max_repairs: int = 4
+    max_repairs: int | None = None
     reviewed: bool = False
     approve: bool = False
 
@@ -116,9 +118,14 @@ class Tester(Member):
                         corrected += [name for name, lines in before if (name, lines) not in after and name in kept]
         return corrected
 
+    def _may_repair(self) -> bool:
+        messages = self._since_asked()
+        usual = 8 if any(message.cause_by == FixProject.__name__ for message in messages) else 4
+        return len(payloads(messages, BugReport)) < (usual if self.max_repairs is None else self.max_repairs)
+
     def _send_back(self, bug: BugReport, author: str) -> Message:
         repairs = len(payloads(self._since_asked(), BugReport))
-        if repairs >= self.max_repairs or not author:
+        if not author or not self._may_repair():
             # So that a follow-up knows what has failed.
             self.publish_message(Message(bug, role=self.name, send_to=NONE))
             return self._fail(
@@ -133,7 +140,7 @@ class Tester(Member):
             return None
         if conflicts := await Workspace().apply(change):
             reason = f"Someone else has changed {listing(conflicts)} meanwhile."
-            if len(payloads(self._since_asked(), BugReport)) >= self.max_repairs:
+            if not self._may_repair():
                 return self._fail(f"{reason} So nothing was applied.", report, review)
             ours = Change.between(change.after, {name: change.before[name] for name in conflicts})
             self._announce(ours.model_copy(update={"note": f"{reason} The team's edits there are taken back."}))

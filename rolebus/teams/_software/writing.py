@@ -51,7 +51,9 @@ async def write(
     room = context.room_for_files(action) - len(old)
     if room < 0:
         raise UsageError(f"{path} is too long for this model to rewrite. Use one that calls tools, or a larger window.")
-    shown = await context.show([other for other in others if other != path], room)
+    # A small model that sees the code tests what that does, mistakes and all, and not what was asked for.
+    bodies = not (is_test(path) and await context.writes_whole_files(action, None))
+    shown = await context.show([other for other in others if other != path], room, bodies)
     prompt = render(template, path=path, old=old and as_block(path, old), others=shown, is_test=is_test(path), **values)
 
     def parse(reply: str) -> str:
