@@ -81,3 +81,16 @@ async def test_the_tests_are_written_from_the_request_and_the_signatures():
     engineer = [block("class Box:\n    def size(self, unit='m'):\n        return 77"), block(check("f", "assert 1"))]
     _, prompts = await repair(engineer, passes=True)
     assert "def size(self, unit='m'):" in prompts[2] and "77" not in prompts[2]
+
+
+@pytest.mark.parametrize("bad", [check("f", "f(0)"), check("f", "assert f(0) == ]")])
+async def test_a_test_that_asserts_nothing_or_does_not_parse_is_asked_for_again(bad):
+    wrong, right = check("f", "assert f(0) == 7"), check("f", "assert f(0) == 1")
+    result, _ = await repair([code(1), checks(bad), checks(wrong), code(1), block(bad), block(right)], passes=True)
+    assert result.success and right in Path("p/test_m.py").read_text()
+
+
+async def test_a_corrected_test_still_makes_the_calls_that_the_request_names():
+    engineer = [code(1), checks(check("f", "assert f(5)")), code(1), *[block(check("f", "assert f"))] * 3]
+    result, _ = await repair(engineer, "Write f(n).")
+    assert result.stop_reason == "failed" and "IndexError" in result.error

@@ -152,10 +152,11 @@ A test failed on two versions of the code, so it may itself be wrong.
 {{ test }}
 {% if failure.is_mismatch %}
 At the gap, both gave: {{ failure.error.partition("assert ")[2].partition(" ==")[0] }}
+{% elif failure.error %}
+Its error was: {{ failure.error }}
 {% endif %}
 
-Complete this one test. It expects what the request says and no more, and writes any file that it needs. Reply with \
-one fenced block."""
+Complete this one test in a few lines. It expects what the request says and no more. Reply with one fenced block."""
 
 EDIT = (
     _PROJECT

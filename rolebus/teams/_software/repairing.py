@@ -13,6 +13,7 @@ from pydantic import Field, create_model
 from rolebus._prompts import render
 from rolebus._text import shorten
 from rolebus.actions import Action
+from rolebus.actions.extraction import syntax_error
 from rolebus.actions.files import as_block, file_in
 from rolebus.actions.testing import RunTests, is_document, is_test
 from rolebus.files.change import Change, File
@@ -33,6 +34,14 @@ _CORRECTIONS = 3
 
 def _original(path: str, change: Change) -> str:
     return text_of(path, file.data) if (file := change.before[path]) else ""
+
+
+def _calls_and_errors(text: str) -> set[str]:
+    return set(re.findall(r"\b\w+Error\b|\b\w+(?=\()", text))
+
+
+def _merit(run: TestRun) -> tuple[bool, int, bool]:
+    return run.ok, len(run.passing), all(map(is_one_test, run.failing))
 
 
 class FixProject(Action):
@@ -81,7 +90,7 @@ class FixProject(Action):
             # Nor is it told what its own tests expect, since code that is fitted to a wrong test would pass.
             told = "" if bug.wrong_result and failing and not is_test(path) else failure
             await writing.write(self, self.prompt, path, old, code, hints, request=request, failure=told)
-        if not failing or any(map(is_test, paths)):
+        if not bug.failing_tests or any(map(is_test, paths)):
             return ""
         command = self.tests.command or design.test or await self.tests.choose_command()
         return await self._compare(request, command, first, change, attempt)
@@ -119,10 +128,14 @@ class FixProject(Action):
                 if test not in self.confirmed and (failure := Failure.of(test, one)).name != test_files.EXAMPLES
                 if failure == Failure.of(test, two) != Failure.of(test, before)
             ]
-            if not left or not (names := await self._correct(request, agreed, change, attempt * _CORRECTIONS + left)):
+            if (
+                two.ok
+                or not left
+                or not (names := await self._correct(request, agreed, change, attempt * _CORRECTIONS + left))
+            ):
                 break
             corrected += names
-        if len(one.passing) >= len(two.passing) and not two.ok:
+        if _merit(one) >= _merit(two):
             await writing.save(dict(first))
         return f"I took these tests to be wrong: {', '.join(dict.fromkeys(corrected))}." * bool(corrected)
 
@@ -142,16 +155,20 @@ class FixProject(Action):
         return corrected
 
     async def _test_again(self, request: str, path: str, old: str, failure: Failure, attempt: int) -> str:
-        expected = [error for error in re.findall(r"\w+Error", old) if error in request]
+        # Or a test could be corrected by leaving out the very call or error that the code gets wrong.
+        named = _calls_and_errors(old) & _calls_and_errors(request)
 
         def read(reply: str) -> str:
-            if not re.search("assert|raises|expect", new := test_files.source(failure.name, file_in(reply, path))):
+            if not test_files.ASSERTS.search(new := test_files.source(failure.name, file_in(reply, path))):
                 raise ValueError(f"it needs the test {failure.name}, with an assertion")
-            if any(error not in new for error in expected):
-                raise ValueError(f"it must still expect {expected[0]}")
+            if absent := named - _calls_and_errors(new):
+                raise ValueError(f"it must still test {min(absent)}")
+            if path.endswith(".py") and (problem := syntax_error(textwrap.dedent(new))):
+                raise ValueError(f"it is not valid Python: {problem}")
             return textwrap.dedent(new)
 
         # The model would copy a wrong value, so it is shown none.
         shown, kept = test_files.without_expectation(old, failure)
         prompt = render(self.test_prompt, request=request, test=as_block(path, shown), failure=failure)
-        return await ask(self.llm, single(prompt), self._system(), read, writing.hints_for(path, "", attempt, kept))
+        hints = writing.kept_short(path, writing.hints_for(path, "", attempt, kept), is_long=True)
+        return await ask(self.llm, single(prompt), self._system(), read, hints)

@@ -15,6 +15,7 @@ from rolebus.tools.project.results import TestRun, name_of
 
 # The test with the request's own examples, which nobody may correct.
 EXAMPLES = "test_examples"
+ASSERTS = re.compile("assert|raises|expect")
 _RUN = """def run(command):
     return subprocess.run(command, shell=isinstance(command, str), capture_output=True, text=True)"""
 _NAME = re.compile(r"""\b(?:def|fn|func) (\w+)\(|\b(?:test|it)\((['"`])(.+?)\2""")
@@ -98,14 +99,18 @@ def opening(old: str, code_files: Mapping[str, str], request: str, commands: Seq
             imports.append(f"from {'.'.join(parts).removesuffix('.__init__')} import {', '.join(names)}")
         found = examples_in(request.replace("`", ""), code) if not old and imports else ()
         checks += [f"    assert {call} == {result}" for call, result in found]
+    # In a file with other tests, it would go on about those.
+    functions = re.findall(r"def ([a-z]\w*)", "\n".join(code_files.values())) if old else []
+    subject = next((word for word in re.findall(r"\w+(?=\()|\w+_\w+", request) if word in functions), "")
+    start = f"def test_{subject}_" if subject else "def test"
     if "unittest" in old:
-        return "\n".join([*imports, old.rstrip()]).partition("\n\n\nif __name__")[0] + "\n\n    def test"
+        return "\n".join([*imports, old.rstrip()]).partition("\n\n\nif __name__")[0] + f"\n\n    {start}"
     needed = ["subprocess"] if is_script else ["pytest"] if not old or re.search("rais|Error", request) else []
     head = "\n".join([*(f"import {name}" for name in needed if f"import {name}" not in old), *imports, old])
     checks += [f"    assert {each.prints!r} in run({each.command!r}).stdout" for each in commands if not old]
     examples = "\n".join([f"def {EXAMPLES}():", *checks[:_MAX_EXAMPLES]]) if checks else ""
     return "\n\n\n".join(
-        filter(None, [head.strip(), _RUN if is_script and "def run(" not in old else "", examples, "def test"])
+        filter(None, [head.strip(), _RUN if is_script and "def run(" not in old else "", examples, start])
     )
 
 

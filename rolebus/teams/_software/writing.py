@@ -61,17 +61,25 @@ async def write(
         # The project may be written for a newer Python than this one.
         if path.endswith(".py") and (problem := syntax_error(text)) and not syntax_error(old):
             raise ValueError(f"it is not valid Python: {problem}")
+        if is_test(path) and "def test" in text and not test_files.ASSERTS.search(text):
+            raise ValueError("its tests assert nothing")
         return text
 
     await save({path: await ask(action.llm, single(prompt), action._system(), parse, hints)})
 
 
 async def hints_for_tests(path: str, old: str, code: list[str], request: str, design: Design, attempt: int) -> Hints:
-    if not path.endswith(".py"):
-        return hints_for(path, old, attempt)
     sources = {name: await read(name) for name in code if name.endswith(".py") and not is_test(name)}
-    hints = hints_for(path, old, attempt, test_files.opening(old, sources, request, design.examples))
-    return dataclasses.replace(hints, max_tokens=_TEST_TOKENS, trim=lambda cut: test_files.finished(cut) + hints.stop)
+    opening = test_files.opening(old, sources, request, design.examples) if path.endswith(".py") else ""
+    return kept_short(path, hints_for(path, old, attempt, opening), is_long="subprocess" in opening)
+
+
+def kept_short(path: str, hints: Hints, is_long: bool) -> Hints:
+    """For tests, which in Python can be cut off between two. One that runs a command needs more room."""
+    if not path.endswith(".py"):
+        return hints
+    most = _TEST_TOKENS * (2 if is_long else 1)
+    return dataclasses.replace(hints, max_tokens=most, trim=lambda cut: test_files.finished(cut) + hints.stop)
 
 
 def _needs(file: PlannedFile, files: list[PlannedFile]) -> list[str]:
