@@ -94,3 +94,9 @@ async def test_a_corrected_test_still_makes_the_calls_that_the_request_names():
     engineer = [code(1), checks(check("f", "assert f(5)")), code(1), *[block(check("f", "assert f"))] * 3]
     result, _ = await repair(engineer, "Write f(n).")
     assert result.stop_reason == "failed" and "IndexError" in result.error
+
+
+async def test_the_delivery_names_the_command_that_started_a_script():
+    script_ = block("def f(n):\n    return 1\n\nif __name__ == '__main__':\n    print(f(0))")
+    result, _ = await repair([script_, checks(check("f", "assert f(0) == 1"))], passes=True)
+    assert result.output.start == "python m.py --help"

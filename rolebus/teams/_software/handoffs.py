@@ -128,6 +128,8 @@ class TestReport(HandOff):
     # What the author has said of the work.
     notes: list[str] = []
     test_command: str = ""
+    # A command that started the program, for a design that names none.
+    start_command: str = ""
     tests_passed: int = 0
     failing_before: list[str] = []
     corrected_tests: list[str] = []

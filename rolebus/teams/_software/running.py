@@ -85,7 +85,7 @@ async def check_start(trial: Trial) -> None:
     execution = await trial.execute(command, seconds=START_SECONDS)
     said, crashed = shorten(execution.stdout.strip(), 1500), TRACEBACK in execution.stdout
     if execution.ok:
-        found = "ran"
+        found, trial.report.start_command = "ran", command
     elif execution.timed_out and not crashed:
         found = f"was still running after {START_SECONDS} seconds, as a server would be"
     elif re.search(r"EACCES|\[Errno 13\]", said) and await _has_no_sockets(trial):

@@ -165,6 +165,7 @@ class Tester(Member):
             requirements=review.requirements if review and review.requirements else unchecked,
             assumptions=spec.assumptions if spec else [],
             test=report.test_command,
+            start=(design and design.start) or report.start_command,
             **report.model_dump(include=Delivery.model_fields.keys() - {"requirements", "assumptions"}),
-            **design.model_dump(include={"summary", "install", "start"}) if design else {},
+            **design.model_dump(include={"summary", "install"}) if design else {},
         )
