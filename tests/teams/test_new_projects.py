@@ -31,7 +31,7 @@ TODO = {
     "pyproject.toml": '[project]\nname = "todo"\nversion = "1"\n[project.scripts]\ntodo = "todo:main"\n',
     "src/todo/__init__.py": "def main():\n    print('no tasks')\n",
     "src/todo/__main__.py": "from todo import main\n\nmain()\n",
-    "tests/test_todo.py": "import todo\n\n\ndef test_main():\n    todo.main()\n",
+    "tests/test_todo.py": "import todo\n\n\ndef test_main():\n    assert todo.main() is None\n",
 }
 
 

@@ -9,6 +9,7 @@ from projects import (
     DOUBLE,
     SPEC,
     as_bytes,
+    block,
     contents,
     design,
     edit,
@@ -27,7 +28,7 @@ from rolebus.testing import ScriptedModel, ToolCall
 Tester.__test__ = False
 BREAK = edit("calc.py", "a + b", "a - b")
 WRONG = {"m.py": "def f():\n    return 1\n", "test_m.py": "from m import f\n\n\ndef test_f():\n    assert f() == 2\n"}
-PASSES = {"test_m.py": "def test_f():\n    pass\n"}
+PASSES = {"test_m.py": "def test_f():\n    assert 1 + 1 == 2\n"}
 OLD = {"test_a.py": "def test_fine():\n    pass\n\n\ndef test_old():\n    assert False\n"}
 NEW = write("test_0.py", "def test_new():\n    pass\n")
 
@@ -76,6 +77,12 @@ async def test_an_example_of_what_must_stay_is_binding():
 async def test_an_example_need_hold_for_only_one_function_of_its_name():
     files = PASSES | {"cli.py": "def add(args):\n    pass\n", "core.py": "def add(a, b):\n    return a + b\n"}
     assert (await play(design(*files), writes(files), idea="add(1, 2) == 3"))[0].success
+
+
+async def test_a_new_test_that_asserts_nothing_is_asked_for_again():
+    result, asked = await play(design(*PASSES), [block("def test_f():\n    pass"), block(PASSES["test_m.py"].strip())])
+    assert "its tests assert nothing" in seen_by("Engineer", asked)
+    assert result.success and contents() == as_bytes(PASSES)
 
 
 async def test_a_failing_case_cannot_be_dropped():
