@@ -74,7 +74,8 @@ class ChangeLog:
             (self.root / ".rolebus" / ".gitignore").write_text("*\n")
             self.path.touch(0o600)
         try:
-            with contextlib.closing(sqlite3.connect(self.path if self.path.exists() else ":memory:", 60)) as database:
+            where = self.path if self.path.exists() else ":memory:"
+            with contextlib.closing(sqlite3.connect(where, timeout=60)) as database:
                 database.executescript(_TABLE)
                 with database:
                     yield database

@@ -50,7 +50,7 @@ async def draft_plan(role: Role, done: list[Task], failed: Task | None) -> Plan:
     draft = draft_of(tuple(actions))
 
     def read(reply: str) -> Plan:
-        tasks = [Task(**task) for task in parse(reply, draft).model_dump()["tasks"]]
+        tasks = [Task(**fields) for fields in parse(reply, draft).model_dump()["tasks"]]
         for task in tasks:
             # The failed task is no part of the new plan, but a model that reports the failure likes to depend on it.
             if failed and all(other is task or other.id != failed.id for other in tasks):

@@ -41,7 +41,7 @@ at a time. The plan should be the smallest that the project's owner would merge:
 tests added to its existing test files, and with its docs and changelog kept up where it keeps them.
 {% else %}
 Plan this new project, with as few files as a professional would use. It needs automated tests and a README.md. \
-Use the \
+Use Python unless the request suggests another language. Use the \
 language's standard library and its usual test runner (for Python, pytest) unless the request calls for more, and \
 declare any dependency in the usual manifest. Each file is written by someone who sees only this plan and the files \
 that it "needs", so settle every name, signature and format that two files share.
@@ -76,7 +76,8 @@ The project:
 The request: {{ request }}
 
 Which files must be {{ "changed or added" if shown else "written" }}? Use as few as will do, the request's own file \
-names, and no documents unless it asks for them. Reply with JSON: the paths of those "files"; the request's "examples" \
+names, and no documents unless it asks for them. {{ "" if shown else "Use Python unless it names another language. " }}\
+Reply with JSON: the paths of those "files"; the request's "examples" \
 of a shell command with its output, if any, each with the "command" and what it "prints", copied exactly\
 {% if shown %}; the files that it says to "delete", if any; and under "removes_tests" the tests that it says to rename \
 or remove, if any{% endif %}."""
