@@ -1,5 +1,6 @@
 """Teams of LLM roles whose runs you can trust."""
 
+from rolebus import flows  # noqa: F401 (it defines what `>>` does)
 from rolebus.actions import Action, UserRequirement
 from rolebus.agent import Agent
 from rolebus.environment import Environment

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from rolebus._importing import needing_extra
 from rolebus.events import (
     Event,
     RunResumed,
@@ -15,6 +14,7 @@ from rolebus.events import (
     TurnFinished,
     TurnStarted,
 )
+from rolebus.importing import needing_extra
 from rolebus.schema import StopReason, as_text
 
 with needing_extra("otel", "Tracing"):

@@ -11,8 +11,8 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 from pydantic_core import to_json
 
-from rolebus._snapshot import snapshot
 from rolebus.errors import UsageError
+from rolebus.snapshot import snapshot
 
 __all__ = ["AnyOf", "Message", "Question", "StopReason", "Usage"]
 
@@ -36,7 +36,7 @@ def address(thing: object) -> str:
         return thing.__name__
     if thing is None:
         return ""
-    own = getattr(thing, "_address", None)
+    own = getattr(thing, "address_name", None)
     if own is None:
         raise UsageError(f"Expected a role, an action, the class of one or a name, but got {thing!r}.")
     return str(own())
@@ -67,7 +67,7 @@ class AnyOf:
             raise UsageError(f"AnyOf takes role classes, roles or names, such as AnyOf(Engineer); got {roles!r}.")
         object.__setattr__(self, "among", tuple(sorted(among)))
 
-    def _address(self) -> str:
+    def address_name(self) -> str:
         return f"{_ANY}{json.dumps(self.among, ensure_ascii=False)}>"
 
 

@@ -14,7 +14,6 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NoReturn, TypedDict, Unpack
 
-from rolebus._text import listing
 from rolebus.actions.action import Action
 from rolebus.environment.environment import Environment, round_count
 from rolebus.environment.forking import fork
@@ -33,7 +32,8 @@ from rolebus.runtime.result import Result
 from rolebus.runtime.stream import EventStream, Feed
 from rolebus.runtime.threads import block_on
 from rolebus.schema import Message, address, as_message
-from rolebus.tools.tool import Tool, of_a_part
+from rolebus.text import listing
+from rolebus.tools.tool import Tool, nested_tool
 
 __all__ = ["Team"]
 
@@ -206,7 +206,7 @@ class Team:
         else:
             host.guidance.append((name, text))
 
-    def _as_tool(self) -> Tool:
+    def as_tool(self) -> Tool:
         async def ask(task: str) -> Any:
             # A team holds one run at a time.
             async with here().turn.gate.root.resources.setdefault(self, asyncio.Lock()):
@@ -217,7 +217,7 @@ class Team:
                 raise RunFailed(f"The team stopped as {result.stop_reason}: {result.error}", result)
             return result.output
 
-        return of_a_part(ask, "team", f"Gives a task to the team of {listing(self.env.roles)}. {self.env.desc}")
+        return nested_tool(ask, "team", f"Gives a task to the team of {listing(self.env.roles)}. {self.env.desc}")
 
     def cancel(self) -> None:
         """Has the run under way return as `cancelled`. It can be called from any thread."""

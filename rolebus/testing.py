@@ -10,7 +10,6 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from rolebus._text import shorten
 from rolebus.llm.calls import call_of
 from rolebus.llm.model import ASSUMED_WINDOW, LLM
 from rolebus.llm.prices import Price
@@ -18,6 +17,7 @@ from rolebus.llm.request import Reply, Request
 from rolebus.llm.window import size_of, tokens
 from rolebus.runtime.calls import Call
 from rolebus.schema import as_text
+from rolebus.text import shorten
 
 __all__ = ["ScriptedModel", "ScriptedRequest", "ToolCall"]
 

@@ -21,7 +21,7 @@ from rolebus import Action, Role, events
 from rolebus.cli import app
 from rolebus.cli.launch import Settings
 from rolebus.cli.targets import Target
-from rolebus.playbooks import _program
+from rolebus.playbooks import program
 from rolebus.roles.context import RoleContext
 from rolebus.roles.fields import own_fields
 from rolebus.roles.memory import Memory
@@ -35,19 +35,28 @@ OPERATORS = {"__aenter__", "__aiter__", "__call__", "__enter__", "__iter__", "__
 # The dataclasses that users build. Of the others, only reading is promised, and not of the fields for the ledger's use.
 BUILT = {"Image", "Limits", "Price", "Repetition", "Review", "Summary", "Window"}
 INTERNAL = {"changes", "ending", "key", "post_id", "roles"}
+INTERNAL |= {"function", "check_arguments", "takes_deps", "nested", "recorded"}
 # In no `__all__`, but handed to the user.
 REACHED = {"Role.rc": RoleContext, "Role.rc.memory": Memory, "Team.stream()": EventStream}
-REACHED |= {"Program.agents[]": _program.Agent, "Program.agents[].playbooks[]": _program.Playbook}
+REACHED |= {"Program.agents[]": program.Agent, "Program.agents[].playbooks[]": program.Playbook}
 
 
 def modules():
     names = [found.name for found in pkgutil.walk_packages(rolebus.__path__, "rolebus.")]
-    programs = ("__main__", "_child", "_launch", "_supervisor")
+    programs = ("__main__", "local.child", "sandbox.launch", "supervisor")
     return [rolebus, *(importlib.import_module(name) for name in names if not name.endswith(programs))]
 
 
 def is_ours(thing):
     return getattr(thing, "__module__", "").partition(".")[0] == "rolebus"
+
+
+@functools.cache
+def shown_in_manual():
+    """The words in the manual. A method or an attribute that it never shows is not promised."""
+    root = Path(__file__).parent.parent
+    pages = [root / "README.md", *(page for page in root.glob("docs/*.md") if page.name != "internals.md")]
+    return HOOKS | set(re.findall(r"\w+", " ".join(page.read_text() for page in pages)))
 
 
 def is_public(name):
@@ -107,7 +116,7 @@ def members(name, kind):
         own = dict.fromkeys(assigned) | own
     fields |= set(getattr(kind, "model_fields", ()))
     for member, value in sorted(own.items()):
-        if is_public(member) and member not in fields and member not in ("model_config", "model_post_init"):
+        if is_public(member) and member not in fields and (member in OPERATORS or member in shown_in_manual()):
             function = getattr(value, "__func__", value)
             yield f"{name}.{member}{signature(function) if inspect.isfunction(function) else ''}"
 
@@ -154,7 +163,7 @@ def routes():
 
 
 def others():
-    plugin = importlib.import_module("rolebus._pytest_plugin")
+    plugin = importlib.import_module("rolebus.pytest_plugin")
     yield from (f"pytest fixture {name}" for name, value in vars(plugin).items() if "Fixture" in type(value).__name__)
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from rolebus._text import suggestion
 from rolebus.actions.inputs import Need, needs
 from rolebus.errors import UsageError
 from rolebus.llm.asking import ask, ask_as_given
@@ -18,9 +17,9 @@ from rolebus.llm.window import conversation
 from rolebus.runtime.effects import once
 from rolebus.runtime.turn import current
 from rolebus.schema import Message, as_message
+from rolebus.text import suggestion
 
 if TYPE_CHECKING:
-    from rolebus.actions.flow.flow import Flow
     from rolebus.tools.tool import Tool
 
 M = TypeVar("M", bound=BaseModel)
@@ -57,10 +56,10 @@ class Part(BaseModel):
         super().__setattr__(name, as_llm(value) if name == "llm" else value)
         last_assignment[0] = object()
 
-    def _system(self) -> list[str]:
+    def system_messages(self) -> list[str]:
         """The persona of the role at work, if there is one."""
         scope = current.get()
-        return [scope.turn.player.role._persona(scope.turn.gate.setting)] if scope else []
+        return [scope.turn.player.role.render_persona(scope.turn.gate.setting)] if scope else []
 
     @overload
     async def _aask(self, prompt: str, system_msgs: Sequence[str] | None = None) -> str: ...
@@ -73,7 +72,7 @@ class Part(BaseModel):
     ) -> str | M:
         """Asks the model in effect, as the role at work. With `output`, the answer is that validated model."""
         extra = [system_msgs] if isinstance(system_msgs, str) else system_msgs or ()
-        return await ask_as_given(self.llm, prompt, [*self._system(), *extra], output)
+        return await ask_as_given(self.llm, prompt, [*self.system_messages(), *extra], output)
 
 
 def _flag(action: Action, name: str, default: bool) -> bool:
@@ -99,8 +98,8 @@ def _as_step(run: Callable[..., Any]) -> Callable[..., Any]:
         flagged = self.__class_flags__ or self.__pydantic_extra__ or "recorded" in self.__dict__
         if flagged and _flag(self, "recorded", False):
             repeat = _flag(self, "safe_to_repeat", True)
-            return await once(self._address(), functools.partial(body, self), args, kwargs, repeat, action=self)
-        return await scope.turn.gate.act(scope, self, self._address(), body, args, kwargs)
+            return await once(self.address_name(), functools.partial(body, self), args, kwargs, repeat, action=self)
+        return await scope.turn.gate.act(scope, self, self.address_name(), body, args, kwargs)
 
     step.is_step = True  # type: ignore[attr-defined]
     return step
@@ -112,7 +111,7 @@ async def _follow_instruction(self: Action, history: Sequence[Message] | Message
     messages = [as_message(history)] if isinstance(history, str | Message) else history
     scope = current.get()
     prompt = conversation(messages, scope.turn.role if scope else "", self.instruction)
-    return await ask(self.llm, prompt, self._system(), str)
+    return await ask(self.llm, prompt, self.system_messages(), str)
 
 
 if TYPE_CHECKING:
@@ -124,10 +123,10 @@ else:
 class _Joinable(ModelMetaclass):
     """Lets a class stand for its instance beside `>>`, as it does in a role's actions."""
 
-    def __rshift__(cls, other: Any) -> Flow:
+    def __rshift__(cls, other: Any) -> Action:
         return Action.__rshift__(cls(), other)
 
-    def __rrshift__(cls, other: Any) -> Flow:
+    def __rrshift__(cls, other: Any) -> Action:
         return Action.__rrshift__(cls(), other)
 
 
@@ -143,6 +142,8 @@ class Action(Part, metaclass=_Joinable):
     # With False, a person decides whether a recorded action that was cut off runs again.
     safe_to_repeat: ClassVar[bool]
     __class_flags__: ClassVar[dict[str, bool]] = {}
+    # What `>>` calls. A flow is itself an action, so `rolebus.flows` sets it.
+    make_flow: ClassVar[Callable[[Any, Any], Action]]
 
     if TYPE_CHECKING:
 
@@ -165,48 +166,51 @@ class Action(Part, metaclass=_Joinable):
         self.__dict__["name"] = self.name or type(self).__name__
         return self
 
-    def _address(self) -> str:
+    def address_name(self) -> str:
         kind = type(self)
         return self.name if kind is Action else kind.__name__
 
-    def _needs(self) -> tuple[Need, ...]:
+    def run_parameters(self) -> tuple[Need, ...]:
         return needs(type(self).run)
 
-    def _parts(self) -> Sequence[Action]:
+    def sub_actions(self) -> Sequence[Action]:
         """The actions that it is made of. Their fields are saved like its own."""
         return ()
 
-    def _identity(self) -> object:
+    def identity_key(self) -> object:
         """What two actions of one name must share to be the same action."""
         return self.instruction if type(self) is Action else type(self)
 
-    def __rshift__(self, other: Any) -> Flow:
-        from rolebus.actions.flow.flow import joined
+    def __rshift__(self, other: Any) -> Action:
+        return Action.make_flow(self, other)
 
-        return joined(self, other)
+    def __rrshift__(self, other: Any) -> Action:
+        return Action.make_flow(other, self)
 
-    def __rrshift__(self, other: Any) -> Flow:
-        from rolebus.actions.flow.flow import joined
-
-        return joined(other, self)
-
-    def _purpose(self) -> str:
+    def describe_purpose(self) -> str:
         """One line for a model that chooses among actions."""
         own_doc = "" if type(self) is Action else inspect.cleandoc(type(self).__doc__ or "")
         return " ".join((self.desc or self.instruction or own_doc.partition("\n\n")[0]).split())
 
-    def _as_tool(self) -> Tool:
-        from rolebus.tools.tool import of_a_part
+    def as_tool(self) -> Tool:
+        from rolebus.tools.tool import nested_tool
 
         async def on_text(task: str) -> Any:
             return await self.run([Message(task)])
 
-        wants_history = any(need.kind == "history" for need in self._needs())
-        return of_a_part(
-            on_text if wants_history else self.run, self.name, f"{self._purpose()}\n{self.run.__doc__ or ''}"
+        wants_history = any(need.kind == "history" for need in self.run_parameters())
+        return nested_tool(
+            on_text if wants_history else self.run, self.name, f"{self.describe_purpose()}\n{self.run.__doc__ or ''}"
         )
 
     def __str__(self) -> str:
+        return self.name
+
+
+class Named(Action):
+    """An action that goes by its `name`, so that the name of a private class reaches no trace and no ledger."""
+
+    def address_name(self) -> str:
         return self.name
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from pydantic import Field
 
-from rolebus._prompts import render
 from rolebus.actions import prompts
 from rolebus.actions.action import Action
 from rolebus.actions.extraction import extract_code, is_program, syntax_error
 from rolebus.llm.asking import ask
 from rolebus.llm.request import Hints
 from rolebus.llm.window import single
+from rolebus.templates import render
 from rolebus.tools import Execution, Sandbox
 
 
@@ -38,7 +38,7 @@ async def ask_for_code(
 ) -> str:
     """Asks for one block of Python. The embedded model is greedy at first, and samples in later attempts."""
     steering = Hints(f"```python\n{start}", "\n```", temperature=0.7 if attempt else 0, seed=10 * attempt, **hints)
-    return await ask(action.llm, single(prompt), action._system(), read, steering)
+    return await ask(action.llm, single(prompt), action.system_messages(), read, steering)
 
 
 class WriteCode(Action):

@@ -22,5 +22,5 @@ def with_parts(actions: Iterable[Action]) -> dict[str, Action]:
     for label, action in queue:
         if action not in found:
             found[action] = label
-            queue += [(f"{label}.{name}", part) for name, part in labelled(action._parts()).items()]
+            queue += [(f"{label}.{name}", part) for name, part in labelled(action.sub_actions()).items()]
     return {label: action for action, label in found.items()}

@@ -8,11 +8,11 @@ from pathlib import PurePosixPath
 
 from pydantic import Field
 
-from rolebus._text import listing
 from rolebus.actions.action import Action
 from rolebus.errors import UsageError
 from rolebus.files.change import File
 from rolebus.runtime.people import ask_user, is_yes
+from rolebus.text import listing
 from rolebus.tools import Sandbox
 from rolebus.tools.project.commands import Outcome, run_command
 from rolebus.tools.project.results import TestRun as TestRun

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from rolebus._importing import on_first_use
-from rolebus.agent._agent import Agent
+from rolebus.agent.agent import Agent
+from rolebus.importing import on_first_use
 
 if TYPE_CHECKING:
-    from rolebus.agent._own_tools import delegate, update_plan
-    from rolebus.agent._presets import CodeAct, MemAct
+    from rolebus.agent.presets import CodeAct, MemAct
+    from rolebus.agent.tools import delegate, update_plan
 else:
-    __getattr__ = on_first_use(__name__, _own_tools=("delegate", "update_plan"), _presets=("CodeAct", "MemAct"))
+    __getattr__ = on_first_use(__name__, "tools", "presets")
 
 __all__ = ["Agent", "CodeAct", "MemAct", "delegate", "update_plan"]

@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from rolebus._text import printable
-from rolebus.cli import check, clustering, joining, reading, resuming, run, serving
+from rolebus.cli import check, cluster, join, ledger_commands, resume, run, serve
 from rolebus.errors import RolebusError, UsageError
+from rolebus.text import printable
 
 # Typer's own tracebacks can show local variables, which may hold a key.
 app = typer.Typer(
@@ -20,9 +20,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for _command in (
-    *(run.run, check.check, reading.runs, reading.show, resuming.resume, resuming.answer),
-    *(reading.diff, reading.undo, reading.cancel, resuming.replay, resuming.fork, reading.delete),
-    *(joining.join, clustering.worker, clustering.submit, serving.serve),
+    *(run.run, check.check, ledger_commands.runs, ledger_commands.show, resume.resume, resume.answer),
+    *(
+        ledger_commands.diff,
+        ledger_commands.undo,
+        ledger_commands.cancel,
+        resume.replay,
+        resume.fork,
+        ledger_commands.delete,
+    ),
+    *(join.join, cluster.worker, cluster.submit, serve.serve),
 ):
     app.command()(_command)
 

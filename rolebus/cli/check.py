@@ -7,16 +7,16 @@ from typing import Annotated
 
 import typer
 
-from rolebus._text import listing, printable
 from rolebus.cli import options
 from rolebus.cli.drawing import mermaid_of, text_of
+from rolebus.cli.graph import Wiring
 from rolebus.cli.targets import Target
-from rolebus.environment.wiring import Wiring
 from rolebus.playbooks import parse
-from rolebus.playbooks._checks import unreached, warnings_of
-from rolebus.playbooks._loading import roles_of
-from rolebus.playbooks._role import PlaybookRole
+from rolebus.playbooks.checks import unreached, warnings_of
+from rolebus.playbooks.loading import roles_of
+from rolebus.playbooks.role import PlaybookRole
 from rolebus.schema import addresses
+from rolebus.text import listing, printable
 
 
 def _wiring(target: Target) -> tuple[Wiring, list[str]]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from itertools import count
 
 from rolebus.actions.action import Action
-from rolebus.environment.wiring import Wiring
+from rolebus.cli.graph import Wiring
 from rolebus.flows import DoWhile, Flow, If, Parallel, While
-from rolebus.playbooks._program import Agent
-from rolebus.playbooks._role import PlaybookRole
+from rolebus.playbooks.program import Agent
+from rolebus.playbooks.role import PlaybookRole
 from rolebus.schema import ALL, as_text
 
 

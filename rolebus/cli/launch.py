@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rolebus._text import printable, without_password
 from rolebus.cli.targets import Built, Target
 from rolebus.cli.tracing import tracing
 from rolebus.environment.mqtt.address import Address
@@ -22,6 +21,7 @@ from rolebus.ledger.memory import MemoryLedger
 from rolebus.runtime.limits import Limits
 from rolebus.runtime.summary import terms_of
 from rolebus.team import Team
+from rolebus.text import printable, without_password
 
 _DEFAULT_LEDGER = Path(".rolebus", "ledger.db")
 _LIMITS = ("max_cost", "max_tokens", "max_steps", "timeout_seconds", "max_iterations")

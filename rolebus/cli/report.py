@@ -6,11 +6,11 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from rolebus._text import listing, shorten
 from rolebus.actions.files import fence_for
 from rolebus.cli.view import amounts
 from rolebus.runs import RunSummary
 from rolebus.schema import ALL, Message, Usage, as_text
+from rolebus.text import listing, shorten
 
 Table = list[Sequence[object]]
 

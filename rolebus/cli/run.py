@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from rolebus._text import decode
 from rolebus.cli import options
-from rolebus.cli.driving import drive
+from rolebus.cli.execution import drive
 from rolebus.cli.launch import Settings, launch
 from rolebus.cli.targets import Target, given
 from rolebus.errors import UsageError
 from rolebus.team import Team
+from rolebus.text import decode
 
 MAX_IDEA_BYTES = 1_000_000
 

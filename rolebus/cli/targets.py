@@ -13,21 +13,21 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from rolebus import teams
-from rolebus._importing import PYTHON_FILE, blamed_on, import_file
-from rolebus._text import listing, suggestion
 from rolebus.actions import Action
 from rolebus.agent import Agent, CodeAct, MemAct
 from rolebus.environment.host import Order
 from rolebus.environment.remote import RemoteRole
 from rolebus.errors import UsageError
+from rolebus.importing import PYTHON_FILE, blamed_on, import_file
 from rolebus.playbooks import load
-from rolebus.playbooks._equipment import tools_in
-from rolebus.playbooks._source import SUFFIXES
+from rolebus.playbooks.equipment import tools_in
+from rolebus.playbooks.source import SUFFIXES
 from rolebus.roles import Role
 from rolebus.runtime.engine import Terms
 from rolebus.runtime.people import ask_user
 from rolebus.team import Team, interceptor
-from rolebus.teams._casting import called, cast
+from rolebus.teams.options import called, cast
+from rolebus.text import listing, suggestion
 from rolebus.tools import edit_file, execute_python, list_files, read_file, run_shell, search_files, tool, write_file
 
 READY_MADE: dict[str, Any] = {name: getattr(teams, name) for name in ("software", "coder", "brainstorm", "debate")}

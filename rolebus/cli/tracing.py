@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import os
 
-from rolebus._importing import needing_extra
 from rolebus.errors import UsageError
+from rolebus.importing import needing_extra
 
 
 @functools.cache

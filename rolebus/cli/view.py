@@ -12,9 +12,9 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from rolebus import events
-from rolebus._text import printable, shorten
 from rolebus.logs import logger
 from rolebus.schema import ALL, NONE, Usage, as_text
+from rolebus.text import printable, shorten
 
 _MESSAGE_CHARS = 6000
 _ROLES_SHOWN = 4

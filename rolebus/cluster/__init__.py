@@ -1,8 +1,8 @@
 """Many runs on many workers. Temporal hands out run ids, and the ledger holds everything else."""
 
-from rolebus._importing import needing_extra
+from rolebus.importing import needing_extra
 
 with needing_extra("cluster", "A cluster"):
-    from rolebus.cluster._cluster import Cluster
+    from rolebus.cluster.cluster import Cluster
 
 __all__ = ["Cluster"]

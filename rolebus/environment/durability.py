@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic import BaseModel, SecretBytes, SecretStr
 
-from rolebus._text import listing
 from rolebus.actions.action import Part
 from rolebus.actions.naming import with_parts
 from rolebus.environment.routing import kinds_of
@@ -18,6 +17,7 @@ from rolebus.ledger.codec import Unsavable, encode, savable_class
 from rolebus.llm.model import LLM
 from rolebus.roles.fields import own_fields
 from rolebus.roles.role import Role
+from rolebus.text import listing
 
 # Set up by the program, like a role's `llm`. They are fine in a field as long as no turn replaces them.
 _EQUIPMENT = (Part, LLM, SecretStr, SecretBytes, type)
@@ -33,7 +33,7 @@ def describe(role: Role) -> dict[str, Any]:
     seat = role.rc._seat
     if seat.described is None:
         rules = {name: _plain(getattr(role, name)) for name in RULES}
-        seat.described = {"actions": [action._address() for action in role.actions], **rules}
+        seat.described = {"actions": [action.address_name() for action in role.actions], **rules}
         seat.described |= {"kinds": kinds} if (kinds := kinds_of(role)[:-1]) else {}
     return seat.described
 

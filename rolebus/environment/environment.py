@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from rolebus._text import suggestion
 from rolebus.environment.host import Host, Order
 from rolebus.environment.routing import Routes
 from rolebus.errors import UsageError
@@ -14,6 +13,7 @@ from rolebus.runtime.limits import Limits
 from rolebus.runtime.result import Result
 from rolebus.runtime.turn import Turn, current
 from rolebus.schema import Message, as_message
+from rolebus.text import suggestion
 
 
 def round_count(name: str, value: object) -> int | None:

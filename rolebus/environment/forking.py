@@ -10,7 +10,6 @@ from time import time
 
 from pydantic import BaseModel, ValidationError
 
-from rolebus._text import listing
 from rolebus.errors import UsageError
 from rolebus.events import (
     Event,
@@ -29,6 +28,7 @@ from rolebus.llm.output import problems
 from rolebus.logs import logger
 from rolebus.runtime.files import is_vacant, write_files
 from rolebus.schema import ENVELOPE, Message, as_text, seal
+from rolebus.text import listing
 
 
 def through(history: Iterable[Event], round: int) -> Iterator[Event]:

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rolebus._importing import needing_extra
-from rolebus._text import shorten, suggestion
 from rolebus.environment.routing import Routes
 from rolebus.errors import UsageError
 from rolebus.events import Event, RunStarted, RunStopped
+from rolebus.importing import needing_extra
 from rolebus.ledger.base import Journal, Ledger
 from rolebus.ledger.memory import MemoryJournal, MemoryLedger
 from rolebus.roles.seat import Seat
@@ -27,6 +26,7 @@ from rolebus.runtime.restore import restore
 from rolebus.runtime.result import Result
 from rolebus.runtime.turn import current
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
+from rolebus.text import shorten, suggestion
 
 if TYPE_CHECKING:
     from rolebus.environment.mqtt.address import Address

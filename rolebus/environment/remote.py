@@ -7,10 +7,10 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from rolebus._importing import needing_extra
 from rolebus.environment.durability import RULES
 from rolebus.errors import UsageError
 from rolebus.events import Changes
+from rolebus.importing import needing_extra
 from rolebus.llm.model import LLM
 from rolebus.roles.context import RoleContext
 from rolebus.roles.fields import fold

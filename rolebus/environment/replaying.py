@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rolebus._text import shorten
 from rolebus.environment.durability import check_match, describe
 from rolebus.environment.forking import through
 from rolebus.environment.routing import Routes
@@ -35,6 +34,7 @@ from rolebus.runtime.restore import restore
 from rolebus.runtime.result import Result
 from rolebus.runtime.tape import Miss, Tape
 from rolebus.schema import ALL, Message, as_text
+from rolebus.text import shorten
 
 Read = Callable[[bool], Iterator[Event]]
 Place = tuple[int, str]

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from rolebus._text import listing, suggestion
 from rolebus.actions.action import Action
 from rolebus.actions.naming import with_parts
 from rolebus.errors import UsageError
 from rolebus.roles.role import Role
 from rolebus.roles.seat import Seat
 from rolebus.schema import ALL, EVERYONE, NONE, USER_REQUIREMENT, Message, build, choices
+from rolebus.text import listing, suggestion
 
 _NOBODY: dict[str, bool] = {}
 
@@ -50,9 +50,9 @@ class Routes:
                 raise UsageError(f'"{role.name}" cannot be a name: angle brackets mark addresses such as <all>.')
             names.add(role.name)
             for action in role.actions:
-                cause = action._address()
+                cause = action.address_name()
                 other, owner = self._actions.get(cause) or actions.setdefault(cause, (action, role.name))
-                if other is not action and other._identity() != action._identity():
+                if other is not action and other.identity_key() != action.identity_key():
                     raise UsageError(
                         f'{owner} and {role.name} have different actions that are both named "{cause}", '
                         "so a watcher could not tell them apart. Rename one."
@@ -83,14 +83,14 @@ class Routes:
 
     def _parts_of_flows(self) -> set[str]:
         inner = (part for action, _ in self._actions.values() for part in list(with_parts([action]).values())[1:])
-        return {part._address() for part in inner} - self._actions.keys()
+        return {part.address_name() for part in inner} - self._actions.keys()
 
     def _mistake(self, cause: str, parts: set[str], verb: str) -> str:
         """For a cause that no action has, what it seems to be instead. Others may be set by a role's code."""
         if cause in parts:
             return "a part of a flow. Only the flow publishes."
         if (named := self.roles.get(cause)) is not None and named.actions:
-            return f"which is a role. {verb} its actions: {listing(action._address() for action in named.actions)}."
+            return f"which is a role. {verb} its actions: {listing(action.address_name() for action in named.actions)}."
         hint = suggestion(cause, [USER_REQUIREMENT, *islice(self._actions, 1000)], cutoff=0.85)
         return hint and f"which is no role's action.{hint}"
 

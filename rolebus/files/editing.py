@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 
-from rolebus._text import listing
+from rolebus.text import listing
 
 _MAX_COMPARED_LINES = 20_000
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from rolebus._text import listing
 from rolebus.errors import UsageError
 from rolebus.files.change import Change, File, put
+from rolebus.text import listing
 
 if TYPE_CHECKING:
     import sqlite3

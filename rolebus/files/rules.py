@@ -13,9 +13,9 @@ from enum import Enum
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from rolebus._text import decode
 from rolebus.files.log import ChangeLog
 from rolebus.ledger.base import APPLICATION_ID, OPENED
+from rolebus.text import decode
 
 CLOSED_FOLDERS = (".git", ".rolebus")
 _KEY_FOLDERS = {".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker"}
@@ -100,7 +100,7 @@ class Rules:
     ) -> None:
         self.root = root.resolve()
         self._log = log
-        self._recorded = recorded
+        self.recorded = recorded
         self._request = request
         self._folders: dict[str, Kind] = {"": Kind.VISIBLE}
         self._patterns: dict[str, list[tuple[str, int, Callable[[str], bool | None]]]] = {}
@@ -159,7 +159,7 @@ class Rules:
         if written or kind is Kind.PRIVATE:
             return written
         named = name in self._request and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w/-])", self._request)
-        return bool(named) or (name in self._recorded and name not in self._written)
+        return bool(named) or (name in self.recorded and name not in self._written)
 
     def _is_secret(self, name: str, status: os.stat_result) -> bool:
         if (database := re.sub("-(wal|shm|journal)$", "", name)) != name:
@@ -219,7 +219,7 @@ class Rules:
 
     @functools.cached_property
     def _exempt_folders(self) -> set[str]:
-        folders = {name.rpartition("/")[0] for name in (*self.committed, *self._written, *self._recorded)}
+        folders = {name.rpartition("/")[0] for name in (*self.committed, *self._written, *self.recorded)}
         return folders | {str(parent) for folder in folders for parent in PurePosixPath(folder).parents}
 
     @functools.cached_property

@@ -8,7 +8,7 @@ import io
 import re
 import tokenize
 
-from rolebus._text import decode, encoding_of
+from rolebus.text import decode, encoding_of
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 

@@ -1,11 +1,26 @@
 """Flows: actions composed with `>>`, and ready-made ones for chat and for agents."""
 
-from rolebus.actions.flow.context import Context
-from rolebus.actions.flow.control import DoWhile, If, Parallel, While
-from rolebus.actions.flow.flow import Flow
-from rolebus.flows._agents import react, step_driven
-from rolebus.flows._chat import ChatState, build_messages, call_model, chat, commit_memory, load_session, render_prompt
-from rolebus.flows._steps import PlanState
+from typing import TYPE_CHECKING
+
+from rolebus.flows.context import Context
+from rolebus.flows.flow import Flow
+from rolebus.importing import on_first_use
+
+if TYPE_CHECKING:
+    from rolebus.flows.agent_flows import react, step_driven
+    from rolebus.flows.chat_flow import (
+        ChatState,
+        build_messages,
+        call_model,
+        chat,
+        commit_memory,
+        load_session,
+        render_prompt,
+    )
+    from rolebus.flows.control import DoWhile, If, Parallel, While
+    from rolebus.flows.plan_steps import PlanState
+else:
+    __getattr__ = on_first_use(__name__, "control", "chat_flow", "plan_steps", "agent_flows")
 
 __all__ = [
     "ChatState",

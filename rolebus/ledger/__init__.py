@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rolebus._importing import needing_extra
 from rolebus.errors import UsageError
+from rolebus.importing import needing_extra
 from rolebus.ledger.base import Ledger
 from rolebus.ledger.memory import MemoryLedger
 

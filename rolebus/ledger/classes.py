@@ -12,6 +12,10 @@ def name_of(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
+def is_ours(module: str) -> bool:
+    return module.partition(".")[0] == "rolebus"
+
+
 def _defined() -> Iterator[type]:
     seen: set[int] = set()
     found: list[type] = [object]
@@ -34,6 +38,10 @@ def find_class(name: str, suits: Callable[[type], bool]) -> type:
     if isinstance(holder, type) and suits(holder):
         return holder
     named = [kind for kind in _defined() if kind.__qualname__ == qualname and suits(kind)]
+    if is_ours(module):
+        # It may have moved since the ledger was written. The nearest module has it.
+        ours = [kind for kind in named if is_ours(kind.__module__)]
+        named = sorted(ours, key=lambda kind: len({*kind.__module__.split(".")} & {*module.split(".")}))[-1:]
     for fitting in (
         [k for k in named if k.__module__ == module],
         [k for k in named if k.__module__ == "__main__"],

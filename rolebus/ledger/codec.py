@@ -18,7 +18,7 @@ from typing import Any
 from pydantic import AnyUrl, BaseModel
 
 from rolebus.errors import UsageError
-from rolebus.ledger.classes import find_class, name_of
+from rolebus.ledger.classes import find_class, is_ours, name_of
 from rolebus.ledger.packing import dumps
 
 MAX_DEPTH = 100
@@ -222,7 +222,7 @@ class Decoder:
 
 
 def _is_twin(kind: Any, tag: str, name: str, value: Any) -> bool:
-    if kind is None or kind.__module__.startswith("rolebus.") != name.startswith("rolebus."):
+    if kind is None or is_ours(kind.__module__) != is_ours(name.partition(":")[0]):
         return False
     if tag == "model":
         fields = kind.model_fields.keys()

@@ -7,12 +7,12 @@ import operator
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rolebus._text import decode
 from rolebus.errors import UsageError
 from rolebus.events import Event, RunStarted
 from rolebus.ledger.codec import Decoder
 from rolebus.ledger.format import FORMAT, MALFORMED, Reader, damaged, too_new
 from rolebus.ledger.packing import Packer
+from rolebus.text import decode
 
 MAX_BYTES = 1_000_000_000
 _MARK = "rolebus_ledger"

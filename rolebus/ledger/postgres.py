@@ -12,10 +12,10 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from rolebus._text import without_password
 from rolebus.errors import LedgerError, UsageError
 from rolebus.ledger.format import FORMAT, damaged, too_new
 from rolebus.ledger.stored import StoredLedger
+from rolebus.text import without_password
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 

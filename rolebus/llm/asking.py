@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from rolebus._prompts import render
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm import prompts
 from rolebus.llm.choice import in_effect, name_and_room
@@ -20,6 +19,7 @@ from rolebus.llm.request import Chat, Hints, Reply, Request, TooLong
 from rolebus.llm.window import Prompt, fitted, size_of, tokens
 from rolebus.runtime.calls import Call, NoUsableReply, last_key, through_gate
 from rolebus.runtime.turn import current
+from rolebus.templates import render
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")

@@ -17,13 +17,13 @@ import httpx2
 import openai
 from pydantic_core import PydanticSerializationError, to_json
 
-from rolebus._text import shorten
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm import refusals, wire
 from rolebus.llm.request import NoNativeTools, Reply, Request, TooLong
 from rolebus.llm.window import size_of, tokens
 from rolebus.logs import logger
 from rolebus.runtime.calls import Call, warn
+from rolebus.text import shorten
 
 if TYPE_CHECKING:
     from rolebus.llm.model import LLM

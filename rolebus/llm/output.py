@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import AliasChoices, AliasPath, BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from rolebus._text import shorten
+from rolebus.text import shorten
 
 M = TypeVar("M", bound=BaseModel)
 

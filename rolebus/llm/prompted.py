@@ -7,11 +7,11 @@ import json
 import re
 from typing import Any
 
-from rolebus._prompts import render
 from rolebus.llm import prompts
 from rolebus.llm.calls import call_of, written_calls
 from rolebus.llm.output import outline
 from rolebus.llm.request import Chat, Hints, Reply, Request
+from rolebus.templates import render
 
 _TEXT = {"type": "string"}
 # The start of a move: at the start of the reply, or in a fence.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rolebus._text import shorten
 from rolebus.llm.request import Chat
 from rolebus.runtime.calls import warn
 from rolebus.schema import Message
+from rolebus.text import shorten
 
 # Builds a prompt of at most this many tokens.
 Prompt = Callable[[int], Chat]

@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rolebus._prompts import render
 from rolebus.llm import prompts, refusals
 from rolebus.llm.calls import Fragments, written_calls
 from rolebus.llm.output import outline, without_thoughts
 from rolebus.llm.request import Chat, Reply, Request
+from rolebus.templates import render
 
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details")
 

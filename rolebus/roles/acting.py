@@ -21,7 +21,7 @@ def _text(action: Action, rc: RoleContext) -> str:
         failed = rc._failing
         # An action that runs code would take the failure's text for code.
         runs_code = failed and (failed.action == rc.task.action or Execution in returns(action.run))
-        return rc.plan._brief(rc.task, None if runs_code else failed)
+        return rc.plan.task_text(rc.task, None if runs_code else failed)
     if results := rc._seat.results:
         return results[-1][0].content
     if len(rc.news) == 1:
@@ -41,7 +41,7 @@ def _supply(need: Need, rc: RoleContext) -> Any:
 def arguments(action: Action, rc: RoleContext) -> tuple[tuple[Any, ...], dict[str, Any]]:
     args: tuple[Any, ...] = ()
     kwargs = {}
-    for need in action._needs():
+    for need in action.run_parameters():
         value = _text(action, rc) if need.kind == "text" else _supply(need, rc)
         if value is None and need.has_default:
             continue

@@ -6,10 +6,10 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
-from rolebus._snapshot import snapshot
 from rolebus.actions.action import Part
 from rolebus.roles.fields import saved_fields
 from rolebus.roles.role import Role
+from rolebus.snapshot import snapshot
 
 
 def _copied(value: Any, is_data: bool, made: dict[int, Any]) -> Any:

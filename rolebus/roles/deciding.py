@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ValidationError, create_model
 
-from rolebus._prompts import render
-from rolebus._text import shorten
 from rolebus.actions.action import Action
 from rolebus.actions.naming import labelled
 from rolebus.llm.asking import ask, schema_of
@@ -16,6 +14,8 @@ from rolebus.llm.output import parse, problems
 from rolebus.llm.request import Hints
 from rolebus.llm.window import conversation
 from rolebus.roles.plan import Plan, Task, draft_of
+from rolebus.templates import render
+from rolebus.text import shorten
 
 if TYPE_CHECKING:
     from rolebus.roles.role import Role
@@ -38,11 +38,11 @@ async def choose_action(role: Role) -> Action | None:
         name = reply.strip().strip("\"'`.")
         return actions.get(name if name in (*actions, stop) else parse(reply, choice).model_dump()["action"])
 
-    purposes = {name: action._purpose() for name, action in actions.items()}
+    purposes = {name: action.describe_purpose() for name, action in actions.items()}
     done = [cause for _, cause in role.rc._seat.results]
     question = render(role.think_prompt, actions=purposes, stop=stop, done=done)
     prompt = conversation(role.rc.history, role.name, question)
-    return await ask(role.llm, prompt, role._system(), read, _GREEDY, schema_of(choice))
+    return await ask(role.llm, prompt, role.system_messages(), read, _GREEDY, schema_of(choice))
 
 
 async def draft_plan(role: Role, done: list[Task], failed: Task | None) -> Plan:
@@ -64,11 +64,11 @@ async def draft_plan(role: Role, done: list[Task], failed: Task | None) -> Plan:
 
     question = render(
         role.plan_prompt,
-        actions={name: action._purpose() for name, action in actions.items()},
+        actions={name: action.describe_purpose() for name, action in actions.items()},
         done=done,
         failed=failed,
         error=shorten(failed.error or "", 2000) if failed else "",
         first_id=max((task.id for task in (*done, failed) if task), default=0) + 1,
     )
     prompt = conversation(role.rc.history, role.name, question)
-    return await ask(role.llm, prompt, role._system(), read, _GREEDY, schema_of(draft))
+    return await ask(role.llm, prompt, role.system_messages(), read, _GREEDY, schema_of(draft))

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rolebus._snapshot import snapshot
 from rolebus.actions.action import Action
+from rolebus.snapshot import snapshot
 
 # After a name, this marks what a list or dict has gained at its end, so that it is not recorded whole each turn.
 GAINED = "+"

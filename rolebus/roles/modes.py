@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from rolebus._text import shorten, suggestion
 from rolebus.actions.naming import labelled
 from rolebus.errors import ModelError, RolebusError, UsageError
 from rolebus.roles.acting import keep
@@ -13,6 +12,7 @@ from rolebus.roles.plan import Plan, Task
 from rolebus.runtime.calls import NoUsableReply, warn
 from rolebus.runtime.gate import describe
 from rolebus.schema import ALL, NONE, Message
+from rolebus.text import shorten, suggestion
 from rolebus.tools import Execution
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _is_addressed(message: Message) -> bool:
 
 async def _do(role: Role, task: Task) -> tuple[Message | None, Exception | None]:
     actions = labelled(role.actions)
-    action = actions.get(task.action) or next((a for a in role.actions if a._address() == task.action), None)
+    action = actions.get(task.action) or next((a for a in role.actions if a.address_name() == task.action), None)
     if action is None:
         raise UsageError(f'The plan uses "{task.action}", which {role.name} lacks.{suggestion(task.action, actions)}')
     role.set_todo(action)

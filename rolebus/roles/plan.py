@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
-from rolebus._text import listing
+from rolebus.text import listing
 
 MAX_TASKS = 30
 
@@ -57,7 +57,7 @@ class Plan(BaseModel):
             sorter.done(ready.pop(0))
         return self
 
-    def _brief(self, task: Task, failed: Task | None = None) -> str:
+    def task_text(self, task: Task, failed: Task | None = None) -> str:
         """The task's instruction, with the failure that led to it and the results that it depends on."""
         failure = [f"Task {failed.id} ({failed.action}) failed:\n{failed.error}"] if failed else []
         needed = (other for other in self.tasks if other.id in task.depends_on)

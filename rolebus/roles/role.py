@@ -9,8 +9,6 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from rolebus._prompts import render
-from rolebus._snapshot import snapshot
 from rolebus.actions.action import Action, Part
 from rolebus.errors import UsageError
 from rolebus.events import Ending
@@ -22,7 +20,9 @@ from rolebus.roles.deciding import choose_action, draft_plan
 from rolebus.roles.plan import Plan
 from rolebus.runtime.turn import Turn, current
 from rolebus.schema import ALL, USER_REQUIREMENT, Message, address, addresses, as_message
-from rolebus.tools.tool import Tool, of_a_part
+from rolebus.snapshot import snapshot
+from rolebus.templates import render
+from rolebus.tools.tool import Tool, nested_tool
 
 __all__ = ["Role", "RoleReactMode"]
 
@@ -63,7 +63,7 @@ def _names(given: Any) -> frozenset[str]:
 
 def _causes(given: Any) -> frozenset[str]:
     for each in given if isinstance(given, list | tuple | set | frozenset) else [given]:
-        by_name = isinstance(each, Role) and [action._address() for action in each.actions] == [each.name]
+        by_name = isinstance(each, Role) and [action.address_name() for action in each.actions] == [each.name]
         if not by_name and (isinstance(each, Role) or (isinstance(each, type) and issubclass(each, Role))):
             raise UsageError(f"A role watches and sees actions, not roles. Name an action of {address(each)}.")
     return _names(given)
@@ -149,27 +149,27 @@ class Role(Part):
     def rc(self) -> RoleContext:
         return RoleContext(self)
 
-    def _address(self) -> str:
+    def address_name(self) -> str:
         return self.name
 
     @property
     def _setting(self) -> str:
         return f"{self.name}({self.profile})"
 
-    def _persona(self, setting: str) -> str:
+    def render_persona(self, setting: str) -> str:
         about = {name: self.__dict__[name] for name in ("name", "profile", "goal", "constraints", "desc")}
         return render(self.persona_prompt, setting=setting, **about)
 
-    def _awaiting(self) -> list[str]:
+    def awaited_roles(self) -> list[str]:
         return []
 
-    def _as_tool(self) -> Tool:
+    def as_tool(self) -> Tool:
         async def ask(task: str) -> Message | None:
             # A copy for each call, so that calls can overlap and none depends on an earlier one.
             return await self.model_copy(update=self.rc._seat.state()).run(task)
 
         about = self.desc or self.goal or self.profile
-        return of_a_part(ask, self.name, f"Gives {self.name} a task, and returns the answer. {about}")
+        return nested_tool(ask, self.name, f"Gives {self.name} a task, and returns the answer. {about}")
 
     def set_actions(self, actions: Iterable[Action | type[Action]]) -> None:
         self.actions = actions

@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from rolebus._snapshot import snapshot
 from rolebus.actions.action import Action, Part, last_assignment
 from rolebus.actions.naming import with_parts
 from rolebus.errors import UsageError
@@ -14,6 +13,7 @@ from rolebus.events import Changes
 from rolebus.roles.fields import Holder, ad_hoc, own_fields
 from rolebus.runtime.turn import Turn, current
 from rolebus.schema import EVERYONE, Message, address, as_message, seal
+from rolebus.snapshot import snapshot
 
 if TYPE_CHECKING:
     from rolebus.roles.context import RoleContext
@@ -60,13 +60,13 @@ class Seat:
         return ("cause_by", self.role.watch) if wait_for == "all" else ("sent_from", wait_for)
 
     def causes(self) -> list[str]:
-        return list(dict.fromkeys(action._address() for action in self.role.actions)) or [self.name]
+        return list(dict.fromkeys(action.address_name() for action in self.role.actions)) or [self.name]
 
     def takes_each(self) -> bool:
         return self.role.each
 
     def awaiting(self) -> list[str]:
-        return self.role._awaiting()
+        return self.role.awaited_roles()
 
     def remember(self, messages: Iterable[Message]) -> None:
         self.rc.memory._messages.extend(messages)
@@ -77,7 +77,7 @@ class Seat:
         if scope is not None and scope.action is not None and scope.turn is self.turn:
             return address(list(scope.actions())[-1])
         todo = self.rc.todo
-        return todo._address() if todo is not None else self.results[-1][1] if self.results else ""
+        return todo.address_name() if todo is not None else self.results[-1][1] if self.results else ""
 
     def note(self, draft: Message, place: int) -> Message:
         """Seals a message that enters memory without being published."""
@@ -222,7 +222,9 @@ class Seat:
             return []
         actions = with_parts(self.role.actions).values()
         names = ad_hoc("", self.role) + [name for action in actions for name in ad_hoc(f"{action.name}.", action)]
-        changed = self.described is not None and self.described["actions"] != [a._address() for a in self.role.actions]
+        changed = self.described is not None and self.described["actions"] != [
+            a.address_name() for a in self.role.actions
+        ]
         self._all_saved = None if names or changed or self._actions is None else standing
         return [*names, "actions"] if changed else names
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 
-from rolebus._text import listing
 from rolebus.events import Ending
 from rolebus.runtime.mailbox import Mailbox, count_given
 from rolebus.runtime.protocols import Player, Router
 from rolebus.schema import ALL, EVERYONE, Message
+from rolebus.text import listing
 
 _by_rank = attrgetter("rank")
 

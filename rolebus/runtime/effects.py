@@ -10,13 +10,13 @@ from contextvars import ContextVar
 from pathlib import PurePath
 from typing import Any, TypeVar, overload
 
-from rolebus._snapshot import snapshot
 from rolebus.errors import UsageError
 from rolebus.runtime.calls import Call, warn
 from rolebus.runtime.people import ask_user
 from rolebus.runtime.record import digest
 from rolebus.runtime.threads import in_thread
 from rolebus.runtime.turn import Scope, current
+from rolebus.snapshot import snapshot
 
 T = TypeVar("T")
 

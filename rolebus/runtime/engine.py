@@ -15,7 +15,6 @@ from pathlib import Path
 from time import monotonic, strftime, time
 from typing import Any
 
-from rolebus._text import listing
 from rolebus.errors import LedgerError, RunFailed
 from rolebus.events import (
     CallsDiscarded,
@@ -44,6 +43,7 @@ from rolebus.runtime.turn import Stop, current
 from rolebus.runtime.turns import Turns, unsaved_warning
 from rolebus.runtime.workers import run_all
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
+from rolebus.text import listing
 
 # Turns that never suspend would starve the event loop; the engine yields to it this often.
 _BREATH_SECONDS = 0.02

@@ -9,7 +9,6 @@ from pathlib import Path
 from time import perf_counter, time
 from typing import Any, TypeVar
 
-from rolebus._snapshot import snapshot
 from rolebus.errors import LedgerError, RolebusError
 from rolebus.events import (
     ArtifactSaved,
@@ -33,6 +32,7 @@ from rolebus.runtime.limits import Limits, Meter
 from rolebus.runtime.record import Record
 from rolebus.runtime.turn import Scope, Stop, current
 from rolebus.schema import StopReason
+from rolebus.snapshot import snapshot
 
 T = TypeVar("T")
 _NOTED = {IterationStarted, Thought, ToolCalled, ToolReturned, ArtifactSaved, Notice}
@@ -200,7 +200,7 @@ class Gate:
         try:
             work = run(action, *args, **kwargs)
             seconds = self.limits.step_timeout_seconds
-            if seconds is not None and getattr(action, "_open_ended", False):
+            if seconds is not None and getattr(action, "open_ended", False):
                 seconds = None
             return await (work if seconds is None else self._timed(scope, name, seconds, work))
         except BaseException as raised:

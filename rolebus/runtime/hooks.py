@@ -10,11 +10,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from rolebus import events
-from rolebus._snapshot import snapshot
-from rolebus._text import suggestion
 from rolebus.errors import UsageError
 from rolebus.logs import logger
 from rolebus.runtime.turn import current
+from rolebus.snapshot import snapshot
+from rolebus.text import suggestion
 
 if TYPE_CHECKING:
     from rolebus.runtime.stream import Feed

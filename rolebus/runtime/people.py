@@ -11,12 +11,12 @@ from collections.abc import Mapping
 from time import time
 from typing import Any
 
-from rolebus._text import listing, printable, shorten
 from rolebus.errors import UsageError
 from rolebus.events import QuestionAnswered, QuestionAsked
 from rolebus.runtime.record import Record, digest
 from rolebus.runtime.turn import Scope, Stop, current
 from rolebus.schema import Question, StopReason
+from rolebus.text import listing, printable, shorten
 
 _COURTESY = r"(,? (please|thanks|thank you))?[.!]*"
 

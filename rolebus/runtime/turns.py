@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from time import time
 
-from rolebus._text import listing
 from rolebus.errors import RolebusError
 from rolebus.events import CallsDiscarded, Event, MessagePublished, TurnFinished, TurnStarted, event_of
 from rolebus.runtime.bus import Bus
@@ -13,6 +12,7 @@ from rolebus.runtime.calls import NoUsableReply
 from rolebus.runtime.gate import Gate, describe
 from rolebus.runtime.mailbox import Mailbox
 from rolebus.runtime.turn import Scope, Stop, Turn, current
+from rolebus.text import listing
 
 
 class FailedElsewhere(RolebusError):

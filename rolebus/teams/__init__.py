@@ -2,13 +2,13 @@
 
 from rolebus.actions.files import SourceFiles
 from rolebus.files.change import Change, File
-from rolebus.teams._brainstorm import RankedIdea, Ranking, brainstorm
-from rolebus.teams._coder import Solution, coder
-from rolebus.teams._debate import Verdict, debate
-from rolebus.teams._software.checking import CheckChange
-from rolebus.teams._software.editing import EditProject
-from rolebus.teams._software.engineer import Engineer
-from rolebus.teams._software.handoffs import (
+from rolebus.teams.brainstorm_team import RankedIdea, Ranking, brainstorm
+from rolebus.teams.coder_team import Solution, coder
+from rolebus.teams.debate_team import Verdict, debate
+from rolebus.teams.software_team.checking import CheckChange
+from rolebus.teams.software_team.editing import EditProject
+from rolebus.teams.software_team.engineer import Engineer
+from rolebus.teams.software_team.handoffs import (
     BugReport,
     CodeReview,
     Delivery,
@@ -19,12 +19,12 @@ from rolebus.teams._software.handoffs import (
     Spec,
     TestReport,
 )
-from rolebus.teams._software.planning import Architect, ProductManager, WriteDesign, WriteSpec
-from rolebus.teams._software.repairing import FixProject
-from rolebus.teams._software.reviewer import ReviewCode, Reviewer
-from rolebus.teams._software.team import software
-from rolebus.teams._software.tester import Tester
-from rolebus.teams._software.writing import WriteProject
+from rolebus.teams.software_team.planning import Architect, ProductManager, WriteDesign, WriteSpec
+from rolebus.teams.software_team.repairing import FixProject
+from rolebus.teams.software_team.reviewer import ReviewCode, Reviewer
+from rolebus.teams.software_team.team import software
+from rolebus.teams.software_team.tester import Tester
+from rolebus.teams.software_team.writing import WriteProject
 
 __all__ = [
     "Architect",

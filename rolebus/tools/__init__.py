@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rolebus._importing import on_first_use
+from rolebus.importing import on_first_use
 from rolebus.tools.mcp import McpServer
 from rolebus.tools.sandbox import Execution, Sandbox
 from rolebus.tools.skills import skills
@@ -22,11 +22,7 @@ if TYPE_CHECKING:
     )
 else:
     # Describing a tool builds a schema, which a script without tools should not wait for.
-    __getattr__ = on_first_use(
-        __name__,
-        builtin=("execute_python", "run_shell"),
-        file_tools=("delete_file", "edit_file", "list_files", "move_file", "read_file", "search_files", "write_file"),
-    )
+    __getattr__ = on_first_use(__name__, "builtin", "file_tools")
 
 __all__ = [
     "Execution",

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from rolebus._text import listing, shorten, suggestion
 from rolebus.files.change import File
 from rolebus.files.editing import replaced
 from rolebus.files.text import text_of
+from rolebus.text import listing, shorten, suggestion
 from rolebus.tools.tool import Image, tool
 from rolebus.tools.workspace import MAX_FILE_BYTES, Workspace
 

@@ -128,7 +128,7 @@ class McpServer(Toolset):
             return result.structured_content
         return parts if any(isinstance(part, Image) for part in parts) else "\n".join(map(str, parts))
 
-    async def _tools(self) -> list[Tool]:
+    async def list_tools(self) -> list[Tool]:
         # Recorded, so that a replay needs no server, and a resumed turn is offered the same tools.
         listed = await through_gate("effect", "list MCP tools", {"mcp": self._prefix}, self._list)
         return [
@@ -138,7 +138,7 @@ class McpServer(Toolset):
                 each["schema"],
                 each["safe"],
                 self._needs_approval,
-                _function=functools.partial(self._call, each["name"]),
+                function=functools.partial(self._call, each["name"]),
             )
             for each in listed
         ]

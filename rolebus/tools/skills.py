@@ -6,8 +6,8 @@ import os
 import re
 from pathlib import Path
 
-from rolebus._text import decode, listing, shorten
 from rolebus.errors import UsageError
+from rolebus.text import decode, listing, shorten
 from rolebus.tools.tool import Tool, tool
 
 MAX_SKILL_BYTES = 1_000_000

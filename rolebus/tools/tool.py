@@ -40,14 +40,14 @@ class Tool:
     parameters: dict[str, Any] = field(repr=False)
     safe_to_repeat: bool = False
     needs_approval: bool = False
-    _function: Callable[..., Any] = field(kw_only=True, repr=False)
+    function: Callable[..., Any] = field(kw_only=True, repr=False)
     # From the model's arguments to the function's. Raises ValueError with what the model has to correct.
-    _check: Callable[[dict[str, Any]], dict[str, Any]] = field(kw_only=True, repr=False, default=dict)
-    _takes_deps: bool = field(kw_only=True, repr=False, default=False)
+    check_arguments: Callable[[dict[str, Any]], dict[str, Any]] = field(kw_only=True, repr=False, default=dict)
+    takes_deps: bool = field(kw_only=True, repr=False, default=False)
     # An action, a role or a team. If it is cut off, entering it again serves its own calls from the record.
-    _part: bool = field(kw_only=True, repr=False, default=False)
+    nested: bool = field(kw_only=True, repr=False, default=False)
     # False for the loop's own tools, which act on the loop and so must run each time that their turn is entered.
-    _recorded: bool = field(kw_only=True, repr=False, default=True)
+    recorded: bool = field(kw_only=True, repr=False, default=True)
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -56,20 +56,20 @@ class Tool:
             )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
+        return self.function(*args, **kwargs)
 
     def __get__(self, owner: object, kind: type) -> Tool:
         if owner is None:
             return self
         flags = {"safe_to_repeat": self.safe_to_repeat, "needs_approval": self.needs_approval}
-        return tool(self._function.__get__(owner), name=self.name, description=self.description, **flags)
+        return tool(self.function.__get__(owner), name=self.name, description=self.description, **flags)
 
     def __deepcopy__(self, memo: object) -> Tool:
         return self
 
-    async def _invoke(self, arguments: dict[str, Any], deps: Any) -> Any:
-        bound = functools.partial(self._function, **arguments, **({"deps": deps} if self._takes_deps else {}))
-        outcome = bound() if inspect.iscoroutinefunction(self._function) else await in_thread(bound)
+    async def invoke(self, arguments: dict[str, Any], deps: Any) -> Any:
+        bound = functools.partial(self.function, **arguments, **({"deps": deps} if self.takes_deps else {}))
+        outcome = bound() if inspect.iscoroutinefunction(self.function) else await in_thread(bound)
         if inspect.isasyncgen(outcome):
             return [item async for item in outcome]
         if inspect.isgenerator(outcome):
@@ -80,7 +80,7 @@ class Tool:
 class Toolset:
     """Tools that are found when a run needs them."""
 
-    async def _tools(self) -> list[Tool]:
+    async def list_tools(self) -> list[Tool]:
         raise NotImplementedError
 
     def __deepcopy__(self, memo: object) -> Toolset:
@@ -154,7 +154,7 @@ def from_function(function: Callable[..., Any], name: str | None = None, doc: st
                 }
 
     description = " ".join(_SECTION.split(doc)[0].split())
-    return Tool(name, description, schema, _function=function, _check=check, _takes_deps="deps" in parameters)
+    return Tool(name, description, schema, function=function, check_arguments=check, takes_deps="deps" in parameters)
 
 
 @overload
@@ -178,25 +178,25 @@ def tool(function: Any = _DECORATING, /, **options: Any) -> Any:
         return functools.partial(tool, **options)
     if isinstance(function, Tool):
         made = function
-    elif hasattr(function, "_as_tool"):
-        made = (function() if isinstance(function, type) else function)._as_tool()
+    elif hasattr(function, "as_tool"):
+        made = (function() if isinstance(function, type) else function).as_tool()
     elif callable(function):
         from rolebus.runtime.people import ask_user
 
         made = from_function(function, options.get("name"))
         if function is ask_user:
             made = dataclasses.replace(
-                made, description="Asks the user a question, and gives the answer.", _recorded=False
+                made, description="Asks the user a question, and gives the answer.", recorded=False
             )
     else:
         raise UsageError(f"A tool is a function, an action, a role or a team; got {function!r}.")
     return dataclasses.replace(made, **options)
 
 
-def of_the_loop(function: Callable[..., Any], name: str, doc: str) -> Tool:
-    return dataclasses.replace(from_function(function, name, doc), _recorded=False)
+def unrecorded_tool(function: Callable[..., Any], name: str, doc: str) -> Tool:
+    return dataclasses.replace(from_function(function, name, doc), recorded=False)
 
 
-def of_a_part(function: Callable[..., Any], name: str, doc: str) -> Tool:
+def nested_tool(function: Callable[..., Any], name: str, doc: str) -> Tool:
     made = from_function(function, re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64], doc)
-    return dataclasses.replace(made, safe_to_repeat=True, _part=True)
+    return dataclasses.replace(made, safe_to_repeat=True, nested=True)

@@ -66,6 +66,6 @@ async def test_a_suspended_run_goes_on_and_repeats_no_effect(begin):
 async def test_the_run_holds_every_ready_made_context():
     """Their fields are in the question and in the arguments of Keep, so a change to one fails the test above."""
     await begin_in_format_1()
-    stored = set(re.findall(r"rolebus\.(?:flows|actions)[\w.]*:\w+", Runs("runs.db").export("waiting")))
+    stored = set(re.findall(r"rolebus\.(?:flows|actions)[\w.]*:(\w+)", Runs("runs.db").export("waiting")))
     contexts = [kind for kind in Context.__subclasses__() if kind.__module__.startswith("rolebus.")]
-    assert stored == {f"{kind.__module__}:{kind.__name__}" for kind in contexts}
+    assert stored == {kind.__name__ for kind in contexts}

@@ -10,9 +10,9 @@ import pytest
 
 from rolebus.errors import UsageError
 from rolebus.llm.local import serve
-from rolebus.llm.local._names import parse
-from rolebus.llm.local._server import _servers
-from rolebus.llm.local._weights import gguf_for
+from rolebus.llm.local.names import parse
+from rolebus.llm.local.server import _servers
+from rolebus.llm.local.weights import gguf_for
 
 pytestmark = pytest.mark.model
 

@@ -9,8 +9,8 @@ from local_model.mock_hub import REPO, MockHub
 
 from rolebus.errors import UsageError
 from rolebus.llm.local import serve
-from rolebus.llm.local._checkpoint import read_checkpoint
-from rolebus.llm.local._sources import FolderSource
+from rolebus.llm.local.checkpoint import read_checkpoint
+from rolebus.llm.local.sources import FolderSource
 
 pytestmark = pytest.mark.model
 

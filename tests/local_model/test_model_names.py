@@ -6,7 +6,7 @@ import pytest
 
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm.local import installed, is_local, serve
-from rolebus.llm.local._names import Repo, parse
+from rolebus.llm.local.names import Repo, parse
 
 pytestmark = pytest.mark.model
 

@@ -13,8 +13,8 @@ import pytest
 from local_model.host import TINY, Host
 
 from rolebus.llm.local import CONTEXT_WINDOW, SLOTS, Endpoint, serve
-from rolebus.llm.local._names import parse
-from rolebus.llm.local._server import _servers
+from rolebus.llm.local.names import parse
+from rolebus.llm.local.server import _servers
 
 pytestmark = pytest.mark.model
 

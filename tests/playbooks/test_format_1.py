@@ -8,8 +8,8 @@ import pytest
 
 from rolebus import Action, Role, Runs
 from rolebus.events import TurnFinished
-from rolebus.playbooks import _frames, load
-from rolebus.playbooks._role import PlaybookRole
+from rolebus.playbooks import frames, load
+from rolebus.playbooks.role import PlaybookRole
 from rolebus.roles.fields import own_fields
 from rolebus.testing import ScriptedModel, ToolCall
 
@@ -57,9 +57,9 @@ def shapes_in(data):
 async def test_the_run_holds_every_saved_class_and_field():
     """Decoding gives a renamed field its default in silence. For a new field, freeze a further run."""
     await begin_in_format_1()
-    runs, classes = Runs("runs.db"), _frames._Data.__subclasses__()
-    stored = set(re.findall(r"rolebus\.[\w.]+:\w+", runs.export("waiting")))
-    assert stored == {f"{kind.__module__}:{kind.__name__}" for kind in classes}
+    runs, classes = Runs("runs.db"), frames._Data.__subclasses__()
+    stored = set(re.findall(r"rolebus\.[\w.]+:(\w+)", runs.export("waiting")))
+    assert stored == {kind.__name__ for kind in classes}
     changes = [
         event.changes.fields for event in runs.events("waiting") if type(event) is TurnFinished and event.changes
     ]

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from rolebus.errors import UsageError
-from rolebus.tools.sandbox import Access, Sandbox, _landlock
+from rolebus.tools.sandbox import Access, Sandbox, landlock
 
 ONLINE = Access(network=True)
 
@@ -93,7 +93,7 @@ async def test_a_certificate_comes_without_its_key(sandbox, workspace, server, t
 @pytest.mark.parametrize("version", [3, None])
 async def test_the_network_leaves_unix_sockets_closed(sandbox, workspace, version, monkeypatch):
     if version:
-        monkeypatch.setattr(_landlock, "abi_version", lambda: version)
+        monkeypatch.setattr(landlock, "abi_version", lambda: version)
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(f"\0rolebus-test-{os.getpid()}")
         server.listen()

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from rolebus.tools.sandbox import Access, Sandbox, _landlock, _seccomp
+from rolebus.tools.sandbox import Access, Sandbox, landlock, seccomp
 
 
 async def succeeding(sandbox: Sandbox, attempts: dict[str, str], workspace=None) -> set[str]:
@@ -112,8 +112,8 @@ os.fchmod(os.open({str(secret)!r}, 0), 0o666)
 
 
 async def test_where_the_supervisor_cannot_listen_landlock_ignores_chmod(monkeypatch):
-    numbers = _seccomp.numbers() | {"seccomp": (9999,)}
-    monkeypatch.setattr(_seccomp, "numbers", lambda: numbers)
+    numbers = seccomp.numbers() | {"seccomp": (9999,)}
+    monkeypatch.setattr(seccomp, "numbers", lambda: numbers)
     assert (await Sandbox(level="landlock").run(["sh", "-c", "touch a && chmod +x a && test ! -x a"])).ok
 
 
@@ -123,7 +123,7 @@ async def test_no_server_can_be_reached(sandbox, connections):
 
 @pytest.mark.parametrize("version", [3, 6])
 async def test_seccomp_closes_the_sockets_that_an_older_landlock_leaves_open(version, connections, monkeypatch):
-    monkeypatch.setattr(_landlock, "abi_version", lambda: version)
+    monkeypatch.setattr(landlock, "abi_version", lambda: version)
     attempts = connections | {"stream pair": "socket.socketpair()"}
     assert await succeeding(Sandbox(level="landlock"), attempts) == {"stream pair"}
 

@@ -12,7 +12,7 @@ from rolebus.tools.sandbox import Sandbox
 
 CHECK_TWICE = """
 from rolebus.errors import SandboxUnavailable
-from rolebus.tools.sandbox import Sandbox, _landlock
+from rolebus.tools.sandbox import Sandbox, landlock
 {setup}
 for _ in range(2):
     try:
@@ -20,7 +20,7 @@ for _ in range(2):
     except SandboxUnavailable as error:
         print("refused:", error)
 """
-OLD_KERNEL = "_landlock.abi_version = lambda: 1"
+OLD_KERNEL = "landlock.abi_version = lambda: 1"
 
 
 @pytest.fixture

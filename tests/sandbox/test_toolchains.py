@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rolebus.tools.sandbox import Access, Sandbox, _landlock
+from rolebus.tools.sandbox import Access, Sandbox, landlock
 
 KEY = "sk-test"
 
@@ -125,7 +125,7 @@ async def test_the_workspace_cannot_lead_the_search_elsewhere(sandbox, install, 
 @pytest.mark.parametrize(("text", "readable"), [("[core]\neditor = vi", True), (f"[http]\nextraHeader = {KEY}", False)])
 async def test_landlock_opens_the_system_git_settings_if_they_hold_no_login(tmp_path, monkeypatch, text, readable):
     write(tmp_path, {"gitconfig": text})
-    monkeypatch.setattr(_landlock, "_GIT_SETTINGS", str(tmp_path / "gitconfig"))
+    monkeypatch.setattr(landlock, "_GIT_SETTINGS", str(tmp_path / "gitconfig"))
     assert (await Sandbox(level="landlock").run(["cat", str(tmp_path / "gitconfig")])).ok == readable
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rolebus.teams import coder
-from rolebus.teams._examples import with_examples
+from rolebus.teams.examples import with_examples
 from rolebus.testing import ScriptedModel
 
 WRONG, RIGHT = "def half(n):\n    return n // 2", "def half(n):\n    return n / 2"

@@ -7,7 +7,6 @@ import contextlib
 import json
 from typing import Any
 
-from rolebus._text import decode, listing, shorten, suggestion
 from rolebus.errors import ModelError, RunFailed, SandboxUnavailable, UsageError
 from rolebus.llm.calls import Call
 from rolebus.runtime import calls
@@ -17,6 +16,7 @@ from rolebus.runtime.people import ask_about, is_yes
 from rolebus.runtime.turn import Scope, current
 from rolebus.runtime.workers import all_of
 from rolebus.schema import Message, as_text
+from rolebus.text import decode, listing, shorten, suggestion
 from rolebus.tools.tool import Image, Tool
 
 MAX_RESULT_CHARS = 5_000_000
@@ -58,14 +58,14 @@ def _outcome(value: Any) -> Outcome:
 
 
 async def _attempts(tool: Tool, arguments: dict[str, Any], deps: Any, retries: int) -> Outcome:
-    for left in range(retries if tool.safe_to_repeat and not tool._part else 0, -1, -1):
+    for left in range(retries if tool.safe_to_repeat and not tool.nested else 0, -1, -1):
         try:
-            return _outcome(await tool._invoke(arguments, deps))
+            return _outcome(await tool.invoke(arguments, deps))
         except Exception as error:
             cause = error.__cause__ if isinstance(error, RunFailed) else error
             # The user has to mend these, and the run can be resumed then.
             if isinstance(cause, SandboxUnavailable) or (
-                isinstance(cause, ModelError) and (tool._part or not tool._recorded)
+                isinstance(cause, ModelError) and (tool.nested or not tool.recorded)
             ):
                 raise
             failure = _failed(describe(error))
@@ -75,7 +75,7 @@ async def _attempts(tool: Tool, arguments: dict[str, Any], deps: Any, retries: i
 
 
 async def _run(scope: Scope, tool: Tool, call: Call, arguments: dict[str, Any], deps: Any, retries: int) -> Outcome:
-    if not tool._recorded:
+    if not tool.recorded:
         return await _attempts(tool, arguments, deps, 0)
 
     async def perform(step: calls.Call) -> Outcome:
@@ -101,7 +101,7 @@ async def _carry_out(call: Call, tools: dict[str, Tool], deps: Any, retries: int
             f'There is no tool "{call["name"]}".{suggestion(call["name"], tools)} The tools are: {listing(tools, 50)}.'
         )
     try:
-        arguments = tool._check(call["arguments"])
+        arguments = tool.check_arguments(call["arguments"])
     except ValueError as error:
         return _failed(f"The call was not run, because its arguments are wrong: {error}")
     if tool.needs_approval:

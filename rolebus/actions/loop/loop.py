@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from rolebus._prompts import render
 from rolebus.actions.action import Action
 from rolebus.actions.loop import prompts
 from rolebus.actions.loop.history import Window
@@ -19,6 +18,7 @@ from rolebus.runtime import iterations
 from rolebus.runtime.calls import warn
 from rolebus.runtime.turn import Stop, current
 from rolebus.schema import Message, StopReason, as_message
+from rolebus.templates import render
 from rolebus.tools.tool import Toolset, tool
 
 
@@ -53,9 +53,9 @@ class ToolLoop(Action):
         return self
 
     # The step timeout bounds each of its calls, not the whole of it.
-    _open_ended: ClassVar[bool] = True
+    open_ended: ClassVar[bool] = True
 
-    def _address(self) -> str:
+    def address_name(self) -> str:
         return self.name if type(self) is ToolLoop else type(self).__name__
 
     async def run(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict
 
-from rolebus._prompts import render
 from rolebus.actions.loop import prompts
 from rolebus.actions.loop.history import Transcript
 from rolebus.errors import ModelError
@@ -15,6 +14,7 @@ from rolebus.llm.model import LLM, as_llm
 from rolebus.llm.request import Chat, Hints
 from rolebus.llm.window import fitted
 from rolebus.runtime.calls import warn
+from rolebus.templates import render
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,7 +7,6 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from rolebus import events
-from rolebus._text import shorten
 from rolebus.actions.loop.calling import Outcome, carry_out
 from rolebus.actions.loop.history import Exchange, Transcript
 from rolebus.errors import UsageError
@@ -19,7 +18,8 @@ from rolebus.llm.window import Prompt, size_of, tokens
 from rolebus.runtime.calls import warn
 from rolebus.runtime.iterations import announce, here
 from rolebus.runtime.record import digest
-from rolebus.tools.tool import Tool, Toolset, of_the_loop, tool
+from rolebus.text import shorten
+from rolebus.tools.tool import Tool, Toolset, tool, unrecorded_tool
 
 if TYPE_CHECKING:
     from rolebus.actions.loop.loop import ToolLoop
@@ -30,7 +30,7 @@ active: ContextVar[Session | None] = ContextVar("rolebus_tool_loop", default=Non
 async def granted(given: list[Any], allowed: list[str] | None) -> dict[str, Tool]:
     tools: dict[str, Tool] = {}
     for each in given:
-        for found in await each._tools() if isinstance(each, Toolset) else [each]:
+        for found in await each.list_tools() if isinstance(each, Toolset) else [each]:
             if tools.setdefault(found.name, found) is not found:
                 raise UsageError(f'Two tools are named "{found.name}". Rename one: tool(function, name=...).')
     # The grants of the runs around it hold too, so that no child or worker has more than its parent.
@@ -50,7 +50,7 @@ class Session:
         self.tools = tools
         self.deps = deps
         self.transcript = Transcript(task)
-        self.system = [*loop._system(), loop.system_prompt]
+        self.system = [*loop.system_messages(), loop.system_prompt]
         self.answer: str | None = None
         # A digest of each reply's calls with their results.
         self.batches: list[str] = []
@@ -64,7 +64,7 @@ class Session:
                 f'"{loop.final_answer}" names both a tool and the final answer, whose tool the loop makes itself.'
             )
         if loop.final_answer:
-            tools[loop.final_answer] = of_the_loop(
+            tools[loop.final_answer] = unrecorded_tool(
                 self._finish, loop.final_answer, "Gives your final answer, and ends the task."
             )
 
@@ -146,7 +146,7 @@ class Session:
     def _keep(self, name: str, text: str) -> None:
         self._artifacts[name] = text
         doc = "Gives part of a long result that was kept, from the character `start` on."
-        self.tools.setdefault("read_artifact", tool(of_the_loop(self._read_artifact, "read_artifact", doc)))
+        self.tools.setdefault("read_artifact", tool(unrecorded_tool(self._read_artifact, "read_artifact", doc)))
 
     async def conclude(self) -> str:
         """An answer from what there is, with no tools on offer."""

@@ -6,8 +6,8 @@ import os
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from rolebus._text import listing, without_password
 from rolebus.errors import UsageError
+from rolebus.text import listing, without_password
 
 if TYPE_CHECKING:
     import ssl

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rolebus._text import listing, printable
 from rolebus.environment.durability import check_fields, describe
 from rolebus.environment.environment import Environment
 from rolebus.environment.mqtt.address import Address
@@ -23,6 +22,7 @@ from rolebus.roles.role import Role
 from rolebus.runtime.gate import describe as describe_error
 from rolebus.runtime.turn import Stop
 from rolebus.schema import StopReason
+from rolebus.text import listing, printable
 
 
 @dataclass(slots=True)

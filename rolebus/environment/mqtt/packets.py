@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from rolebus._text import decode
 from rolebus.llm.output import problems
+from rolebus.text import decode
 
 MAX_PAYLOAD_BYTES = 1_000_000
 

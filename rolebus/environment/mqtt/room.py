@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Callable
 from time import monotonic, time
 from typing import TYPE_CHECKING, Any
 
-from rolebus._text import listing, printable, suggestion
 from rolebus.environment.durability import check_match
 from rolebus.environment.mqtt import packets
 from rolebus.environment.mqtt.address import Address
@@ -28,6 +27,7 @@ from rolebus.runtime.engine import Terms
 from rolebus.runtime.hooks import Hooks
 from rolebus.runtime.turn import Turn
 from rolebus.schema import Message
+from rolebus.text import listing, printable, suggestion
 
 if TYPE_CHECKING:
     from rolebus.environment.host import Host

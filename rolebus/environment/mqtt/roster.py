@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from time import monotonic, time
 from typing import Any
 
-from rolebus._text import listing, printable
 from rolebus.environment.mqtt.address import Address
 from rolebus.environment.mqtt.channel import Channel
 from rolebus.environment.mqtt.packets import Presence
 from rolebus.errors import TransportError
 from rolebus.logs import logger
 from rolebus.runtime.record import digest
+from rolebus.text import listing, printable
 
 # The name that a host claims. No role can have it.
 HOST = "<host>"

@@ -17,7 +17,6 @@ from typing import Any, Protocol
 
 import aiomqtt
 
-from rolebus._text import printable
 from rolebus.environment.mqtt import packets
 from rolebus.environment.mqtt.address import Address
 from rolebus.environment.mqtt.channel import MAX_LINE_BYTES
@@ -25,6 +24,7 @@ from rolebus.environment.mqtt.connection import Client, Refused, connected
 from rolebus.environment.mqtt.roster import SILENT_SECONDS, Roster
 from rolebus.errors import RolebusError, TransportError, UsageError
 from rolebus.logs import logger
+from rolebus.text import printable
 
 _BEAT_SECONDS = 1.0
 _TICK_SECONDS = 0.05

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rolebus._text import printable
 from rolebus.environment.environment import Environment
 from rolebus.environment.mqtt.uplink import Uplink
 from rolebus.environment.remote import RemoteRole
@@ -29,6 +28,7 @@ from rolebus.runtime.mailbox import Mailbox
 from rolebus.runtime.record import digest
 from rolebus.runtime.turns import Turns
 from rolebus.schema import Message
+from rolebus.text import printable
 
 
 class _Handed(Mailbox):

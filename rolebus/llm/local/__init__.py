@@ -8,11 +8,11 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from rolebus.errors import UsageError
-from rolebus.llm.local._names import is_local as is_local
-from rolebus.llm.local._names import parse
-from rolebus.llm.local._server import CONTEXT_WINDOW as CONTEXT_WINDOW
-from rolebus.llm.local._server import SLOTS as SLOTS
-from rolebus.llm.local._server import Endpoint, endpoint_for
+from rolebus.llm.local.names import is_local as is_local
+from rolebus.llm.local.names import parse
+from rolebus.llm.local.server import CONTEXT_WINDOW as CONTEXT_WINDOW
+from rolebus.llm.local.server import SLOTS as SLOTS
+from rolebus.llm.local.server import Endpoint, endpoint_for
 
 _PACKAGES = ("filelock", "gguf", "huggingface_hub", "ml_dtypes", "numpy", "safetensors", "xllamacpp")
 

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from rolebus._text import listing, shorten
 from rolebus.errors import RolebusError
 from rolebus.files.change import File
 from rolebus.files.rules import Kind, Rules
 from rolebus.runtime.calls import Call, through_gate, warn
 from rolebus.runtime.iterations import here
 from rolebus.runtime.threads import in_thread
+from rolebus.text import listing, shorten
 from rolebus.tools.project import dependencies
 from rolebus.tools.project.copy import Copy
 from rolebus.tools.project.python import PythonProject

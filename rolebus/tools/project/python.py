@@ -17,8 +17,8 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from rolebus._text import decode
-from rolebus.tools.sandbox._interpreter import Interpreter
+from rolebus.text import decode
+from rolebus.tools.sandbox.interpreter import Interpreter
 
 _LACKING = re.compile("No module named|ImportError:|: (command )?not found|unrecognized arguments")
 _TEST_GROUPS = ("test", "tests", "testing")

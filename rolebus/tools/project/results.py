@@ -6,7 +6,7 @@ import re
 
 from pydantic import BaseModel, ConfigDict
 
-from rolebus._text import listing, shorten
+from rolebus.text import listing, shorten
 
 _MAX_LINE = 2000
 _SHOWN_CHARS = 6000

@@ -1,1 +1,0 @@
-"""Actions composed of other actions. `rolebus.flows` has their public names."""

@@ -1,0 +1,167 @@
+"""`Agent`: the ready-made role around the tool loop."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict, Unpack
+
+from pydantic import Field
+
+from rolebus.actions.loop.loop import ToolLoop
+from rolebus.errors import UsageError
+from rolebus.ledger import open_ledger
+from rolebus.roles.acting import keep
+from rolebus.roles.role import Role
+from rolebus.runtime.limits import Limits
+from rolebus.runtime.result import Result
+from rolebus.runtime.stream import EventStream, Feed
+from rolebus.runtime.threads import block_on
+from rolebus.schema import USER_REQUIREMENT, Message
+from rolebus.snapshot import snapshot
+from rolebus.team import _ROUNDS, Team
+from rolebus.tools.tool import tool
+
+_FOR_THE_LOOP = ToolLoop.__pydantic_fields__.keys() - {"name", "desc", "llm", "system_prompt", "tools"}
+
+
+class _Options(TypedDict, total=False):
+    run_id: str | None
+    allowed_tools: Iterable[Any] | None
+    deps: Any
+    answers: Mapping[str, str] | str | None
+    follow_up: str | None
+
+
+class Agent(Role):
+    """A role with tools. It also takes the arguments of `ToolLoop`. In a team, others watch it by its name.
+
+    `limits`, `ledger`, `hooks`, `workspace` and `session` are for `solve`; in a team, the team's hold.
+    """
+
+    system_prompt: str = Field("", exclude=True)
+    tools: Any = Field((), exclude=True)
+    limits: Limits | None = Field(None, exclude=True)
+    ledger: Any = Field(None, exclude=True)
+    hooks: Any = Field((), exclude=True)
+    workspace: Any = Field(None, exclude=True)
+    session: str | None = Field(None, exclude=True)
+    deps: Any = Field(None, exclude=True, repr=False)
+
+    def __init__(self, **fields: Any) -> None:
+        options = {name: fields.pop(name) for name in _FOR_THE_LOOP & fields.keys()}
+        if "actions" in fields:
+            raise UsageError("An agent's one action is its loop. Give it actions as tools=[...], or use a Role.")
+        if type(self) is Agent and (unknown := fields.keys() - Agent.__pydantic_fields__.keys()):
+            name = min(unknown)
+            hint = "limits=Limits(...)" if name in Limits.__dataclass_fields__ else "llm=" if name == "model" else ""
+            raise UsageError(f'Agent has no field "{name}".{hint and f" Use {hint}"}')
+        super().__init__(**fields)
+        self._shared.options = options
+        self.actions = [self._loop()]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in _FOR_THE_LOOP:
+            self._shared.options = self._shared.options | {name: value}
+        if name in ("name", "tools", "system_prompt", *_FOR_THE_LOOP):
+            self.actions = [self._loop()]
+        if name == "ledger":
+            self._shared.ledger = open_ledger(value)
+
+    @functools.cached_property
+    def _shared(self) -> _Shared:
+        return _Shared(open_ledger(self.ledger))
+
+    def _loop(self) -> ToolLoop:
+        given = {"system_prompt": self.system_prompt, "tools": self.tools or (), **self._shared.options}
+        return ToolLoop(name=self.name, **given)
+
+    def render_persona(self, setting: str) -> str:
+        described = self.profile or self.goal or self.constraints or self.desc or setting
+        return super().render_persona(setting) if described or self.name != type(self).__name__ else ""
+
+    async def work(self, task: str) -> Any:
+        """What the agent does with a task: run its loop. Override it for a workflow of your own."""
+        return await self.actions[0].run(self.get_memories() if task == self._task() else task, deps=self.deps)
+
+    def _task(self) -> str:
+        return "\n\n".join(message.content for message in self.rc.news)
+
+    async def _act(self) -> Message | None:
+        outcome = await self.work(self._task())
+        if self._shared.is_solving(self) and not isinstance(outcome, str | Message | None):
+            self.finish(outcome)
+        return keep(outcome, self.rc)
+
+    def as_team(self) -> Team:
+        """A team of one fresh copy of the agent, on its ledger: for `replay`, `fork` and the like."""
+        twin = self.model_copy(update={name: snapshot(value) for name, value in self.rc._seat.state().items()})
+        twin.watch = USER_REQUIREMENT
+        team = Team([twin], limits=self.limits, hooks=self.hooks, workspace=self.workspace, session=self.session)
+        team.env._host.ledger = self._shared.ledger
+        return team
+
+    def _prepared(self, task: str, options: _Options) -> tuple[Team, dict[str, Any]]:
+        arguments: dict[str, Any] = dict(options)
+        allowed, deps = arguments.pop("allowed_tools", None), arguments.pop("deps", None)
+        team = self.as_team()
+        team.env.get_role(self.name).deps = self.deps if deps is None else deps
+        if allowed is not None:
+            given = [allowed] if isinstance(allowed, str) else allowed
+            team._allowed_tools = sorted(each if isinstance(each, str) else tool(each).name for each in given)
+        return team, {**arguments, "idea": task}
+
+    async def _solved(self, task: str, options: _Options, iterations: int | None, feed: Feed | None = None) -> Result:
+        team, arguments = self._prepared(task, options)
+        twin = team.env.get_role(self.name)
+        team._iterations_at_a_time = iterations
+        self._shared.teams.append(team)
+        try:
+            result = await team._run(feed, _ROUNDS, send_to="", **arguments)
+        finally:
+            self._shared.teams.remove(team)
+        result.state = result.state.get(self.name, {}) | ({"plan": twin.rc.plan} if twin.rc.plan else {})
+        return result
+
+    async def solve(self, task: str = "", **options: Unpack[_Options]) -> Result:
+        """Works on a task as a team of one, from a fresh memory. A known `run_id` resumes that run."""
+        return await self._solved(task, options, None)
+
+    def solve_sync(self, task: str = "", **options: Unpack[_Options]) -> Result:
+        return block_on(lambda: self.solve(task, **options))
+
+    async def step(self, task: str = "", **options: Unpack[_Options]) -> Result:
+        """`solve`, for one more iteration. Unless that ends the task, the run stops as `max_iterations`."""
+        return await self._solved(task, options, 1)
+
+    def stream(self, task: str = "", **options: Unpack[_Options]) -> EventStream:
+        return EventStream(lambda feed: self._solved(task, options, None, feed))
+
+    def steer(self, text: str) -> None:
+        """Adds guidance to the next prompt of each task that the agent is solving."""
+        teams = self._shared.teams
+        if not teams:
+            raise UsageError(f"{self.name} is not solving anything. In a team, use team.steer(text).")
+        for team in teams:
+            team.steer(text)
+
+    def cancel(self) -> None:
+        """Has each `solve` under way return as `cancelled`."""
+        for team in self._shared.teams:
+            team.cancel()
+
+
+class _Shared:
+    """What outlives one `solve`, and is common to an agent and its copies."""
+
+    def __init__(self, ledger: Any) -> None:
+        self.ledger = ledger
+        self.options: dict[str, Any] = {}
+        self.teams: list[Team] = []
+
+    def is_solving(self, agent: Role) -> bool:
+        return any(team.env is agent.rc.env for team in self.teams)
+
+    def __deepcopy__(self, memo: object) -> _Shared:
+        return self

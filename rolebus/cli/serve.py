@@ -1,0 +1,110 @@
+"""`rolebus serve`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import Annotated, Any
+
+import typer
+
+from rolebus.cli import options
+from rolebus.cli.execution import check_sandboxes, log_plainly
+from rolebus.cli.launch import Settings, ledger_at, teams_of
+from rolebus.cli.targets import Target
+from rolebus.errors import UsageError
+from rolebus.importing import PYTHON_FILE, needing_extra
+from rolebus.ledger import open_stored
+from rolebus.text import printable
+
+
+def _name(target: Target) -> str:
+    found = PYTHON_FILE.fullmatch(target.name)
+    return target.name.lower() if target.ready_made else (found and found["name"]) or Path(target.name).stem
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
+        )
+    except OSError as error:
+        raise UsageError(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port.") from None
+
+
+def _run(app: Any, listener: socket.socket) -> None:
+    import uvicorn
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            # Streams and requests of the gateway would keep it waiting. And being told to stop is no failure.
+            app.state.runner.close()
+            self.force_exit, self.should_exit = self.should_exit, True
+
+    settings = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=3, ws="none", server_header=False)
+    Server(settings).run([listener])
+
+
+def serve(
+    targets: Annotated[
+        list[str] | None, typer.Argument(metavar="[TARGET]...", help="What may be run. With none, runs are only shown.")
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8420,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs ROLEBUS_TOKEN.")] = "127.0.0.1",
+    allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A name that it goes by.")] = None,
+    max_runs: Annotated[int, typer.Option(min=1, metavar="N", help="The most runs at once.")] = 128,
+    ledger: options.Ledger = None,
+    model: options.Model = None,
+    tools: options.Tools = None,
+    variable: options.Variables = None,
+    allow_python: options.AllowPython = False,
+    allow_servers: options.AllowServers = False,
+    max_cost: options.MaxCost = None,
+    max_tokens: options.MaxTokens = None,
+    max_steps: options.MaxSteps = None,
+    max_iterations: options.MaxIterations = None,
+    timeout: options.Timeout = None,
+    sandbox: options.SandboxLevel = None,
+    python: options.Python = None,
+) -> None:
+    """Show runs on a web page, and serve teams over an HTTP API and as OpenAI-compatible models."""
+    with needing_extra("serve", "Serving"):
+        import uvicorn  # noqa: F401
+
+    from rolebus.serve.app import app_of
+    from rolebus.serve.guard import is_loopback
+    from rolebus.serve.targets import Served
+
+    token = os.environ.get("ROLEBUS_TOKEN") or None
+    if token is None and (allow_host or not is_loopback(host)):
+        raise UsageError("To be reached from other machines, the server needs a token. Set ROLEBUS_TOKEN.")
+    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations)
+    served: dict[str, Served] = {}
+    ledgers = {}
+    for target in map(Target, targets or ()):
+        if target.is_playbook:
+            target.tools, target.variables = tools or [], variable or []
+            target.allow_python, target.allow_servers = allow_python, allow_servers
+        if (name := _name(target)) in served:
+            raise UsageError(f'Two targets would both be served as "{name}". Rename one.')
+        first, build = teams_of(target, settings, ledger)
+        check_sandboxes(first.team)
+        served[name] = Served(name, build, first.arguments)
+        own = open_stored(first.team.env._host.ledger)
+        ledgers[own.location] = own
+    if len(ledgers) > 1:
+        raise UsageError("The targets have different ledgers, and a server has one. Name it with --ledger.")
+    shared = next(iter(ledgers.values()), None) or open_stored(ledger_at(ledger))
+    app = app_of(list(served.values()), shared, token, [host, *(allow_host or ())], max_runs)
+    with _bound(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
+        where = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+        print(
+            printable(f"Serving {', '.join(served) or 'the runs'} at {where} with the ledger {shared.location}"),
+            file=sys.stderr,
+        )
+        log_plainly()
+        _run(app, listener)

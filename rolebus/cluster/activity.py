@@ -1,0 +1,111 @@
+"""A worker's part of one run: from where the ledger stands until the run stops, or is lost to another worker."""
+
+from __future__ import annotations
+
+import asyncio
+import tempfile
+from pathlib import Path
+from time import monotonic
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from rolebus.environment.host import Order
+from rolebus.errors import LedgerError, RunFailed, UsageError
+from rolebus.events import Event, RunStopped
+from rolebus.ledger.stored import StoredLedger
+from rolebus.logs import logger
+from rolebus.runs import stopped
+from rolebus.runtime.engine import Terms
+from rolebus.runtime.threads import in_thread
+from rolebus.schema import StopReason
+from rolebus.team import Team, Until
+from rolebus.text import printable
+
+_UNWINDING_SECONDS = 5
+_TRIES = 30
+
+
+class _AlreadyStopped(Exception):
+    """The run was cancelled in the queue, or an earlier try saw it to its end."""
+
+
+class Stretch:
+    def __init__(self, team: Team, until: Until | None, ledger: StoredLedger, run_id: str) -> None:
+        self._team, self._until, self._ledger, self._run_id = team, until, ledger, run_id
+        info = activity.info()
+        self._attempt = info.attempt
+        self._patience = info.heartbeat_timeout.total_seconds() if info.heartbeat_timeout else 60
+        self._beaten = monotonic()
+        self._abandoned = False
+
+    async def play(self) -> None:
+        """Roles get a thread and a loop of their own, so that one which blocks does not stop the heartbeat."""
+        done = in_thread(lambda: asyncio.run(self._advance()))
+        try:
+            while not done.done():
+                self._unless_lost()
+                self._beaten = monotonic()
+                activity.heartbeat()
+                await asyncio.wait([done], timeout=min(self._patience / 4, 1))
+            done.result()
+        except LedgerError as error:
+            logger.warning("{} The run {} is left to the next worker.", printable(str(error)), self._run_id)
+            raise ApplicationError("The worker lost the run.", type="LedgerError") from None
+        finally:
+            if not done.done():
+                self._abandoned = True
+                self._team.env._host.abandon()
+                done.add_done_callback(lambda _: done.exception())
+                await asyncio.wait([done], timeout=_UNWINDING_SECONDS)
+
+    def _unless_lost(self) -> None:
+        if self._abandoned or monotonic() - self._beaten > self._patience:
+            raise LedgerError("This worker has missed its heartbeat, or is stopping.")
+
+    def _admit(self, history: list[Event]) -> None:
+        self._unless_lost()
+        last = history[-1] if history else None
+        # An error that a retry finds may be the ledger's own.
+        if type(last) is RunStopped and not (self._attempt > 1 and last.stop_reason is StopReason.ERROR):
+            raise _AlreadyStopped
+
+    async def _advance(self) -> None:
+        with tempfile.TemporaryDirectory(prefix="rolebus-", ignore_cleanup_errors=True) as folder:
+
+            def adjust(terms: Terms, order: Order) -> None:
+                terms.workspace, terms.roaming, terms.attended = Path(folder), True, False
+                # With the flags that shaped the team here, which a replay or a fork needs.
+                terms.launch = self._team._launch
+                order.idea, order.admit = None, self._admit
+                order.default_limits = order.default_rounds = True
+
+            self._team.env._host.ledger, self._team._adjust = self._ledger, adjust
+            try:
+                result = await self._team.run(run_id=self._run_id, until=self._until)
+            except _AlreadyStopped:
+                return
+            except RunFailed as failure:
+                if (run := self._team.env._host.run) is not None and run.gate.failure is not None:
+                    raise run.gate.failure from None
+                result = failure.result
+            except UsageError as error:
+                self._refuse(error)
+                return
+        logger.info("The run {} stopped as {}.", self._run_id, result.stop_reason)
+
+    def _refuse(self, error: UsageError) -> None:
+        """Says in the ledger why the run cannot be played, since another try would not help."""
+        logger.error("{}", printable(str(error)))
+        try:
+            known = bool(self._ledger.commits(self._run_id))
+            if known:
+                why = f"A worker cannot play the run. {error}"
+                self._ledger.amend(self._run_id, lambda history: stopped(history, StopReason.ERROR, why))
+        except UsageError:
+            known = False
+        if not known:
+            # Another worker may have the right ledger.
+            raise ApplicationError(
+                "A worker's ledger lacks the run, or is damaged.", non_retryable=self._attempt >= _TRIES
+            )

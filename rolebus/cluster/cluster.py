@@ -1,0 +1,238 @@
+"""`Cluster`: submits runs, and works on them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from rolebus.cluster.activity import Stretch
+from rolebus.cluster.resumption import Amendment
+from rolebus.cluster.workflow import ACTIVITY, WAKE, WORKFLOW, RunWorkflow
+from rolebus.environment.environment import round_count
+from rolebus.environment.host import Order, checked_run_id
+from rolebus.errors import RunFailed, TransportError, UsageError
+from rolebus.events import Event, RoundStarted, RunQueued, RunStopped
+from rolebus.logs import logger
+from rolebus.runs import Runs, RunSummary
+from rolebus.runtime.engine import Terms
+from rolebus.runtime.limits import Limits
+from rolebus.runtime.summary import queued, summarise
+from rolebus.runtime.threads import in_thread
+from rolebus.schema import Message
+from rolebus.team import _ROUNDS, Team, Until
+
+_LOOKS = 25
+_PATIENCE = timedelta(seconds=15)
+
+
+class Cluster:
+    """The runs of one team: a ledger that all machines reach, and a task queue on Temporal.
+
+    `queue` is needed to submit and to work. `temporal` is host:port; without it, and for the namespace, TLS and an
+    API key, Temporal's own settings hold.
+    A worker that is silent for `heartbeat_seconds` loses the runs that were submitted with that value.
+    """
+
+    def __init__(
+        self,
+        ledger: str | os.PathLike[str],
+        *,
+        queue: str | None = None,
+        temporal: str | None = None,
+        heartbeat_seconds: float = 20,
+    ) -> None:
+        if queue is not None and not (
+            isinstance(queue, str) and queue.strip() and queue.isprintable() and len(queue) <= 200
+        ):
+            raise UsageError(f"A queue's name is up to 200 printable characters; got {queue!r}.")
+        if not (isinstance(heartbeat_seconds, int | float) and 1 <= heartbeat_seconds <= 86_400):
+            raise UsageError(f"The heartbeat is from 1 to 86,400 seconds; got {heartbeat_seconds!r}.")
+        self.runs = Runs(ledger)
+        self._queue, self._heartbeat = queue, float(heartbeat_seconds)
+        self._settings = ClientConfig.load_client_connect_config()
+        self._settings["target_host"] = temporal or self._settings.get("target_host") or "localhost:7233"
+        self._client: Client | None = None
+
+    @contextlib.asynccontextmanager
+    async def _temporal(self, advice: str = "") -> AsyncIterator[Client]:
+        where = f"Cannot use Temporal at {self._settings['target_host']}"
+        try:
+            async with asyncio.timeout(_PATIENCE.total_seconds()):
+                self._client = self._client or await Client.connect(**self._settings)
+        except (RuntimeError, ValueError, TimeoutError) as error:
+            cause = "the connection was refused" if "ConnectionRefused" in str(error) else str(error)[:300]
+            raise TransportError(f"{where}: {cause or 'it does not answer'}. Is it running?") from None
+        try:
+            yield self._client
+        except RPCError as error:
+            raise TransportError(f"{where}: {error.message.rstrip('.')}.{advice}") from None
+
+    def _own_queue(self) -> str:
+        if self._queue is None:
+            raise UsageError('Name the queue of this team, as in Cluster(ledger, queue="debate").')
+        return self._queue
+
+    async def _history(self, run_id: str) -> list[Event]:
+        return await in_thread(lambda: self.runs.events(run_id))
+
+    async def submit(
+        self,
+        team: Team,
+        idea: str | Message = "",
+        send_to: Any = "",
+        *,
+        run_id: str | None = None,
+        n_round: int | None = _ROUNDS,
+    ) -> str:
+        """Records the start of a run under the team's limits, queues it, and returns its id. No role acts here.
+
+        The same `run_id` again starts nothing new.
+        """
+
+        def only_start(terms: Terms, order: Order) -> None:
+            order.further, order.admit = 0, unless_begun
+
+        def unless_begun(history: list[Any]) -> None:
+            if history:
+                raise _Begun
+
+        twin = team._twin()
+        twin.env._host.ledger, twin.env._host.broker, twin._adjust, twin.hooks = self.runs._ledger, None, only_start, []
+        first = Amendment(queue=self._own_queue(), heartbeat_seconds=self._heartbeat)
+        run_id = checked_run_id(run_id)
+
+        def unless_taken_up(history: list[Event]) -> list[Event]:
+            return [] if any(type(event) in (RunQueued, RoundStarted) for event in history) else first.events(history)
+
+        # Without Temporal, nothing is recorded.
+        async with self._temporal():
+            try:
+                await twin.run(n_round, idea, send_to, run_id=run_id)
+            except (_Begun, RunFailed) as error:
+                # Another submitter of the same id may have taken it over.
+                if not await in_thread(lambda: self.runs._ledger.commits(run_id)):
+                    raise error.__cause__ or error from None
+        await self._queue_up(run_id, unless_taken_up)
+        return run_id
+
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        answers: Mapping[str, str] | str | None = None,
+        follow_up: str | None = None,
+        ask_again: bool = False,
+        limits: Limits | None = None,
+        n_round: int | None = None,
+    ) -> None:
+        """Queues a stopped run again, where it was before. `limits` replace the recorded ones. It needs no team."""
+        amendment = Amendment(answers=answers, follow_up=follow_up, ask_again=ask_again)
+        amendment.limits = dataclasses.asdict(limits) if limits else {}
+        amendment.max_rounds = round_count("n_round", n_round)
+        await self._resume(run_id, amendment)
+
+    async def _resume(self, run_id: str, amendment: Amendment) -> None:
+        history = await self._history(run_id)
+        if queued(history) is None:
+            amendment.queue, amendment.heartbeat_seconds = amendment.queue or self._queue, self._heartbeat
+        running = await in_thread(lambda: self.runs._ledger.running(run_id))
+        if amendment.events(history) and running:
+            raise UsageError(f'The run "{run_id}" is running. Wait until it has stopped, or cancel it.')
+        await self._queue_up(run_id, amendment.events)
+
+    async def _queue_up(self, run_id: str, decide: Callable[[list[Event]], list[Event]]) -> None:
+        """The ledger first, so that a crash in between leaves a run that can be queued again."""
+        async with self._temporal(f' The run "{run_id}" is recorded; resume it to queue it.') as client:
+            await in_thread(lambda: self.runs._ledger.amend(run_id, decide))
+            history = await self._history(run_id)
+            if type(history[-1]) is not RunStopped and (place := queued(history)) is not None:
+                await client.start_workflow(
+                    WORKFLOW,
+                    args=[run_id, place.heartbeat_seconds],
+                    id=f"{place.queue}/{run_id}",
+                    task_queue=place.queue,
+                    start_signal=WAKE,
+                    rpc_timeout=_PATIENCE,
+                )
+
+    async def wait(self, run_id: str) -> RunSummary:
+        """Returns when the run has stopped, for any reason. With no worker on the queue, that is never."""
+        stranded = 0
+        while type((history := await self._history(run_id))[-1]) is not RunStopped:
+            place = queued(history)
+            if place is None or stranded > _LOOKS:
+                raise UsageError(f'The run "{run_id}" has not stopped, but Temporal does not have it. Resume it.')
+            await asyncio.sleep(0.2 * bool(stranded))
+            async with self._temporal(f' The run "{run_id}" goes on without this.') as client:
+                try:
+                    await client.get_workflow_handle(f"{place.queue}/{run_id}").result()
+                except WorkflowFailureError as error:
+                    cause = getattr(error.cause, "cause", None) or error.cause
+                    raise TransportError(f'Temporal has given up the run "{run_id}": {cause}') from None
+                except RPCError as error:
+                    if error.status is not RPCStatusCode.NOT_FOUND:
+                        raise
+            stranded += 1
+        # The worker lets go a moment after it has recorded the stop, and only then can the run be resumed.
+        for _ in range(_LOOKS):
+            if not await in_thread(lambda: self.runs._ledger.running(run_id)):
+                break
+            await asyncio.sleep(0.05)
+        return await in_thread(lambda: summarise(history, running=False))
+
+    async def cancel(self, run_id: str) -> None:
+        """Stops a run, at work or in the queue. It can still be resumed."""
+        await in_thread(lambda: self.runs.cancel(run_id))
+
+    async def work(self, team: Team | Callable[[], Team], *, concurrency: int = 20, until: Until | None = None) -> None:
+        """Plays queued runs until it is cancelled, each with a copy of the team or with a new one from the function."""
+        build = team._twin if isinstance(team, Team) else team
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise UsageError(f"concurrency must be a whole number of at least 1; got {concurrency!r}.")
+        if not callable(build) or not isinstance(first := build(), Team):
+            raise UsageError("A worker needs a Team, or a function that returns one.")
+        if first.env._host.broker is not None:
+            raise UsageError("A room holds one run at a time, so a worker's team cannot have a broker.")
+        queue = self._own_queue()
+        # An unusable ledger is reported now, not with each run.
+        self.runs._ledger.running("")
+
+        @activity.defn(name=ACTIVITY)
+        async def advance(run_id: str) -> None:
+            await Stretch(build(), until, self.runs._ledger, run_id).play()
+
+        async with self._temporal() as client:
+            worker = Worker(
+                client,
+                task_queue=queue,
+                workflows=[RunWorkflow],
+                activities=[advance],
+                workflow_runner=UnsandboxedWorkflowRunner(),
+                max_concurrent_activities=concurrency,
+                # A cached workflow would wait for the very worker that has died.
+                max_cached_workflows=0,
+                max_heartbeat_throttle_interval=timedelta(seconds=1),
+                disable_eager_activity_execution=True,
+            )
+            logger.info('Working on the queue "{}", with the ledger {}.', queue, self.runs._ledger.location)
+            try:
+                await worker.run()
+            except RuntimeError as error:
+                raise TransportError(
+                    f"Temporal has stopped this worker: {str(error.__cause__ or error)[:400]}"
+                ) from None
+
+
+class _Begun(Exception):
+    """The run is in the ledger already."""

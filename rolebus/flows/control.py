@@ -1,0 +1,133 @@
+"""Flows that branch, loop and fan out."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from rolebus.actions.action import Action
+from rolebus.errors import RolebusError, UsageError
+from rolebus.flows.flow import Flow, Node
+from rolebus.flows.signatures import Wiring
+from rolebus.flows.state import State
+from rolebus.runtime.turn import Stop, current
+from rolebus.runtime.workers import all_of
+from rolebus.schema import StopReason
+from rolebus.text import shorten
+
+_put_off: ContextVar[list[Callable[[], None]] | None] = ContextVar("rolebus_branch", default=None)
+
+
+def in_order(change: Callable[[], None]) -> None:
+    """Makes a change now; or in a parallel branch, when all have ended and in their order."""
+    change() if (later := _put_off.get()) is None else later.append(change)
+
+
+class _Control(Flow):
+    def _spelt(self) -> str:
+        return shorten(f"{type(self).__name__}({', '.join(node.name for node in self.nodes)})", 120)
+
+    async def _holds(self, condition: Action, state: State) -> bool:
+        """A condition's answer is not a result, so the next node still gets the one before it."""
+        own = state.aside() if isinstance(condition, Flow) else state
+        answer = await self._call(condition, own)
+        state.values |= own.contexts
+        # A model's "No." would count as true.
+        if isinstance(answer, str | BaseModel) or dataclasses.is_dataclass(answer):
+            what = "text" if isinstance(answer, str) else f"a {type(answer).__name__}"
+            raise UsageError(f"The condition {condition.name} returned {what}. It must return True or False.")
+        return bool(answer)
+
+
+class If(_Control):
+    """Runs `then` if the condition returns true, else `otherwise`."""
+
+    def __init__(self, condition: Node, then: Node, otherwise: Node | None = None, **options: Any) -> None:
+        Flow.__init__(self, condition, then, *([] if otherwise is None else [otherwise]), **options)
+
+    def _wire(self) -> Wiring:
+        parts = [self._wirings[node] for node in self.nodes]
+        gives = parts[1].gives & parts[2].gives if len(parts) == 3 else frozenset()
+        return Wiring(tuple(want for part in parts for want in part.wants), gives)
+
+    async def _walk(self, state: State) -> None:
+        for node in self.nodes[1:2] if await self._holds(self.nodes[0], state) else self.nodes[2:]:
+            await self._do(node, state)
+
+
+class _Loop(_Control):
+    max_loops: int | None = Field(100, ge=1, exclude=True)
+
+    async def _repeat(self, condition: Action, body: Action, state: State, done: int) -> None:
+        while await self._holds(condition, state):
+            if done == self.max_loops:
+                detail = f"{self.name} went round {done} times, which is its max_loops."
+                if (scope := current.get()) is None:
+                    raise RolebusError(detail)
+                raise scope.turn.halt(Stop(StopReason.MAX_ITERATIONS, detail, scope.turn.gate))
+            await self._do(body, state)
+            done += 1
+            # A body that never waits must still let a timeout or a cancel in.
+            await asyncio.sleep(0)
+
+
+class While(_Loop):
+    """Runs the body as long as the condition returns true. Past `max_loops`, the run stops as `max_iterations`."""
+
+    def __init__(self, condition: Node, body: Node, *, max_loops: int | None = 100, **options: Any) -> None:
+        Flow.__init__(self, condition, body, max_loops=max_loops, **options)
+
+    def _wire(self) -> Wiring:
+        return Wiring(tuple(want for node in self.nodes for want in self._wirings[node].wants))
+
+    async def _walk(self, state: State) -> None:
+        await self._repeat(self.nodes[0], self.nodes[1], state, 0)
+
+
+class DoWhile(_Loop):
+    """`While`, but the body runs once before the condition is first asked."""
+
+    def __init__(self, body: Node, condition: Node, *, max_loops: int | None = 100, **options: Any) -> None:
+        Flow.__init__(self, body, condition, max_loops=max_loops, **options)
+
+    def _wire(self) -> Wiring:
+        body, condition = (self._wirings[node] for node in self.nodes)
+        return Wiring(body.wants + tuple(w for w in condition.wants if not w.met_by(body.gives)), body.gives)
+
+    async def _walk(self, state: State) -> None:
+        await self._do(self.nodes[0], state)
+        await self._repeat(self.nodes[1], self.nodes[0], state, 1)
+
+
+class Parallel(_Control):
+    """Runs its nodes at once, each on a copy of the contexts. Its result is the list of theirs, in their order."""
+
+    def __init__(self, *nodes: Node, **options: Any) -> None:
+        Flow.__init__(self, *nodes, **options)
+
+    def _wire(self) -> Wiring:
+        parts = [self._wirings[node] for node in self.nodes]
+        return Wiring(
+            tuple(w for part in parts for w in part.wants), frozenset([list]).union(*(p.gives for p in parts))
+        )
+
+    async def _walk(self, state: State) -> None:
+        branches = [state.branch() for _ in self.nodes]
+        changes = await all_of(self._branch(node, branch) for node, branch in zip(self.nodes, branches, strict=True))
+        state.join(branches)
+        for change in (change for some in changes for change in some):
+            in_order(change)
+
+    async def _branch(self, node: Action, state: State) -> list[Callable[[], None]]:
+        changes: list[Callable[[], None]] = []
+        token = _put_off.set(changes)
+        try:
+            await self._do(node, state)
+        finally:
+            _put_off.reset(token)
+        return changes

@@ -1,0 +1,128 @@
+"""The little language of parameters, placeholders and direct calls. It is read as a tree, and never run as Python."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rolebus.actions.extraction import python_tree
+from rolebus.text import suggestion
+
+MAX_CHARS = 2000
+
+VARIABLE = re.compile(r"\$([^\W\d]\w*)")
+PLACEHOLDER = re.compile(r"\{(\$[^\W\d][^{}\n]{0,500}|[^\W\d][\w.]{0,200}\([^{}\n]{0,500}\))\}")
+_STRING_OR_VARIABLE = re.compile(rf""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|{VARIABLE.pattern}""")
+_MARK = "_dollar_"
+_CONSTANTS = {"true": True, "false": False, "null": None}
+
+
+def _statement(text: str) -> ast.stmt:
+    if len(text) > MAX_CHARS:
+        raise ValueError(f"it is longer than {MAX_CHARS:,} characters")
+    try:
+        marked = _STRING_OR_VARIABLE.sub(lambda found: _MARK + found[1] if found[1] else found[0], text)
+        (statement,) = python_tree(marked).body
+    except (SyntaxError, ValueError):
+        raise ValueError("it cannot be read") from None
+    return statement
+
+
+def _plain(name: str) -> str:
+    return name.removeprefix(_MARK)
+
+
+def parameters_of(arguments: ast.arguments) -> tuple[list[str], dict[str, ast.expr]]:
+    names = [_plain(each.arg) for each in (*arguments.posonlyargs, *arguments.args)]
+    defaults = dict(zip(reversed(names), reversed(arguments.defaults), strict=False))
+    for each, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        names.append(_plain(each.arg))
+        defaults |= {} if default is None else {names[-1]: default}
+    return names, defaults
+
+
+def read_parameters(text: str) -> tuple[list[str], dict[str, Any]]:
+    function = _statement(f"def f({text}): pass")
+    if not isinstance(function, ast.FunctionDef) or function.args.vararg or function.args.kwarg:
+        raise ValueError("it cannot be read")
+    names, defaults = parameters_of(function.args)
+    if len(set(names)) < len(names):
+        raise ValueError("it has a name twice")
+    return names, {name: value_of(defaults[name], {}) for name in names if name in defaults}
+
+
+def expression(text: str) -> ast.expr:
+    statement = _statement(text.strip())
+    if not isinstance(statement, ast.Expr):
+        raise ValueError("it cannot be read")
+    return statement.value
+
+
+class Unset(ValueError):
+    """The expression is sound, but names a value that is not there."""
+
+
+def value_of(node: ast.expr | None, variables: Mapping[str, Any], depth: int = 0) -> Any:
+    """A literal, a variable, or a part of one. Raises ValueError for anything else."""
+
+    def of(part: ast.expr | None) -> Any:
+        return value_of(part, variables, depth + 1)
+
+    match node if depth < 20 else None:
+        case ast.Constant(value=str() | int() | None as value):
+            return value
+        case ast.Constant(value=float(number)) if math.isfinite(number):
+            return number
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float()) as operand):
+            return -of(operand)
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [of(item) for item in items]
+        case ast.Dict(keys=keys, values=values):
+            return {str(of(name)): of(item) for name, item in zip(keys, values, strict=True)}
+        case ast.Name(id=name):
+            if _plain(name) in variables or name in _CONSTANTS:
+                return variables.get(_plain(name), _CONSTANTS.get(name))
+            raise Unset(f"${_plain(name)} is not set.{suggestion(_plain(name), variables)}".rstrip("."))
+        case ast.Attribute(value=whole, attr=part):
+            return _part(of(whole), part)
+        case ast.Subscript(value=whole, slice=index):
+            return _part(of(whole), of(index))
+    raise ValueError("only literals, variables and their parts are supported")
+
+
+def _part(whole: Any, index: Any) -> Any:
+    try:
+        return whole[index]
+    except (LookupError, TypeError):
+        raise Unset(f"the value has no part {index!r}") from None
+
+
+def callee(node: ast.expr) -> str | None:
+    """The name that an expression calls, such as `Agent.Playbook`."""
+    match node:
+        case ast.Call(func=ast.Name(id=name)):
+            return name
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=owner), attr=name)):
+            return f"{owner}.{name}"
+    return None
+
+
+def arguments_of(call: ast.expr, variables: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    assert isinstance(call, ast.Call)
+    named = {_plain(each.arg or ""): value_of(each.value, variables) for each in call.keywords}
+    return [value_of(each, variables) for each in call.args], named
+
+
+def check(text: str) -> str | None:
+    """Raises ValueError for a placeholder that no values could fill. Returns the name that it calls, if any."""
+    node = expression(text)
+    called = callee(node)
+    for part in [*node.args, *(k.value for k in node.keywords)] if called and isinstance(node, ast.Call) else [node]:
+        try:
+            value_of(part, {})
+        except Unset:
+            continue
+    return called

@@ -1,0 +1,189 @@
+"""Steps in a common form need no choice of tools, and some no model. That saves calls, and suits small models."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rolebus.playbooks import expressions
+from rolebus.playbooks.expressions import VARIABLE
+from rolebus.playbooks.offer import tool_name
+from rolebus.playbooks.program import Playbook, key
+from rolebus.playbooks.work import Refused, Work, bound
+from rolebus.runtime.calls import warn
+from rolebus.schema import as_text
+from rolebus.text import suggestion
+
+_END = re.compile(r"(?:end|exit|stop|quit) (?:the )?program", re.IGNORECASE)
+_ASSIGN = re.compile(rf"(?:set {VARIABLE.pattern} to |{VARIABLE.pattern} ?=(?!=) ?)(.+)", re.IGNORECASE)
+_SAYING = "say|tell|greet|welcome|thank|introduce|announce|explain|present|show|inform|propose|suggest|reply|respond"
+# A step with one of these has more to it than one move.
+_COMPOUND = re.compile(
+    r"\b(?:if|unless|until|till|while|when|then|otherwise|each|convers\w*|artifact|meeting)\b|;"
+    r"|(?:\band|[,.]) (?:ask|wait|call|return|end|exit|save|tell)\b",
+    re.IGNORECASE,
+)
+_CALLING = re.compile(r"^(?:call|run|(?:have|hold|start) (?:an?|the)) ", re.IGNORECASE)
+_ASKED_FOR = re.compile(
+    rf"ask .{{1,60}}? for (?:(?:their|his|her|its|an?|another|the) )?{VARIABLE.pattern}", re.IGNORECASE
+)
+_NESTED = re.compile(r"\n *(?:- |```|~~~|<)")
+_QUOTED = re.compile(r'"[^"]*"')
+_UNSET: Any = object()
+
+
+@dataclass(slots=True)
+class Form:
+    """`value` is set where the step itself gives what is said or returned. `to` is an agent, "user" or nobody."""
+
+    move: Literal["any", "end", "say", "ask", "listen", "return", "value", "call", "tool"]
+    to: str = ""
+    value: Any = _UNSET
+    variable: str | None = None
+    playbook: Playbook | None = None
+
+    @property
+    def needs_words(self) -> bool:
+        return self.value is _UNSET and self.move in ("any", "say", "ask", "return", "value")
+
+
+def filled(text: str, variables: dict[str, Any]) -> str | None:
+    """The text with each `{$x}` or `{x}` filled in, or None if a model has to work one out."""
+    pieces = re.split(r"\{([^{}]{1,200})\}", text)
+    try:
+        pieces[1::2] = [as_text(expressions.value_of(expressions.expression(p), variables)) for p in pieces[1::2]]
+    except ValueError:
+        return None
+    return "".join(pieces)
+
+
+def spelt_out(step: str, variables: dict[str, Any], target: str | None) -> str:
+    """The step with short values in the place of their names, which a small model would repeat as they are."""
+    short = {name: text for name, value in variables.items() if len(text := as_text(value)) <= 80 and name != target}
+    return re.sub(rf"{VARIABLE.pattern}\b(?![.\[]\w)", lambda found: short.get(found[1], found[0]), step)
+
+
+def _known(node: ast.expr, variables: dict[str, Any]) -> Any:
+    value = expressions.value_of(node, variables)
+    if isinstance(node, ast.Constant) and isinstance(value, str) and (value := filled(value, variables)) is None:
+        raise ValueError("a model has to fill it in")
+    return value
+
+
+def _literal(text: str, work: Work) -> Any:
+    try:
+        node = expressions.expression(text)
+        return _known(node, work.variables())
+    except ValueError:
+        for name in VARIABLE.findall(text) if re.fullmatch(r'\$[\w.]+|"[^"]*"', text) else ():
+            if name not in work.variables():
+                hint = suggestion(name, work.variables())
+                warn(f"In {work.playbook.name}, ${name} is not set, so the model has to supply it.{hint}")
+        return _UNSET
+
+
+def call_in(step: str) -> ast.Call | None:
+    """The call that a step consists of, or assigns."""
+    text = _head(step)
+    text = _CALLING.sub("", assigned[3] if (assigned := _ASSIGN.fullmatch(text)) else text)
+    try:
+        node = expressions.expression(text) if text.endswith(")") else None
+    except ValueError:
+        return None
+    return node if isinstance(node, ast.Call) and expressions.callee(node) else None
+
+
+def _call(text: str, work: Work, tools: Container[str]) -> Form | None:
+    """`Name(arguments)`, `Agent.Name(arguments)` or `Say(to, text)`; or a playbook without parameters, by name."""
+    node, variables = call_in(text), work.variables()
+    name = expressions.callee(node) or "" if node else _CALLING.sub("", text)
+    try:
+        for owner, playbook in work.role._callable():
+            if key(name) == key(playbook.name if owner == work.role.name else owner + playbook.name):
+                args, given = expressions.arguments_of(node, variables) if node else ([], {})
+                return Form("call", owner, bound(playbook, args, given), playbook=playbook)
+        if node and key(name) == "say" and len(node.args) == 2:
+            to = expressions.value_of(node.args[0], {"user": "user"} | work.role._peers() | variables)
+            return Form("say", str(to), _known(node.args[1], variables))
+        if node and tool_name(name.replace(".", "_")) in tools:
+            return Form("tool", name, expressions.arguments_of(node, variables))
+    except (ValueError, Refused):
+        # The model has to work out the arguments, and then make the call.
+        return Form("any")
+    return Form("any") if node else None
+
+
+def _addressee(words: list[str], work: Work) -> tuple[str, str]:
+    """Whom the words after a verb name, and the rest of them."""
+    known = {"user": "user", **work.role._peers()}
+    start = 0
+    while start < len(words) and words[start].lower() in ("to", "for", "the"):
+        start += 1
+    for end in range(min(start + 6, len(words)), start, -1):
+        if (name := key("".join(words[start:end]))) in known:
+            return known[name], " ".join(words[end:])
+    return "", " ".join(words)
+
+
+def _spoken(text: str, work: Work) -> Form | None:
+    verb, *words = text.split()
+    verb, meeting = verb.lower(), work.frame.meeting
+    to, rest = _addressee(words, work)
+    bare = _QUOTED.sub("", rest)
+    elsewhere = not meeting and any(name in key(bare) for name in work.role._peers() if len(name) > 2)
+    if verb == "wait" and (to or meeting):
+        return Form("ask", "user", "") if to == "user" else Form("listen", to)
+    if verb == "ask" and rest.lower().startswith("yourself"):
+        return Form("value")
+    if meeting and not to:
+        rest = re.sub(r"(?i)^(?:to )?(?:everyone|all|the meeting) ", "", rest)
+    # A name that nobody has must not turn a private word into a public one.
+    stranger = verb in ("tell", "ask", "inform") and not to and rest[:1].isupper()
+    if _COMPOUND.search(bare) or (elsewhere and not to) or stranger:
+        return None
+    value = _literal(rest, work) if rest[:1] in ('"', "$") else _UNSET
+    if verb == "ask":
+        return Form("ask", to or ("" if meeting else "user"), value)
+    if re.fullmatch(_SAYING, verb):
+        return Form("say", "" if meeting and to in meeting.members else to, value)
+    return None
+
+
+def _form(text: str, work: Work, tools: Container[str]) -> Form | None:
+    if _END.fullmatch(text):
+        return Form("end")
+    if assigned := _ASSIGN.fullmatch(text):
+        rest = assigned[3]
+        form = _call(rest, work, tools) or (_spoken(rest, work) if rest.lower().startswith("ask ") else None)
+        form = form or Form("any" if _COMPOUND.search(_QUOTED.sub("", rest)) else "value", "", _literal(rest, work))
+        form.variable = assigned[1] or assigned[2]
+        return form
+    if text.lower().split()[0] == "return":
+        value = _literal(text[7:], work) if text[7:] else None
+        compound = value is _UNSET and (_COMPOUND.search(text) or text.lower().startswith("return to "))
+        return None if compound else Form("return", value=value)
+    return _call(text, work, tools) or _spoken(text, work)
+
+
+def _head(step: str) -> str:
+    """The step's own sentence on one line, without what is nested in it."""
+    head = " ".join(line.strip() for line in _NESTED.split(step, 1)[0].split("\n"))
+    return head.rstrip(". ") or head
+
+
+def form_of(step: str, work: Work, tools: Container[str]) -> Form:
+    """A step that names one variable that is not set yet gives it its result, and does so each time from then on."""
+    text, plain = _head(step), not _NESTED.search(step) and len(step) <= expressions.MAX_CHARS
+    form = (_form(text, work, tools) if plain else None) or Form("any")
+    if form.variable is None and not re.match(r"(?i)(?:if|for|while|until|when|repeat|otherwise)\b", text):
+        place, unset = f"{work.playbook.name}:{work.frame.step}", set(VARIABLE.findall(text)) - work.variables().keys()
+        if named := _ASSIGN.fullmatch(text) or _ASKED_FOR.match(text):
+            form.variable = named[1] or named[2]
+        elif len(unset) == 1 and form.move not in ("return", "end"):
+            form.variable = work.role.targets[place] = unset.pop()
+        else:
+            form.variable = work.role.targets.get(place)
+    return form

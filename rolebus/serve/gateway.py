@@ -1,0 +1,109 @@
+"""The routes under /v1: each served team is a model, and each request a run of its own."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from time import monotonic, time
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from rolebus.environment.host import AT_A_LIMIT
+from rolebus.errors import RolebusError
+from rolebus.events import MessagePublished
+from rolebus.runtime.engine import new_run_id
+from rolebus.runtime.result import Result
+from rolebus.schema import StopReason, as_text
+from rolebus.serve.chat import ChatCompletion, ChatRequest, Model, ModelList
+from rolebus.serve.description import stream_of
+from rolebus.serve.responses import KEEP_ALIVE, KEEP_ALIVE_SECONDS, EventStream, Json, Refusal, entry
+from rolebus.serve.runner import Playing, Runner
+
+_LOOK_SECONDS = 0.1
+
+
+def _answer(result: Result) -> tuple[str, str]:
+    """The content and the finish reason. Raises for a run that has no answer."""
+    if result.success or (result.stop_reason in (*AT_A_LIMIT, StopReason.MAX_ROUNDS) and result.output is not None):
+        return "" if result.output is None else as_text(result.output), "stop" if result.success else "length"
+    status = 500 if result.stop_reason is StopReason.ERROR else 422
+    raise Refusal(
+        status, str(result.stop_reason), f'The run "{result.run_id}" stopped as {result.stop_reason}: {result.error}'
+    )
+
+
+def _usage(result: Result) -> dict[str, Any]:
+    used = result.usage
+    counts = {
+        "prompt_tokens": used.input_tokens,
+        "completion_tokens": used.output_tokens,
+        "total_tokens": used.total_tokens,
+    }
+    return counts | {"prompt_tokens_details": {"cached_tokens": used.cached_tokens}, "cost": used.cost}
+
+
+async def _chunks(
+    playing: Playing, live: asyncio.Queue[Any], head: dict[str, Any], with_usage: bool
+) -> AsyncGenerator[str]:
+    """Which text is the answer is known only at the end, so what the roles say meanwhile comes as reasoning."""
+
+    def chunk(delta: dict[str, Any], finish: str | None = None) -> str:
+        return entry(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+    yield chunk({"role": "assistant", "content": ""})
+    spoke = monotonic()
+    while not (done := playing.outcome.done()) or live.qsize():
+        events = [live.get_nowait() for _ in range(live.qsize())]
+        for message in (event.message for event in events if type(event) is MessagePublished and event.role):
+            yield chunk({"reasoning_content": f"{message.sent_from}: {message.content}\n\n"})
+        if monotonic() - spoke > KEEP_ALIVE_SECONDS:
+            spoke = monotonic()
+            yield KEEP_ALIVE
+        if not done:
+            await asyncio.wait([playing.outcome], timeout=_LOOK_SECONDS)
+    try:
+        content, finish = _answer(result := playing.outcome.result())
+    except (Refusal, RolebusError) as error:
+        yield entry((error if isinstance(error, Refusal) else Refusal(500, "error", str(error))).body())
+        return
+    yield chunk({"content": content}) + chunk({}, finish)
+    if with_usage:
+        yield entry(head | {"choices": [], "usage": _usage(result)})
+    yield "data: [DONE]\n\n"
+
+
+def gateway(runner: Runner) -> APIRouter:
+    router, since = APIRouter(), int(time())
+
+    def model(name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": since, "owned_by": "rolebus"}
+
+    @router.get("/models", response_model=ModelList)
+    def list_models() -> Response:
+        return Json({"object": "list", "data": list(map(model, runner.targets))})
+
+    @router.get("/models/{name}", response_model=Model)
+    def get_model(name: str) -> Response:
+        return Json(model(runner.named(name, "model_not_found").name))
+
+    @router.post("/chat/completions", response_model=ChatCompletion, responses=stream_of("ChatChunk"))
+    async def create_completion(asked: ChatRequest, request: Request) -> Response:
+        """The `id` is the run's. A client that hangs up cancels its run."""
+        target, idea, run_id = runner.named(asked.model, "model_not_found"), asked.idea(), new_run_id()
+        head = {"id": run_id, "object": "chat.completion", "created": int(time()), "model": target.name}
+        async with contextlib.AsyncExitStack() as stack:
+            live = stack.enter_context(runner.listening(run_id))
+            playing = await runner.start(target, run_id, idea=idea, gateway=True)
+            stack.callback(playing.team.cancel)
+            if asked.stream:
+                usage = bool((asked.stream_options or {}).get("include_usage"))
+                chunks = _chunks(playing, live, head | {"object": "chat.completion.chunk"}, usage)
+                return EventStream(chunks, stack.pop_all().aclose)
+            while not (await asyncio.wait([playing.outcome], timeout=_LOOK_SECONDS))[0]:
+                if await request.is_disconnected():
+                    return Response(status_code=499)
+        content, finish = _answer(result := playing.outcome.result())
+        choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": finish}
+        return Json(head | {"choices": [choice], "usage": _usage(result)})
+
+    return router

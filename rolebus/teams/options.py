@@ -1,0 +1,129 @@
+"""The options that all ready-made teams share: who plays each part, on which model, and who listens to whom."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypedDict, TypeVar
+
+from pydantic import BaseModel
+
+from rolebus.actions import Action
+from rolebus.environment import Environment
+from rolebus.errors import UsageError
+from rolebus.llm.asking import ask_typed
+from rolebus.llm.model import LLM
+from rolebus.llm.request import Hints
+from rolebus.llm.window import single
+from rolebus.roles import Role
+from rolebus.runtime.limits import Limits
+from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
+from rolebus.team import Team
+from rolebus.text import listing
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Options(TypedDict, total=False):
+    """The first four are keyed by a part's name, in any letter case. The rest go to `Team`."""
+
+    personas: Mapping[str, str]
+    models: Mapping[str, LLM | str]
+    roles: Mapping[str, Role]
+    humans: Iterable[str]
+    llm: LLM | str | None
+    limits: Limits | None
+    hooks: Iterable[object]
+    ledger: str | os.PathLike[str] | None
+    broker: str | None
+    workspace: str | os.PathLike[str] | None
+    investment: float | None
+    env: Environment | None
+    session: str | None
+
+
+_CASTING = ("personas", "models", "roles", "humans")
+
+
+def key(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def called(name: str, roles: Collection[Role]) -> Role:
+    """The role of this name, as a person might type it."""
+    for role in sorted(roles, key=lambda role: role.name != name):
+        if key(role.name) == key(name):
+            return role
+    raise UsageError(f'This team has no role "{name}". It has {listing(role.name for role in roles)}.')
+
+
+def cast(defaults: list[Role], options: Options) -> list[Role]:
+    """The roles, in the same order, after the user's choices."""
+    parts = {role.name: role for role in defaults}
+
+    def part(name: str) -> str:
+        return called(name, defaults).name
+
+    for name, role in options.get("roles", {}).items():
+        if not isinstance(role, Role):
+            raise UsageError(f"The stand-in for {name} must be a Role instance; got {role!r}.")
+        parts[part(name)] = role
+    for name, persona in options.get("personas", {}).items():
+        parts[part(name)].desc = persona
+    for name, model in options.get("models", {}).items():
+        parts[part(name)].llm = model
+    humans = options.get("humans", ())
+    for name in [humans] if isinstance(humans, str) else humans:
+        parts[part(name)].is_human = True
+    return list(parts.values())
+
+
+def causes(role: Role) -> list[str]:
+    return role.rc._seat.causes()
+
+
+def _causes(sources: Iterable[Role | str]) -> set[str]:
+    return {cause for source in sources for cause in ([source] if isinstance(source, str) else causes(source))}
+
+
+def follow(role: Role, *sources: Role | str, sees: Iterable[Role] = (), wait: bool = False) -> None:
+    """Wakes a role for whatever these roles' actions are, unless it has a watch of its own."""
+    if role.watch == {USER_REQUIREMENT}:
+        role.watch = _causes(sources)
+        role.wait_for = [source for source in sources if isinstance(source, Role)] if wait else None
+    if role.sees != "all":
+        role.sees = {*role.sees, USER_REQUIREMENT, *_causes(sees)} - role.watch
+
+
+def assemble(roles: list[Role], options: Options, default_limits: Limits | None = None) -> Team:
+    given: dict[str, Any] = {name: value for name, value in options.items() if name not in _CASTING}
+    given["limits"] = given.get("limits") or default_limits
+    team = Team(roles, **given)
+    team._default_limits = default_limits or team._default_limits
+    team._default_rounds = None
+    return team
+
+
+def checked_rounds(rounds: int, least: int) -> int:
+    if not isinstance(rounds, int) or rounds < least:
+        raise UsageError(f"rounds must be a whole number of at least {least}; got {rounds!r}.")
+    return rounds
+
+
+def this_request(role: Role) -> list[Message]:
+    """The role's memory from this run's idea on. Before that lie the team's earlier runs."""
+    memory = role.get_memories()
+    return memory[next((place for place in range(len(memory) - 1, 0, -1) if memory[place].id == IDEA_ID), 0) :]
+
+
+def request_of(role: Role) -> str:
+    """The user's idea, with any follow-ups to it."""
+    asked = [message for message in this_request(role) if message.cause_by == USER_REQUIREMENT] or role.rc.news
+    return "\n\n".join(message.content for message in asked)
+
+
+async def ask_for(action: Action, prompt: str, output: type[M], temperature: float = 0) -> M:
+    """For prompts that describe their reply themselves."""
+    hints = Hints(temperature=temperature, show_schema=False)
+    return await ask_typed(action.llm, single(prompt), action.system_messages(), output, hints)
