@@ -24,7 +24,7 @@ def _wiring(target: Target) -> tuple[Wiring, list[str]]:
     if target.is_playbook:
         program = parse(target.name)
         agents = roles_of(program, [], {})
-        lead = next(agent.name for agent in agents if agent.leads)
+        lead = next(agent.name for agent in agents if agent.is_lead)
         lines = [f"{agent.name} (MCP server)" for agent in program.agents if agent.kind == "mcp"]
         for warning in warnings_of(program, lead):
             print(printable(f"Warning: {warning}"), file=sys.stderr)

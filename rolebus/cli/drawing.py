@@ -35,14 +35,14 @@ def _flow_lines(node: Action, paused: frozenset[str]) -> list[str]:
 
 
 def _playbook_lines(agent: Agent) -> Iterator[str]:
-    for playbook in agent._all():
+    for playbook in agent.all_playbooks:
         given = (
             f"${n}={as_text(playbook.defaults[n])}" if n in playbook.defaults else f"${n}" for n in playbook.parameters
         )
         steps = f"{len(playbook.steps)} step{'s' * (len(playbook.steps) != 1)}"
         kind = (
             "Python"
-            if playbook._function
+            if playbook.is_function
             else steps
             if playbook.steps
             else playbook.metadata.get("execution_mode", "ReAct")

@@ -20,7 +20,7 @@ from rolebus.environment.remote import RemoteRole
 from rolebus.errors import UsageError
 from rolebus.importing import PYTHON_FILE, blamed_on, import_file
 from rolebus.playbooks import load
-from rolebus.playbooks.equipment import tools_in
+from rolebus.playbooks.loading import tools_in
 from rolebus.playbooks.source import SUFFIXES
 from rolebus.roles import Role
 from rolebus.runtime.engine import Terms

@@ -1,4 +1,4 @@
-"""What can be seen to go wrong between a file's agents, before anything runs."""
+"""The errors and warnings that a parsed file shows before anything runs."""
 
 from __future__ import annotations
 
@@ -7,89 +7,106 @@ from collections.abc import Iterable, Iterator
 
 from rolebus.playbooks import expressions, triggers
 from rolebus.playbooks.forms import call_in
-from rolebus.playbooks.program import THE_USER, Agent, Place, Placeholder, Playbook, Program, key
+from rolebus.playbooks.program import Agent, Place, Playbook, Program, name_key
 from rolebus.text import suggestion
+from rolebus.tools.tool import Tool
 
 
 def _check_call(step: str, place: Place, caller: Agent, agents: dict[str, Agent]) -> None:
     if (call := call_in(step)) is None:
         return
     owner_name, _, name = (expressions.callee(call) or "").rpartition(".")
-    owner = agents.get(key(owner_name)) if owner_name else caller
+    owner = agents.get(name_key(owner_name)) if owner_name else caller
     if owner is None or owner.kind != "ai":
         return
-    playbook = next((each for each in owner._all() if key(each.name) == key(name)), None)
+    playbook = owner.find_playbook(name)
     if playbook is None and owner_name:
-        hint = suggestion(name, [each.name for each in owner._all()])
-        raise place.fault(f'{owner.name} has no playbook "{name}".{hint}')
+        hint = suggestion(name, [each.name for each in owner.all_playbooks])
+        raise place.error(f'{owner.name} has no playbook "{name}".{hint}')
     if playbook is not None and owner is not caller and not playbook.metadata.get("public"):
-        raise place.fault(f"{owner.name}.{playbook.name} needs `public: true`, for {caller.name} to call it.")
+        raise place.error(f"{owner.name}.{playbook.name} needs `public: true`, for {caller.name} to call it.")
     if playbook is not None and len(call.args) > len(playbook.parameters):
-        raise place.fault(f"{playbook.name} takes {len(playbook.parameters)} arguments, but is given {len(call.args)}.")
+        raise place.error(f"{playbook.name} takes {len(playbook.parameters)} arguments, but is given {len(call.args)}.")
 
 
-def _doubts(playbook: Playbook, names: dict[str, str]) -> Iterator[str]:
+def _playbook_warnings(playbook: Playbook, names: dict[str, str]) -> Iterator[str]:
     """Each of these may be meant for a Python role that is hired later, so none is an error."""
     for trigger in (each for each in playbook.triggers if not triggers.is_start(each)):
-        if triggers.followed(trigger, names) is not None:
+        if triggers.awaited(trigger, names) is not None:
             continue
-        named = triggers.named_in(trigger)
-        if hint := next((h for n in named if key(n) not in names and (h := suggestion(n, names.values(), 0.8))), ""):
+        unknown = (name for name in triggers.named_in(trigger) if name_key(name) not in names)
+        if hint := next(filter(None, (suggestion(name, names.values(), 0.8) for name in unknown)), ""):
             yield f'"{trigger}" names no agent or playbook of this file, so the model judges it.{hint}'
         elif playbook.metadata.get("meeting") and not re.search("(?i)meet|invit|join", trigger):
             yield f'"{trigger}" has no effect: a meeting starts from a step, at the beginning, or After others.'
-    for setting in ("required_attendees", "optional_attendees"):
-        for name in playbook.metadata.get(setting, ()):
-            if key(name) not in (*names, *THE_USER):
-                yield f'The attendee "{name}" is not in this file.{suggestion(name, names.values())}'
+    for name in playbook.named_attendees():
+        if name_key(name) not in names:
+            yield f'The attendee "{name}" is not in this file.{suggestion(name, names.values())}'
 
 
 def _misspelt_variables(agent: Agent, given: Iterable[str]) -> Iterator[str]:
     """Only near misses, since a model or the caller may set a variable that the file does not."""
-    texts = (
-        text for each in agent._all() for text in (*each.steps, *each._pieces, each.notes) if isinstance(text, str)
-    )
+    parts = (part for each in agent.all_playbooks for part in (*each.steps, *each.description_parts, each.notes))
+    texts = (part for part in parts if isinstance(part, str))
     known = {"startup_message", *(name.lstrip("$") for name in given), *expressions.VARIABLE.findall(" ".join(texts))}
-    known.update(name for each in agent._all() for name in each.parameters)
-    pieces = (piece for each in agent.playbooks for piece in each._pieces if isinstance(piece, Placeholder))
-    used = {name: piece.place for piece in pieces for name in expressions.VARIABLE.findall(piece.source)}
+    known.update(name for each in agent.all_playbooks for name in each.parameters)
+    used = {name: part.place for part in agent.all_placeholders() for name in expressions.VARIABLE.findall(part.source)}
     for name in [name for name in used if name not in known][:20]:
         if hint := suggestion(name, known, 0.75):
             yield f"{used[name]}: Nothing in this file sets ${name}.{hint}"
 
 
+def _text_of(agent: Agent) -> str:
+    return agent.description + "".join(f"{p.description} {p.steps} {p.notes} {p.metadata}" for p in agent.all_playbooks)
+
+
 def unreached(program: Program, lead: str) -> list[Agent]:
     """The agents that have no trigger, and that no other agent names or can call on."""
     agents = [agent for agent in program.agents if agent.kind == "ai"]
-    texts = {
-        agent.name: key(
-            " ".join([agent.description, *(f"{p.description} {p.steps} {p.notes} {p.metadata}" for p in agent._all())])
-        )
-        for agent in agents
-    }
-    if any(each.metadata.get("meeting") for agent in agents for each in agent._all()):
+    texts = {agent.name: name_key(_text_of(agent)) for agent in agents}
+    if any(each.metadata.get("meeting") for agent in agents for each in agent.all_playbooks):
         return []
     return [
         agent
         for agent in agents
         if agent.name != lead
-        and not any(p.triggers or p.metadata.get("public") or triggers.starts(p) for p in agent._all())
-        if not any(key(agent.name) in text for name, text in texts.items() if name != agent.name)
+        and not any(p.triggers or p.metadata.get("public") or triggers.runs_at_start(p) for p in agent.all_playbooks)
+        if not any(name_key(agent.name) in text for name, text in texts.items() if name != agent.name)
     ]
 
 
 def warnings_of(program: Program, lead: str, variables: Iterable[str] = ()) -> list[str]:
     """Raises UsageError for a call that cannot work."""
-    agents = {key(agent.name): agent for agent in program.agents}
-    names = {key(name): name for agent in program.agents for name in (agent.name, *(p.name for p in agent._all()))}
+    agents = {name_key(agent.name): agent for agent in program.agents}
+    written = (name for agent in program.agents for name in (agent.name, *(each.name for each in agent.all_playbooks)))
+    names = {name_key(name): name for name in written}
     found = list(program.warnings)
     for agent in program.agents:
-        for playbook in agent._all():
-            for step, place in zip(playbook.steps, playbook._step_places, strict=True):
+        for playbook in agent.all_playbooks:
+            for step, place in zip(playbook.steps, playbook.step_places, strict=True):
                 _check_call(step, place, agent, agents)
-            found += [f"{playbook._place}: {doubt}" for doubt in _doubts(playbook, names)]
+            found += [f"{playbook.place}: {warning}" for warning in _playbook_warnings(playbook, names)]
         found += _misspelt_variables(agent, variables)
     return found + [
-        f"{agent._place}: {agent.name} has no trigger and no other agent names it, so it may never act."
+        f"{agent.place}: {agent.name} has no trigger and no other agent names it, so it may never act."
         for agent in unreached(program, lead)
     ]
+
+
+def check_placeholders(agent: Agent, program: Program, tools: list[object]) -> None:
+    """A placeholder may call a playbook of its own agent, or a tool."""
+    names = [*(each.name for each in agent.all_playbooks), *(each.name for each in tools if isinstance(each, Tool))]
+    servers = {name_key(each.name) for each in program.agents if each.kind == "mcp"}
+    unlisted = sum(not isinstance(each, Tool) for each in tools) > len(servers)
+    known = {*map(name_key, names), "saveartifact", "loadartifact"}
+    for part in agent.all_placeholders():
+        name = expressions.check(part.source)
+        if name and name_key(name) not in known and name_key(name.partition(".")[0]) not in servers and not unlisted:
+            raise part.place.error(f"{name} is neither a playbook of {agent.name} nor a tool.{suggestion(name, names)}")
+
+
+def unused_variables(program: Program, variables: Iterable[str]) -> list[str]:
+    texts = [repr(program.agents), *(code.text for agent in program.agents for code in agent.code_blocks)]
+    words, marked = ({*re.findall(form, " ".join(texts))} for form in (r"\w+", r"\$(\w+)"))
+    unused = (name for name in (given.lstrip("$") for given in variables) if name not in words)
+    return [f"{program.path.name} never mentions ${name}.{suggestion(name, marked)}" for name in unused]

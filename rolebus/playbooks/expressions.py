@@ -1,4 +1,4 @@
-"""The little language of parameters, placeholders and direct calls. It is read as a tree, and never run as Python."""
+"""The expressions in parameters, placeholders and direct calls. They are parsed, and never run as Python."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def expression(text: str) -> ast.expr:
 
 
 class Unset(ValueError):
-    """The expression is sound, but names a value that is not there."""
+    """The expression is valid, but names a value that is not there."""
 
 
 def value_of(node: ast.expr | None, variables: Mapping[str, Any], depth: int = 0) -> Any:

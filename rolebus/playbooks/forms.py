@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rolebus.playbooks import expressions
+from rolebus.playbooks.execution import Execution, InvalidOperation, bind_arguments
 from rolebus.playbooks.expressions import VARIABLE
-from rolebus.playbooks.offer import tool_name
-from rolebus.playbooks.program import Playbook, key
-from rolebus.playbooks.work import Refused, Work, bound
+from rolebus.playbooks.program import Playbook, name_key
+from rolebus.playbooks.tool_loop import tool_name
 from rolebus.runtime.calls import warn
 from rolebus.schema import as_text
 from rolebus.text import suggestion
@@ -20,7 +20,7 @@ from rolebus.text import suggestion
 _END = re.compile(r"(?:end|exit|stop|quit) (?:the )?program", re.IGNORECASE)
 _ASSIGN = re.compile(rf"(?:set {VARIABLE.pattern} to |{VARIABLE.pattern} ?=(?!=) ?)(.+)", re.IGNORECASE)
 _SAYING = "say|tell|greet|welcome|thank|introduce|announce|explain|present|show|inform|propose|suggest|reply|respond"
-# A step with one of these has more to it than one move.
+# A step with one of these has more to it than one operation.
 _COMPOUND = re.compile(
     r"\b(?:if|unless|until|till|while|when|then|otherwise|each|convers\w*|artifact|meeting)\b|;"
     r"|(?:\band|[,.]) (?:ask|wait|call|return|end|exit|save|tell)\b",
@@ -37,20 +37,20 @@ _UNSET: Any = object()
 
 @dataclass(slots=True)
 class Form:
-    """`value` is set where the step itself gives what is said or returned. `to` is an agent, "user" or nobody."""
+    """What a step does. `value` is set where the step spells it out. `to` is an agent, "user", a tool or nobody."""
 
-    move: Literal["any", "end", "say", "ask", "listen", "return", "value", "call", "tool"]
+    kind: Literal["any", "end", "say", "ask", "wait", "return", "value", "call", "tool"]
     to: str = ""
     value: Any = _UNSET
     variable: str | None = None
     playbook: Playbook | None = None
 
     @property
-    def needs_words(self) -> bool:
-        return self.value is _UNSET and self.move in ("any", "say", "ask", "return", "value")
+    def needs_model(self) -> bool:
+        return self.value is _UNSET and self.kind in ("any", "say", "ask", "return", "value")
 
 
-def filled(text: str, variables: dict[str, Any]) -> str | None:
+def fill_in(text: str, variables: dict[str, Any]) -> str | None:
     """The text with each `{$x}` or `{x}` filled in, or None if a model has to work one out."""
     pieces = re.split(r"\{([^{}]{1,200})\}", text)
     try:
@@ -60,34 +60,33 @@ def filled(text: str, variables: dict[str, Any]) -> str | None:
     return "".join(pieces)
 
 
-def spelt_out(step: str, variables: dict[str, Any], target: str | None) -> str:
-    """The step with short values in the place of their names, which a small model would repeat as they are."""
+def inline_values(step: str, variables: dict[str, Any], target: str | None) -> str:
+    """The step with short values in place of their names, which a small model would repeat as they are."""
     short = {name: text for name, value in variables.items() if len(text := as_text(value)) <= 80 and name != target}
     return re.sub(rf"{VARIABLE.pattern}\b(?![.\[]\w)", lambda found: short.get(found[1], found[0]), step)
 
 
-def _known(node: ast.expr, variables: dict[str, Any]) -> Any:
+def _value(node: ast.expr, variables: dict[str, Any]) -> Any:
     value = expressions.value_of(node, variables)
-    if isinstance(node, ast.Constant) and isinstance(value, str) and (value := filled(value, variables)) is None:
+    if isinstance(node, ast.Constant) and isinstance(value, str) and (value := fill_in(value, variables)) is None:
         raise ValueError("a model has to fill it in")
     return value
 
 
-def _literal(text: str, work: Work) -> Any:
+def _literal(text: str, execution: Execution) -> Any:
     try:
-        node = expressions.expression(text)
-        return _known(node, work.variables())
+        return _value(expressions.expression(text), execution.variables())
     except ValueError:
         for name in VARIABLE.findall(text) if re.fullmatch(r'\$[\w.]+|"[^"]*"', text) else ():
-            if name not in work.variables():
-                hint = suggestion(name, work.variables())
-                warn(f"In {work.playbook.name}, ${name} is not set, so the model has to supply it.{hint}")
+            if name not in execution.variables():
+                hint = suggestion(name, execution.variables())
+                warn(f"In {execution.playbook.name}, ${name} is not set, so the model has to supply it.{hint}")
         return _UNSET
 
 
 def call_in(step: str) -> ast.Call | None:
     """The call that a step consists of, or assigns."""
-    text = _head(step)
+    text = _first_sentence(step)
     text = _CALLING.sub("", assigned[3] if (assigned := _ASSIGN.fullmatch(text)) else text)
     try:
         node = expressions.expression(text) if text.endswith(")") else None
@@ -96,55 +95,53 @@ def call_in(step: str) -> ast.Call | None:
     return node if isinstance(node, ast.Call) and expressions.callee(node) else None
 
 
-def _call(text: str, work: Work, tools: Container[str]) -> Form | None:
+def _call_form(text: str, execution: Execution, tools: Container[str]) -> Form | None:
     """`Name(arguments)`, `Agent.Name(arguments)` or `Say(to, text)`; or a playbook without parameters, by name."""
-    node, variables = call_in(text), work.variables()
+    node, variables = call_in(text), execution.variables()
     name = expressions.callee(node) or "" if node else _CALLING.sub("", text)
     try:
-        for owner, playbook in work.role._callable():
-            if key(name) == key(playbook.name if owner == work.role.name else owner + playbook.name):
+        for owner, playbook in execution.callable_playbooks():
+            if name_key(name) == name_key(playbook.name if owner == execution.role.name else owner + playbook.name):
                 args, given = expressions.arguments_of(node, variables) if node else ([], {})
-                return Form("call", owner, bound(playbook, args, given), playbook=playbook)
-        if node and key(name) == "say" and len(node.args) == 2:
-            to = expressions.value_of(node.args[0], {"user": "user"} | work.role._peers() | variables)
-            return Form("say", str(to), _known(node.args[1], variables))
+                return Form("call", owner, bind_arguments(playbook, args, given), playbook=playbook)
+        if node and name_key(name) == "say" and len(node.args) == 2:
+            to = expressions.value_of(node.args[0], {"user": "user"} | execution.role.peers() | variables)
+            return Form("say", str(to), _value(node.args[1], variables))
         if node and tool_name(name.replace(".", "_")) in tools:
             return Form("tool", name, expressions.arguments_of(node, variables))
-    except (ValueError, Refused):
+    except (ValueError, InvalidOperation):
         # The model has to work out the arguments, and then make the call.
         return Form("any")
     return Form("any") if node else None
 
 
-def _addressee(words: list[str], work: Work) -> tuple[str, str]:
+def _addressee(words: list[str], execution: Execution) -> tuple[str, str]:
     """Whom the words after a verb name, and the rest of them."""
-    known = {"user": "user", **work.role._peers()}
-    start = 0
-    while start < len(words) and words[start].lower() in ("to", "for", "the"):
-        start += 1
+    known = {"user": "user", **execution.role.peers()}
+    start = next((n for n, word in enumerate(words) if word.lower() not in ("to", "for", "the")), len(words))
     for end in range(min(start + 6, len(words)), start, -1):
-        if (name := key("".join(words[start:end]))) in known:
+        if (name := name_key("".join(words[start:end]))) in known:
             return known[name], " ".join(words[end:])
     return "", " ".join(words)
 
 
-def _spoken(text: str, work: Work) -> Form | None:
+def _speech_form(text: str, execution: Execution) -> Form | None:
     verb, *words = text.split()
-    verb, meeting = verb.lower(), work.frame.meeting
-    to, rest = _addressee(words, work)
+    verb, meeting = verb.lower(), execution.frame.meeting
+    to, rest = _addressee(words, execution)
     bare = _QUOTED.sub("", rest)
-    elsewhere = not meeting and any(name in key(bare) for name in work.role._peers() if len(name) > 2)
+    mentions_peer = not meeting and any(name in name_key(bare) for name in execution.role.peers() if len(name) > 2)
     if verb == "wait" and (to or meeting):
-        return Form("ask", "user", "") if to == "user" else Form("listen", to)
+        return Form("ask", "user", "") if to == "user" else Form("wait", to)
     if verb == "ask" and rest.lower().startswith("yourself"):
         return Form("value")
     if meeting and not to:
         rest = re.sub(r"(?i)^(?:to )?(?:everyone|all|the meeting) ", "", rest)
-    # A name that nobody has must not turn a private word into a public one.
-    stranger = verb in ("tell", "ask", "inform") and not to and rest[:1].isupper()
-    if _COMPOUND.search(bare) or (elsewhere and not to) or stranger:
+    # A name that nobody has must not turn a private message into a public one.
+    unknown_name = verb in ("tell", "ask", "inform") and not to and rest[:1].isupper()
+    if _COMPOUND.search(bare) or (mentions_peer and not to) or unknown_name:
         return None
-    value = _literal(rest, work) if rest[:1] in ('"', "$") else _UNSET
+    value = _literal(rest, execution) if rest[:1] in ('"', "$") else _UNSET
     if verb == "ask":
         return Form("ask", to or ("" if meeting else "user"), value)
     if re.fullmatch(_SAYING, verb):
@@ -152,38 +149,42 @@ def _spoken(text: str, work: Work) -> Form | None:
     return None
 
 
-def _form(text: str, work: Work, tools: Container[str]) -> Form | None:
+def _simple_form(text: str, execution: Execution, tools: Container[str]) -> Form | None:
     if _END.fullmatch(text):
         return Form("end")
     if assigned := _ASSIGN.fullmatch(text):
         rest = assigned[3]
-        form = _call(rest, work, tools) or (_spoken(rest, work) if rest.lower().startswith("ask ") else None)
-        form = form or Form("any" if _COMPOUND.search(_QUOTED.sub("", rest)) else "value", "", _literal(rest, work))
+        form = _call_form(rest, execution, tools)
+        if form is None and rest.lower().startswith("ask "):
+            form = _speech_form(rest, execution)
+        compound = _COMPOUND.search(_QUOTED.sub("", rest))
+        form = form or Form("any" if compound else "value", "", _literal(rest, execution))
         form.variable = assigned[1] or assigned[2]
         return form
     if text.lower().split()[0] == "return":
-        value = _literal(text[7:], work) if text[7:] else None
-        compound = value is _UNSET and (_COMPOUND.search(text) or text.lower().startswith("return to "))
-        return None if compound else Form("return", value=value)
-    return _call(text, work, tools) or _spoken(text, work)
+        value = _literal(text[7:], execution) if text[7:] else None
+        says_more = _COMPOUND.search(text) or text.lower().startswith("return to ")
+        return None if value is _UNSET and says_more else Form("return", value=value)
+    return _call_form(text, execution, tools) or _speech_form(text, execution)
 
 
-def _head(step: str) -> str:
+def _first_sentence(step: str) -> str:
     """The step's own sentence on one line, without what is nested in it."""
     head = " ".join(line.strip() for line in _NESTED.split(step, 1)[0].split("\n"))
     return head.rstrip(". ") or head
 
 
-def form_of(step: str, work: Work, tools: Container[str]) -> Form:
+def form_of(step: str, execution: Execution, tools: Container[str]) -> Form:
     """A step that names one variable that is not set yet gives it its result, and does so each time from then on."""
-    text, plain = _head(step), not _NESTED.search(step) and len(step) <= expressions.MAX_CHARS
-    form = (_form(text, work, tools) if plain else None) or Form("any")
+    text, plain = _first_sentence(step), not _NESTED.search(step) and len(step) <= expressions.MAX_CHARS
+    form = (_simple_form(text, execution, tools) if plain else None) or Form("any")
     if form.variable is None and not re.match(r"(?i)(?:if|for|while|until|when|repeat|otherwise)\b", text):
-        place, unset = f"{work.playbook.name}:{work.frame.step}", set(VARIABLE.findall(text)) - work.variables().keys()
+        step_id = f"{execution.playbook.name}:{execution.frame.step}"
+        unset = set(VARIABLE.findall(text)) - execution.variables().keys()
         if named := _ASSIGN.fullmatch(text) or _ASKED_FOR.match(text):
             form.variable = named[1] or named[2]
-        elif len(unset) == 1 and form.move not in ("return", "end"):
-            form.variable = work.role.targets[place] = unset.pop()
+        elif len(unset) == 1 and form.kind not in ("return", "end"):
+            form.variable = execution.role.targets[step_id] = unset.pop()
         else:
-            form.variable = work.role.targets.get(place)
+            form.variable = execution.role.targets.get(step_id)
     return form

@@ -1,4 +1,4 @@
-"""Playbooks under way, as data, so that one can wait for a message across rounds and restarts.
+"""The state of running playbooks, as data, so that one can wait for a message across rounds and restarts.
 
 These classes are saved in ledgers by name, and every release must resume them. So no class or field may be renamed
 or given another meaning, and a new field needs a default.
@@ -6,7 +6,7 @@ or given another meaning, and a new field needs a default.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -16,18 +16,18 @@ from rolebus.schema import ALL, ENVELOPE, NONE, Message
 USER = "User"
 
 
-class _Data(BaseModel):
+class StoredModel(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
-class Meeting(_Data):
+class Meeting(StoredModel):
     id: str
     name: str
     host: str
     members: list[str]
 
 
-class Letter(_Data):
+class Letter(StoredModel):
     """A message, with what agents need to pair answers with questions. `id` is set if it wants an answer."""
 
     text: str
@@ -56,15 +56,15 @@ class Letter(_Data):
         )
 
     @classmethod
-    def of(cls, message: Message, from_an_agent: bool) -> Letter:
-        extras = (message.instruct_content or {}).get(ENVELOPE, {}) if from_an_agent else {}
+    def of(cls, message: Message, agents: Container[str]) -> Letter:
+        extras = (message.instruct_content or {}).get(ENVELOPE, {}) if message.sent_from in agents else {}
         sent = message.id.partition(":")[0]
-        extras |= {"round": int(sent) if sent.isdecimal() else 0, "cause": message.cause_by}
+        extras = extras | {"round": int(sent) if sent.isdecimal() else 0, "cause": message.cause_by}
         return cls(text=message.content, sender=message.sent_from, to=sorted(message.send_to), **extras)
 
 
-class Wait(_Data):
-    """For a playbook of the same agent (`frame`), or for messages from `senders`."""
+class Wait(StoredModel):
+    """What a frame waits for: a playbook of the same agent (`frame`), or messages from `senders`."""
 
     kind: Literal["child", "call", "ask", "floor", "message"]
     id: str
@@ -78,8 +78,8 @@ class Wait(_Data):
     failed: bool = False
 
 
-class Frame(_Data):
-    """One call of a playbook. It keeps what it sets and sends to itself until its caller takes that over."""
+class Frame(StoredModel):
+    """One call of a playbook. The variables that it sets and the messages that it sends are buffered for its caller."""
 
     id: str
     playbook: str
@@ -103,16 +103,16 @@ class Frame(_Data):
     outbox: list[Letter] = []
     waits: list[Wait] = []
     waits_begun: int = 0
-    # The tool loop that the waits belong to, as `_thinking` puts it down. Its keys are as fixed as these fields.
+    # The tool loop that the waits belong to, as tool_loop.py saves it. Its keys are as fixed as these fields.
     loop: dict[str, Any] | None = None
     value: Any = None
     returned: bool = False
     done: bool = False
     ends_program: bool = False
 
-    def new_wait_id(self) -> str:
-        self.waits_begun += 1
-        return f"{self.id}.{self.waits_begun}"
+    def pop_shared_variables(self) -> dict[str, Any]:
+        """Removes what it has set for the whole agent, which is all but its own parameters."""
+        return {name: self.variables.pop(name) for name in list(self.variables) if name not in self.arguments}
 
     def open_waits(self) -> Iterator[tuple[Frame, Wait]]:
         """Its waits for messages, and those of the playbooks that it has called."""

@@ -1,72 +1,66 @@
-"""From a playbook file to a team."""
+"""From a playbook file to a team: its roles, its tools, and if the user allows them, its Python and MCP servers."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import os
 import re
+import sys
+import traceback
+import types
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+import rolebus.tools
 from rolebus.errors import UsageError
+from rolebus.importing import PYTHON_FILE, import_file
 from rolebus.logs import logger
-from rolebus.playbooks import expressions, triggers
+from rolebus.playbooks import checks, triggers
 from rolebus.playbooks.action import PlaybookAction
-from rolebus.playbooks.checks import warnings_of
-from rolebus.playbooks.equipment import equip, run_code
+from rolebus.playbooks.execution import RESPOND, running
 from rolebus.playbooks.parser import parse
-from rolebus.playbooks.program import Agent, Placeholder, Program, key
-from rolebus.playbooks.role import PlaybookRole
-from rolebus.playbooks.starting import NO_IDEA, RESPOND
+from rolebus.playbooks.program import Agent, Program, name_key
+from rolebus.playbooks.role import NO_IDEA, PlaybookRole
+from rolebus.playbooks.tool_loop import tool_name
+from rolebus.runtime.gate import describe
 from rolebus.schema import ALL, USER_REQUIREMENT
 from rolebus.team import Team
-from rolebus.text import suggestion
-from rolebus.tools.tool import Tool
+from rolebus.text import listing, suggestion
+from rolebus.tools.mcp import McpServer
+from rolebus.tools.tool import Tool, Toolset, tool
 
 # A question to another agent and its answer take two rounds, so the usual 20 would cut a meeting short.
 ROUNDS = 100
+_ALLOW_PYTHON = "It runs outside the sandbox, so read it, and then give --allow-python or allow_python=True."
 
 
-def _watch(agent: Agent, program: Program, leads: bool) -> set[str]:
+def _watch(agent: Agent, program: Program, is_lead: bool) -> set[str]:
     causes: dict[str, set[str]] = {}
     for other in program.agents:
-        for playbook in other._all():
-            causes.setdefault(key(playbook.name), set()).add(playbook.name)
-            causes.setdefault(key(other.name), set()).add(playbook.name)
-    watch = {USER_REQUIREMENT} if leads or any(map(triggers.starts, agent._all())) else set()
-    for playbook in agent._all():
-        for trigger in (each for each in playbook.triggers if not triggers.is_start(each)):
-            names = triggers.followed(trigger, causes)
+        for playbook in other.all_playbooks:
+            causes.setdefault(name_key(playbook.name), set()).add(playbook.name)
+            causes.setdefault(name_key(other.name), set()).add(playbook.name)
+    watch = {USER_REQUIREMENT} if is_lead or any(map(triggers.runs_at_start, agent.all_playbooks)) else set()
+    for _, trigger in agent.all_triggers():
+        if not triggers.is_start(trigger):
+            names = triggers.awaited(trigger, causes)
             watch |= {ALL} if names is None else {cause for name in names for cause in causes[name]}
     return watch
-
-
-def _check_calls(agent: Agent, program: Program, tools: list[Any]) -> None:
-    """A placeholder may call a playbook of its own agent, or a tool."""
-    names = [*(each.name for each in agent._all()), *(each.name for each in tools if isinstance(each, Tool))]
-    servers = {key(each.name) for each in program.agents if each.kind == "mcp"}
-    unlisted = sum(not isinstance(each, Tool) for each in tools) > len(servers)
-    known = {*map(key, names), "saveartifact", "loadartifact"}
-    for piece in (piece for each in agent.playbooks for piece in each._pieces if isinstance(piece, Placeholder)):
-        name = expressions.check(piece.source)
-        if name and key(name) not in known and key(name.partition(".")[0]) not in servers and not unlisted:
-            raise piece.place.fault(
-                f"{name} is neither a playbook of {agent.name} nor a tool.{suggestion(name, names)}"
-            )
 
 
 def roles_of(program: Program, tools: list[Any], variables: Mapping[str, Any]) -> list[PlaybookRole]:
     """The roles, without their Python. Making them runs nothing and contacts nobody."""
     agents = [agent for agent in program.agents if agent.kind != "mcp"]
-    starting = [agent for agent in agents if any(map(triggers.starts, agent._all()))]
-    lead = next((agent for agent in (*starting, *agents) if agent._all()), None) or next(
-        (agent for agent in agents if agent.kind == "ai"), None
-    )
-    if lead is None:
+    starting = [agent for agent in agents if any(map(triggers.runs_at_start, agent.all_playbooks))]
+    candidates = starting or [a for a in agents if a.all_playbooks] or [a for a in agents if a.kind == "ai"]
+    if not candidates:
         raise UsageError(f"{program.path} has only people and servers, so there is nothing to run.")
-    roles = []
+    lead, roles = candidates[0], []
     for agent in agents:
         watch = frozenset(_watch(agent, program, agent is lead))
-        actions = [PlaybookAction(name=each.name, desc=each.description) for each in (*agent._all(), RESPOND)]
+        actions = [PlaybookAction(name=each.name, desc=each.description) for each in (*agent.all_playbooks, RESPOND)]
         role = PlaybookRole(
             name=agent.name,
             desc=agent.description,
@@ -77,20 +71,115 @@ def roles_of(program: Program, tools: list[Any], variables: Mapping[str, Any]) -
             spec=agent,
             tools=tools,
             functions={},
-            leads=agent is lead,
-            opens=agent is lead and not starting,
-            watched=watch,
+            is_lead=agent is lead,
+            opens_run=agent is lead and not starting,
+            base_watch=watch,
             variables={name.lstrip("$"): value for name, value in variables.items()},
         )
         roles.append(role)
     return roles
 
 
-def _unused(program: Program, variables: Iterable[str]) -> list[str]:
-    texts = [repr(program.agents), *(code.text for agent in program.agents for code in agent._code)]
-    words, marked = ({*re.findall(form, " ".join(texts))} for form in (r"\w+", r"\$(\w+)"))
-    unused = (name for name in (given.lstrip("$") for given in variables) if name not in words)
-    return [f"{program.path.name} never mentions ${name}.{suggestion(name, marked)}" for name in unused]
+def tools_in(spec: str, folder: Path = Path()) -> list[Any]:
+    """From `file.py`: its `tools` list; else its tools; else the public functions that it defines."""
+    match = PYTHON_FILE.fullmatch(spec)
+    if match is None or not (path := folder / match["path"]).is_file():
+        raise UsageError(f'There is no Python file "{folder / (match["path"] if match else spec)}".')
+    names = vars(import_file(path))
+    if (name := match["name"] or "tools") in names and not isinstance(names[name], types.ModuleType):
+        return list(names[name]) if isinstance(names[name], list | tuple) else [names[name]]
+    public = [value for name, value in names.items() if not name.startswith("_") and not match["name"]]
+    own = [each for each in public if inspect.isfunction(each) and each.__module__ == names["__name__"]]
+    if found := [each for each in public if isinstance(each, Tool | Toolset)] or own:
+        return found
+    raise UsageError(f"{path} defines no {match['name'] or 'function or tool'}.")
+
+
+def _server(agent: Agent, allowed: bool) -> McpServer:
+    remote = agent.metadata.get("remote")
+    url = str(remote.get("url", "")) if isinstance(remote, dict) else ""
+    if not isinstance(remote, dict) or str(remote.get("type", "mcp")).lower() != "mcp" or not url:
+        raise agent.place.error(f"{agent.name} needs `remote:`, with `type: mcp` and `url:` indented below it.")
+    transport = str(remote.get("transport", "http")).lower()
+    if not url.startswith(("http://", "https://")) or transport not in ("http", "streamable-http"):
+        raise agent.place.error(
+            f"{agent.name} is not at an http(s) address, with the transport streamable-http. No other is supported."
+        )
+    if other := sorted(map(str, remote.keys() - {"type", "url", "transport"})):
+        raise agent.place.error(f"remote takes type, url and transport. {listing(other)} is not supported.")
+    if not allowed:
+        shown = re.sub(r"//[^/]*@|\?.*", lambda found: "//" if found[0][0] == "/" else "", url)
+        raise agent.place.error(
+            f"{agent.name} is at {shown}. To let it be contacted, give --allow-servers or allow_servers=True."
+        )
+    return McpServer(url, prefix=f"{tool_name(agent.name)[:30]}_")
+
+
+def _resolve_tools(program: Program, given: Iterable[Any], allow_python: bool, allow_servers: bool) -> list[Any]:
+    found = list(given)
+    ready = {name: each for name in rolebus.tools.__all__ if isinstance(each := getattr(rolebus.tools, name), Tool)}
+    for spec, place in program.tool_entries:
+        if PYTHON_FILE.fullmatch(spec):
+            if not allow_python:
+                raise place.error(f"The file takes tools from {spec}. {_ALLOW_PYTHON}")
+            try:
+                found += tools_in(spec, Path(place.file).parent)
+            except UsageError as error:
+                raise place.error(str(error)) from error
+    tools = [each if isinstance(each, Toolset) else tool(each) for each in dict.fromkeys(found)]
+    for spec, place in program.tool_entries:
+        names = [each.name for each in tools if isinstance(each, Tool)]
+        if spec in ready and spec not in names:
+            tools.append(ready[spec])
+        elif spec not in names and not PYTHON_FILE.fullmatch(spec):
+            hint = suggestion(spec, [*ready, *names], cutoff=0.7) or " Give it with --tools file.py or tools=[...]."
+            raise place.error(f'The file needs the tool "{spec}".{hint}')
+    return tools + [_server(agent, allow_servers) for agent in program.agents if agent.kind == "mcp"]
+
+
+async def _say(to: str, text: object) -> None:
+    running.get().say(str(text), to)
+
+
+async def _call(name: str, /, *args: Any, **named: Any) -> Any:
+    return await running.get().call_now(name, args, named)
+
+
+def _builtins(agent: Agent) -> dict[str, Any]:
+    return {
+        "playbook": lambda function=None, **_: function or (lambda function: function),
+        "Say": _say,
+        "ask_user": lambda prompt: running.get().ask_user(prompt),
+        "SaveArtifact": lambda name, summary, content: running.get().save_artifact(name, summary, content),
+        "LoadArtifact": lambda name: running.get().load_artifact(name),
+        **{re.sub(r"\W+", "_", each.name): functools.partial(_call, each.name) for each in agent.playbooks},
+    }
+
+
+def _run_code(agent: Agent, allowed: bool) -> dict[str, Tool]:
+    """Runs the agent's Python fences, and returns its `@playbook` functions."""
+    if not agent.code_blocks:
+        return {}
+    if not allowed:
+        raise agent.code_blocks[0].place.error(f"{agent.name} has Python. {_ALLOW_PYTHON}")
+    module = types.ModuleType(f"_playbook_{len(sys.modules)}")
+    sys.modules[module.__name__] = module
+    vars(module).update(_builtins(agent))
+    for code in agent.code_blocks:
+        try:
+            padded = "\n" * (code.place.line - 1) + code.text
+            exec(compile(padded, code.place.file, "exec", dont_inherit=True), vars(module))
+        except (Exception, SystemExit) as error:
+            lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == code.place.file]
+            line = lines[-1] if lines else getattr(error, "lineno", None) or code.place.line
+            raise UsageError(f"{code.place.file}, line {line}: {describe(error)}") from error
+    functions = {}
+    for each in agent.functions:
+        try:
+            functions[each.name] = tool(vars(module)[each.name], name=tool_name(each.name))
+        except UsageError as error:
+            raise each.place.error(str(error)) from None
+    return functions
 
 
 def load(
@@ -102,16 +191,24 @@ def load(
     allow_servers: bool = False,
     **team_options: Any,
 ) -> Team:
-    """The file's agents as a team, which can `hire` Python roles too. Other arguments go to `Team`."""
-    program = parse(path)
-    equipment = equip(program, tools, allow_python, allow_servers)
-    roles = roles_of(program, equipment, variables or {})
-    warnings = warnings_of(program, next(role.name for role in roles if role.leads), variables or {})
+    """Makes a team of the agents in a playbook file. It can `hire` Python roles too.
+
+    Args:
+        path: A `.pb`, `.md` or `.markdown` file.
+        tools: Functions, tools or toolsets for all the agents.
+        variables: The `$variables` that each agent starts with.
+        allow_python: Whether the file's Python may run. It runs outside the sandbox.
+        allow_servers: Whether the MCP servers that the file names may be contacted.
+        **team_options: Passed to `Team`, such as `llm` and `ledger`.
+    """
+    program, variables = parse(path), variables or {}
+    all_tools = _resolve_tools(program, tools, allow_python, allow_servers)
+    roles = roles_of(program, all_tools, variables)
+    warnings = checks.warnings_of(program, next(role.name for role in roles if role.is_lead), variables)
     for role in roles:
-        _check_calls(role.spec, program, equipment)
-        role.functions = run_code(role.spec, allow_python)
-    warnings += _unused(program, variables or {})
-    for warning in warnings:
+        checks.check_placeholders(role.spec, program, all_tools)
+        role.functions = _run_code(role.spec, allow_python)
+    for warning in warnings + checks.unused_variables(program, variables):
         logger.warning("{}", warning)
     team = Team(roles, **team_options)
     team._default_rounds, team._default_idea = ROUNDS, NO_IDEA

@@ -26,19 +26,19 @@ def read_yaml(text: str, first: Place, what: str) -> Any:
 
     text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text)
     if len(text) > MAX_YAML_CHARS:
-        raise first.fault(f"{what} is longer than {MAX_YAML_CHARS:,} characters.")
+        raise first.error(f"{what} is longer than {MAX_YAML_CHARS:,} characters.")
     try:
         depth = 0
         for event in yaml.parse(text, yaml.SafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             # A few aliases can stand for gigabytes.
             if isinstance(event, yaml.AliasEvent) or depth > MAX_YAML_DEPTH:
-                raise first.fault(f"{what} uses a YAML alias, or nests more than {MAX_YAML_DEPTH} deep.")
+                raise first.error(f"{what} uses a YAML alias, or nests more than {MAX_YAML_DEPTH} deep.")
         return yaml.safe_load(text)
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
         mark = getattr(error, "problem_mark", None)
         place = Place(first.file, first.line + min(mark.line if mark else 0, text.count("\n")))
-        raise place.fault(f"{what} is not valid YAML: {getattr(error, 'problem', None) or error}.") from None
+        raise place.error(f"{what} is not valid YAML: {getattr(error, 'problem', None) or error}.") from None
 
 
 def key_of(line: str, known: Sequence[str]) -> str | None:
@@ -49,15 +49,15 @@ def key_of(line: str, known: Sequence[str]) -> str | None:
 
 def _checked(name: str, value: Any, place: Place) -> Any:
     if name in _FLAGS and not isinstance(value, bool):
-        raise place.fault(f"{name} is true or false, not {value!r}.")
+        raise place.error(f"{name} is true or false, not {value!r}.")
     if name in _LISTS:
         names = value.split(",") if isinstance(value, str) else value
         if not isinstance(names, list) or not all(isinstance(each, str) for each in names):
-            raise place.fault(f"{name} is a list of names, such as [Ann, Bo].")
+            raise place.error(f"{name} is a list of names, such as [Ann, Bo].")
         return [each.strip() for each in names]
     if name == "execution_mode":
         if str(value).lower() not in ("raw", "react", "playbook"):
-            raise place.fault(f"execution_mode is raw, react or playbook, not {value!r}.")
+            raise place.error(f"execution_mode is raw, react or playbook, not {value!r}.")
         return str(value).lower()
     return value
 

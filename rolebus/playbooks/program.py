@@ -1,8 +1,9 @@
-"""What a playbook file says."""
+"""A parsed playbook file: its agents and their playbooks."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -18,21 +19,21 @@ class Place:
     def __str__(self) -> str:
         return f"{self.file}, line {self.line}"
 
-    def fault(self, cause: str) -> UsageError:
+    def error(self, cause: str) -> UsageError:
         return UsageError(f"{self}: {cause}")
 
 
 NOWHERE = Place("", 0)
 
 
-def key(name: str) -> str:
-    """What is left of a name when letter case, spaces and signs do not count: `Head Chef` is `HeadChef`."""
+def name_key(name: str) -> str:
+    """A name for comparing, without letter case, spaces and signs: `Head Chef` is `HeadChef`."""
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
-# The keys of what a step may call them.
-THE_USER = ("user", "theuser", "human")
-THE_MEETING = ("meeting", "everyone", "all")
+# What a step may call the user and the meeting, as `name_key` gives it.
+USER_NAMES = ("user", "theuser", "human")
+MEETING_NAMES = ("meeting", "everyone", "all")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,15 @@ class Placeholder:
 
 @dataclass(kw_only=True)
 class Playbook:
-    """Each of `steps` holds its nested lines. `defaults` has the parameters that have one."""
+    """A `## Name($a, $b=10)` section of a file, or a `@playbook` function.
+
+    Attributes:
+        name, parameters, defaults: From the heading, without `$`.
+        description: The text below the heading, without its settings.
+        metadata: The description's `key: value` lines, such as `public: true`.
+        triggers, steps: The top-level items of these sections, each with its nested lines.
+        notes: The text of the Notes section.
+    """
 
     name: str
     parameters: list[str] = field(default_factory=list)
@@ -55,15 +64,26 @@ class Playbook:
     triggers: list[str] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)
     notes: str = ""
-    _place: Place = field(default=NOWHERE, compare=False, repr=False)
-    _pieces: list[str | Placeholder] = field(default_factory=list, compare=False, repr=False)
-    _step_places: list[Place] = field(default_factory=list, compare=False, repr=False)
-    # For a `@playbook` function, its name in the code.
-    _function: str | None = field(default=None, repr=False)
+    place: Place = field(default=NOWHERE, compare=False, repr=False)
+    description_parts: list[str | Placeholder] = field(default_factory=list, compare=False, repr=False)
+    step_places: list[Place] = field(default_factory=list, compare=False, repr=False)
+    is_function: bool = field(default=False, repr=False)
 
     @property
     def kind(self) -> Literal["steps", "react", "python"]:
-        return "python" if self._function else "steps" if self.steps else "react"
+        """How it runs: step by step, as a tool loop on its description, or as a function."""
+        return "python" if self.is_function else "steps" if self.steps else "react"
+
+    def with_defaults(self, given: dict[str, Any]) -> dict[str, Any]:
+        # A function applies its own defaults, which need not be literals.
+        return given if self.is_function else self.defaults | given
+
+    def named_attendees(self) -> list[str]:
+        names = [*self.metadata.get("required_attendees", ()), *self.metadata.get("optional_attendees", ())]
+        return [name for name in names if name_key(name) not in USER_NAMES]
+
+    def missing_arguments(self, given: Container[str]) -> list[str]:
+        return [name for name in self.parameters if name not in given and name not in self.defaults]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +94,13 @@ class Code:
 
 @dataclass(kw_only=True)
 class Agent:
-    """`playbooks` are those in Markdown, and `functions` those in Python."""
+    """A `# Name` section of a file.
+
+    Attributes:
+        name, kind: From the heading. `# Name:Human` is a person, and `# Name:MCP` a tool server.
+        description, metadata: The persona below the heading, and its `key: value` lines.
+        playbooks, functions: Its playbooks in Markdown, and those in Python.
+    """
 
     name: str
     kind: Literal["ai", "human", "mcp"] = "ai"
@@ -82,20 +108,42 @@ class Agent:
     metadata: dict[str, Any] = field(default_factory=dict)
     playbooks: list[Playbook] = field(default_factory=list)
     functions: list[Playbook] = field(default_factory=list)
-    _place: Place = field(default=NOWHERE, compare=False, repr=False)
-    _code: list[Code] = field(default_factory=list, compare=False, repr=False)
+    place: Place = field(default=NOWHERE, compare=False, repr=False)
+    code_blocks: list[Code] = field(default_factory=list, compare=False, repr=False)
 
-    def _all(self) -> list[Playbook]:
+    @property
+    def all_playbooks(self) -> list[Playbook]:
         return [*self.playbooks, *self.functions]
+
+    def all_triggers(self) -> list[tuple[Playbook, str]]:
+        return [(playbook, trigger) for playbook in self.all_playbooks for trigger in playbook.triggers]
+
+    def all_placeholders(self) -> list[Placeholder]:
+        return [part for each in self.playbooks for part in each.description_parts if isinstance(part, Placeholder)]
+
+    def find_playbook(self, name: str) -> Playbook | None:
+        return next((each for each in self.all_playbooks if name_key(each.name) == name_key(name)), None)
+
+    def meeting_playbook(self, name: str) -> Playbook | None:
+        """What it attends a meeting with: the meeting playbook of that name, else the first that requires nobody."""
+        meetings = [each for each in self.playbooks if each.metadata.get("meeting")]
+        named = [each for each in meetings if name_key(each.name) == name_key(name)]
+        return next(iter(named or [each for each in meetings if "required_attendees" not in each.metadata]), None)
 
 
 @dataclass(kw_only=True)
 class Program:
-    """`metadata` is the front matter. `warnings` names what the file asks for that has no effect."""
+    """A playbook file with its imports, as `parse` returns it.
+
+    Attributes:
+        path, metadata: The file, and its front matter.
+        agents: Its agents, in the order of the file.
+        warnings: What the file asks for that has no effect, each with its line.
+    """
 
     path: Path
     metadata: dict[str, Any]
     agents: list[Agent]
     warnings: list[str]
-    # Each entry of `tools:`, and where it stands.
-    _tools: list[tuple[str, Place]] = field(default_factory=list, compare=False, repr=False)
+    # Each entry of `tools:` in the front matter.
+    tool_entries: list[tuple[str, Place]] = field(default_factory=list, compare=False, repr=False)

@@ -1,4 +1,4 @@
-"""From a file and its imports to lines that know whether they are structure, or only text."""
+"""Reads a file and its imports into lines, each marked as possible structure or as mere text."""
 
 from __future__ import annotations
 
@@ -61,12 +61,12 @@ class Source:
     def _count(self, size: int, place: Place) -> None:
         self._bytes += size
         if self._bytes > MAX_BYTES:
-            raise place.fault(f"The file, with its imports, is larger than {MAX_BYTES:,} bytes.")
+            raise place.error(f"The file, with its imports, is larger than {MAX_BYTES:,} bytes.")
 
     def _read(self, path: Path, at: Place | None) -> str:
         self._files += 1
         if at is not None and self._files > MAX_IMPORTS + 1:
-            raise at.fault(f"There are more than {MAX_IMPORTS} imports.")
+            raise at.error(f"There are more than {MAX_IMPORTS} imports.")
         try:
             if not path.is_file():
                 raise ValueError("it is not a file" if path.exists() else "there is no such file")
@@ -76,7 +76,7 @@ class Source:
             return decode(data)
         except (OSError, ValueError) as error:
             cause = f"Cannot read {path}: {error.strerror if isinstance(error, OSError) else error}."
-            raise at.fault(cause) if at else UsageError(cause) from None
+            raise at.error(cause) if at else UsageError(cause) from None
 
     def _front_matter(self, raw: list[str], file: str) -> int:
         """Takes the shebang and the front matter, and says where the rest starts."""
@@ -88,10 +88,10 @@ class Source:
         place = Place(file, start + 1)
         end = next((n for n in range(start + 1, len(raw)) if raw[n].rstrip() in ("---", "...")), None)
         if end is None:
-            raise place.fault("The front matter that starts here has no closing ---.")
+            raise place.error("The front matter that starts here has no closing ---.")
         values = read_yaml("\n".join(raw[start + 1 : end]), Place(file, start + 2), "The front matter")
         if not isinstance(values, dict | None):
-            raise place.fault("The front matter must be key: value lines.")
+            raise place.error("The front matter must be key: value lines.")
         self.front_matter.append((values or {}, place))
         return end + 1
 
@@ -99,19 +99,19 @@ class Source:
 def _imported(written: str, chain: tuple[Path, ...], at: Place) -> Path:
     name = written.partition(" #")[0].strip().strip("\"'").replace("\\", "/")
     if "://" in name:
-        raise at.fault("An import from an address is not supported. Save the file, and import that.")
+        raise at.error("An import from an address is not supported. Save the file, and import that.")
     # Whatever is imported goes to the model, so a stranger's file must not be able to name a key file.
     if not name.lower().endswith((*SUFFIXES, ".txt")):
-        raise at.fault(f'!import takes the path of a .pb, .md or .txt file; got "{name}".')
+        raise at.error(f'!import takes the path of a .pb, .md or .txt file; got "{name}".')
     path = chain[-1].parent / name
     try:
         circular = path.resolve() in [each.resolve() for each in chain]
     except (OSError, RuntimeError, ValueError) as error:
-        raise at.fault(f"Cannot read {path}: {error}.") from None
+        raise at.error(f"Cannot read {path}: {error}.") from None
     if circular:
-        raise at.fault(f"The imports are circular: {' -> '.join(each.name for each in (*chain, path))}.")
+        raise at.error(f"The imports are circular: {' -> '.join(each.name for each in (*chain, path))}.")
     if len(chain) > MAX_IMPORT_DEPTH:
-        raise at.fault(f"Imports nest more than {MAX_IMPORT_DEPTH} deep.")
+        raise at.error(f"Imports nest more than {MAX_IMPORT_DEPTH} deep.")
     return path
 
 
@@ -122,7 +122,7 @@ def _fence(raw: list[str], start: int, opening: re.Match[str], file: str) -> tup
             body = "\n".join(line.removeprefix(indent) for line in raw[start + 1 : end])
             python = Code(body, Place(file, start + 2)) if language.lower() in ("python", "py", "python3") else None
             return Line("\n".join(raw[start : end + 1]), Place(file, start + 1), "fence", python), end + 1
-    raise Place(file, start + 1).fault(f"The code fence that starts here has no closing {marks[:10]}.")
+    raise Place(file, start + 1).error(f"The code fence that starts here has no closing {marks[:10]}.")
 
 
 def _without_comments(raw: list[str], number: int, file: str) -> list[Line]:
@@ -140,7 +140,7 @@ def _without_comments(raw: list[str], number: int, file: str) -> list[Line]:
                 while (at := raw[number].find("-->", at)) < 0:
                     number, at = number + 1, 0
                     if number == len(raw):
-                        raise place.fault("The comment that starts here has no closing -->.")
+                        raise place.error("The comment that starts here has no closing -->.")
                 begin = at = at + 3
         text = ("".join(kept) + raw[number][begin:]).rstrip()
         if text or not kept:

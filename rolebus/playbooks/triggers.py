@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -14,7 +14,7 @@ from rolebus.llm.output import parse
 from rolebus.llm.request import Hints
 from rolebus.llm.window import single
 from rolebus.playbooks import prompts
-from rolebus.playbooks.program import Playbook, key
+from rolebus.playbooks.program import Playbook, name_key
 from rolebus.schema import as_text
 from rolebus.templates import render
 
@@ -30,11 +30,18 @@ def is_start(trigger: str) -> bool:
     return _START.fullmatch(" ".join(trigger.split())) is not None
 
 
-def starts(playbook: Playbook) -> bool:
+def runs_at_start(playbook: Playbook) -> bool:
     return bool(playbook.metadata.get("cli_entry")) or any(map(is_start, playbook.triggers))
 
 
-def label(playbook: Playbook, trigger: str) -> str:
+def arguments_for(playbook: Playbook, text: str | None, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Each parameter's variable or default. The first that has neither gets the message's text."""
+    given = playbook.with_defaults({name: variables[name] for name in playbook.parameters if name in variables})
+    missing = playbook.missing_arguments(given)
+    return given | ({missing[0]: text} if missing and text is not None else {})
+
+
+def saved_name(playbook: Playbook, trigger: str) -> str:
     return f"{playbook.name}: {trigger}"
 
 
@@ -43,12 +50,11 @@ def named_in(trigger: str) -> list[str]:
     return [name.strip() for name in re.split(r",? and |,", found[1])] if found else []
 
 
-def followed(trigger: str, known: Mapping[str, Any]) -> list[str] | None:
+def awaited(trigger: str, known: Container[str]) -> list[str] | None:
     """For `After A and B`, the keys of A and B, if each names a playbook, an action or a role."""
-    found = _AFTER.fullmatch(" ".join(trigger.split()))
-    if found is None:
+    if not (found := _AFTER.fullmatch(" ".join(trigger.split()))):
         return None
-    names = [key(found[1])] if key(found[1]) in known else [key(name) for name in named_in(trigger)]
+    names = [name_key(found[1])] if name_key(found[1]) in known else [name_key(name) for name in named_in(trigger)]
     return names if all(name in known for name in names) else None
 
 

@@ -57,7 +57,7 @@ def shapes_in(data):
 async def test_the_run_holds_every_saved_class_and_field():
     """Decoding gives a renamed field its default in silence. For a new field, freeze a further run."""
     await begin_in_format_1()
-    runs, classes = Runs("runs.db"), frames._Data.__subclasses__()
+    runs, classes = Runs("runs.db"), frames.StoredModel.__subclasses__()
     stored = set(re.findall(r"rolebus\.[\w.]+:(\w+)", runs.export("waiting")))
     assert stored == {kind.__name__ for kind in classes}
     changes = [
