@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from rolebus.llm.calls import call_of
 from rolebus.llm.model import ASSUMED_WINDOW, LLM
 from rolebus.llm.prices import Price
+from rolebus.llm.providers.base import Provider
 from rolebus.llm.request import Reply, Request
 from rolebus.llm.window import size_of, tokens
 from rolebus.runtime.calls import Call
@@ -24,7 +25,14 @@ __all__ = ["ScriptedModel", "ScriptedRequest", "ToolCall"]
 
 @dataclass(frozen=True, slots=True)
 class ScriptedRequest:
-    """What a scripted model was asked, and by which role."""
+    """What a scripted model was asked.
+
+    Args:
+        role: The name of the role that asked; empty outside a run.
+        messages: The turns of the prompt, each with a "role" and a "content".
+        schema: The JSON schema of the reply, if one was asked for.
+        tools: The names of the tools on offer.
+    """
 
     role: str
     messages: list[dict[str, Any]]
@@ -38,7 +46,7 @@ class ScriptedRequest:
 
 
 class ToolCall:
-    """A scripted call: ToolCall("add", x=1). A list of them, with any text, is one reply."""
+    """A call of the tool `name` with `arguments`: ToolCall("add", x=1). A list of them, with any text, is one reply."""
 
     def __init__(self, name: str, /, **arguments: Any) -> None:
         self.name = name
@@ -48,45 +56,22 @@ class ToolCall:
         return f"ToolCall({self.name!r}, {self.arguments})"
 
 
-class ScriptedModel(LLM):
-    """Gives its replies in order, or with a dict, each role's in order. Use it in a `with` block.
-
-    A reply is text, a pydantic model or dict (sent as JSON), an exception to raise, or a function from the
-    `ScriptedRequest` to one of those. A request with no reply left raises AssertionError. So does the end of the
-    block, if that happened or if replies are unused.
-    """
-
-    def __init__(
-        self,
-        replies: Iterable[Any] | Mapping[str, Iterable[Any]] = (),
-        *,
-        usage: tuple[int, int] | None = None,
-        **settings: Any,
-    ) -> None:
-        defaults: dict[str, Any] = {"price": Price(0, 0), "context_window": ASSUMED_WINDOW, "max_concurrency": None}
-        super().__init__("scripted", **(defaults | settings))
-        self.requests: list[ScriptedRequest] = []
-        by_role = replies if isinstance(replies, Mapping) else {None: replies}
-        self._scripts = {
-            role: deque([script] if isinstance(script, str) else script) for role, script in by_role.items()
-        }
+class _ScriptedProvider(Provider):
+    def __init__(self, llm: ScriptedModel, replies: Mapping[Any, Iterable[Any]], usage: tuple[int, int] | None) -> None:
+        self._llm = llm
         self._tokens = usage
-        self._unexpected: list[str] = []
+        self.replies = {role: deque([own] if isinstance(own, str) else own) for role, own in replies.items()}
+        self.unexpected: list[str] = []
 
-    async def _send(self, request: Request, call: Call) -> Reply:
-        asked = ScriptedRequest(
-            call.scope.turn.role if call.scope else "",
-            request.messages,
-            request.schema,
-            [tool["name"] for tool in request.tools or ()],
-        )
-        self.requests.append(asked)
-        script = self._scripts.get(asked.role, self._scripts.get(None))
+    async def send(self, request: Request, call: Call) -> Reply:
+        tools = [tool["name"] for tool in request.tools or ()]
+        asked = ScriptedRequest(call.scope.turn.role if call.scope else "", request.messages, request.schema, tools)
+        self._llm.requests.append(asked)
+        script = self.replies.get(asked.role, self.replies.get(None))
         if not script:
-            self._unexpected.append(
-                f"No reply is scripted for {asked.role or 'this request'}: {shorten(asked.prompt, 400)}"
-            )
-            raise AssertionError(self._unexpected[-1])
+            asker = asked.role or "this request"
+            self.unexpected.append(f"No reply is scripted for {asker}: {shorten(asked.prompt, 400)}")
+            raise AssertionError(self.unexpected[-1])
         reply = script.popleft()
         if callable(reply):
             reply = reply(asked)
@@ -99,14 +84,42 @@ class ScriptedModel(LLM):
         text = reply.model_dump_json(by_alias=True) if isinstance(reply, BaseModel) else as_text(reply)
         read, written = self._tokens or (sum(map(size_of, request.messages)), tokens(text))
         call.show(text)
-        call.charge(self._usage(read, written, 0))
+        call.charge(self._llm.usage_of(read, written))
         return Reply(text, calls=calls)
+
+
+class ScriptedModel(LLM):
+    """Gives its replies in order, and keeps what it was asked in `requests`. Use it in a `with` block.
+
+    A request with no reply left raises AssertionError. So does the end of the block, then or if replies are unused.
+
+    Args:
+        replies: A list, or a dict of each role's list. A reply is text, a pydantic model or dict (sent as JSON), a
+            `ToolCall`, an exception to raise, or a function from the `ScriptedRequest` to one of those.
+        usage: The input and output tokens of each call; by default, estimated.
+        settings: Further arguments of `LLM`.
+    """
+
+    def __init__(
+        self,
+        replies: Iterable[Any] | Mapping[str, Iterable[Any]] = (),
+        *,
+        usage: tuple[int, int] | None = None,
+        **settings: Any,
+    ) -> None:
+        self._script = _ScriptedProvider(self, replies if isinstance(replies, Mapping) else {None: replies}, usage)
+        self.requests: list[ScriptedRequest] = []
+        defaults: dict[str, Any] = {"price": Price(0, 0), "context_window": ASSUMED_WINDOW, "max_concurrency": None}
+        super().__init__("scripted", **(defaults | settings))
+
+    def _make_provider(self, api_key: str | None, images: bool) -> Provider:
+        return self._script
 
     def assert_done(self) -> None:
         """Fails if a request was unexpected, even one whose error was caught, or if a reply is unused."""
-        unused = [shorten(repr(reply), 80) for script in self._scripts.values() for reply in script]
-        if self._unexpected:
-            raise AssertionError(self._unexpected[0])
+        unused = [shorten(repr(reply), 80) for script in self._script.replies.values() for reply in script]
+        if self._script.unexpected:
+            raise AssertionError(self._script.unexpected[0])
         if unused:
             raise AssertionError(f"{len(unused)} scripted replies were not used: {', '.join(unused[:5])}")
 

@@ -4,29 +4,42 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm import prompts
-from rolebus.llm.choice import in_effect, name_and_room
-from rolebus.llm.model import LLM
 from rolebus.llm.output import outline, parse
-from rolebus.llm.person import ask_person
 from rolebus.llm.request import Chat, Hints, Reply, Request, TooLong
 from rolebus.llm.window import Prompt, fitted, size_of, tokens
-from rolebus.runtime.calls import Call, NoUsableReply, last_key, through_gate
+from rolebus.runtime.calls import Call, NoUsableReply, Slot, last_key, through_gate
+from rolebus.runtime.people import ask_user
 from rolebus.runtime.turn import current
+from rolebus.schema import Usage
 from rolebus.templates import render
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
 _SHRINKS = 4
-_REPLY_FIELDS = [field.name for field in dataclasses.fields(Reply)]
-_DEFAULT_HINTS = Hints()
+_PERSON_ROOM = 100_000
+_NO_HINTS = Hints()
+
+
+class Model(Protocol):
+    """What asking needs of an `LLM`."""
+
+    max_reasks: int
+    learnt_room: int | None
+
+    def in_effect(self) -> tuple[Model, dict[str, Any]]: ...
+    def name_and_room(self) -> tuple[str, int]: ...
+    def request_slot(self) -> Slot: ...
+    def estimate(self, request: Request) -> Usage: ...
+    async def complete(self, request: Request, call: Call) -> dict[str, Any]: ...
 
 
 @functools.lru_cache(maxsize=256)
@@ -34,7 +47,9 @@ def schema_of(output: type[BaseModel]) -> dict[str, Any]:
     return output.model_json_schema()
 
 
-async def ask_as_given(llm: LLM, prompt: object, system_msgs: Sequence[str] | None, output: type[M] | None) -> str | M:
+def ask_as_given(
+    llm: Model, prompt: object, system_msgs: Sequence[str] | None, output: type[M] | None
+) -> Awaitable[str | M]:
     """Asks the user's own prompt, which is never shortened."""
     system = [system_msgs] if isinstance(system_msgs, str) else list(system_msgs or ())
     chat: Chat = [{"role": "user", "content": str(prompt)}]
@@ -43,36 +58,32 @@ async def ask_as_given(llm: LLM, prompt: object, system_msgs: Sequence[str] | No
             raise UsageError('Each turn of a prompt needs a "role" and a "content".')
         system += [turn["content"] for turn in prompt if turn["role"] == "system"]
         chat = [dict(turn) for turn in prompt if turn["role"] != "system"] or [{"role": "user", "content": "Begin."}]
-    if output is None:
-        return await ask(llm, lambda _: chat, system, str)
-    return await ask_typed(llm, lambda _: chat, system, output)
+    return ask(llm, lambda _: chat, system, str) if output is None else ask_typed(llm, lambda _: chat, system, output)
 
 
-async def ask_typed(llm: LLM, prompt: Prompt, system: list[str], output: type[M], hints: Hints = _DEFAULT_HINTS) -> M:
+def ask_typed(llm: Model, prompt: Prompt, system: list[str], output: type[M], hints: Hints = _NO_HINTS) -> Awaitable[M]:
     if not (isinstance(output, type) and issubclass(output, BaseModel)):
         raise UsageError(f"output must be a pydantic model class, not {output!r}.")
-    return await ask(llm, prompt, system, lambda text: parse(text, output), hints, schema_of(output))
+    return ask(llm, prompt, system, lambda text: parse(text, output), hints, schema_of(output))
 
 
 async def ask(
-    own: LLM,
+    own: Model,
     prompt: Prompt,
     system: list[str],
     read: Callable[[str], T],
-    hints: Hints = _DEFAULT_HINTS,
+    hints: Hints = _NO_HINTS,
     schema: dict[str, Any] | None = None,
 ) -> T:
     """What `read` makes of the reply. A ValueError from it goes back to the model, a bounded number of times."""
-    scope = current.get()
-    if scope is not None and scope.turn.player.role.is_human:
-        return await ask_person(prompt, read, schema)
-    llm, options = in_effect(own)
-    text = "\n\n".join(filter(None, system))
+    if _is_person():
+        return await _ask_person(prompt, read, schema)
+    llm, options = own.in_effect()
     keys = []
     asked = prompt
     for attempt in range(llm.max_reasks + 1):
-        name, room = name_and_room(own)
-        reply = await _fit_and_call(llm, name, room, asked, text, Request([], schema, hints, options))
+        name, room = own.name_and_room()
+        reply = await _fit_and_call(llm, name, room, asked, system, Request([], schema, hints, options))
         keys.append(last_key())
         try:
             if reply.cut:
@@ -90,20 +101,24 @@ async def ask(
 
 
 async def ask_with_tools(
-    own: LLM, prompt: Prompt, system: list[str], tools: list[dict[str, Any]], must_call: bool, code_tool: str | None
+    own: Model, prompt: Prompt, system: list[str], tools: list[dict[str, Any]], must_call: bool, code_tool: str | None
 ) -> Reply:
     """A reply that has calls, or text, or both."""
-    scope = current.get()
-    if not tools or (scope is not None and scope.turn.player.role.is_human):
+    if not tools or _is_person():
         return Reply(await ask(own, prompt, system, str))
-    llm, options = in_effect(own)
-    name, room = name_and_room(own)
-    request = Request([], None, _DEFAULT_HINTS, options, tools, must_call, code_tool)
-    reply = await _fit_and_call(llm, name, room, prompt, "\n\n".join(filter(None, system)), request)
+    llm, options = own.in_effect()
+    name, room = own.name_and_room()
+    request = Request([], None, _NO_HINTS, options, tools, must_call, code_tool)
+    reply = await _fit_and_call(llm, name, room, prompt, system, request)
     if not reply.calls and (reply.cut or not reply.text.strip()):
         fault = "was cut off at the limit on its tokens; raise LLM(max_tokens=...)" if reply.cut else "was empty"
         raise NoUsableReply(f'The reply of the model "{name}" {fault}.', [last_key()])
     return reply
+
+
+def _is_person() -> bool:
+    scope = current.get()
+    return scope is not None and scope.turn.player.role.is_human
 
 
 def _corrected(prompt: Prompt, reply: str, problem: str, schema: dict[str, Any] | None) -> Prompt:
@@ -117,36 +132,77 @@ def _corrected(prompt: Prompt, reply: str, problem: str, schema: dict[str, Any] 
     return build
 
 
-async def _fit_and_call(llm: LLM, name: str, room: int, prompt: Prompt, system: str, request: Request) -> Reply:
+async def _fit_and_call(llm: Model, name: str, room: int, prompt: Prompt, texts: list[str], request: Request) -> Reply:
+    """Builds the prompt for `room` tokens and calls the model. A prompt that is refused as too long is halved."""
+    system = "\n\n".join(filter(None, texts))
+    recorded: dict[str, Any] = {} if request.schema is None else {"schema": request.schema}
+    recorded |= {"tools": request.tools, "must_call": request.must_call} if request.tools else {}
     fixed = tokens(system) + (tokens(outline(request.schema)) if request.schema else 0)
     fixed += tokens(str(request.tools)) if request.tools else 0
     chat = prompt(room - fixed)
     for shrinks in range(_SHRINKS + 1):
         messages = [{"role": "system", "content": system}, *chat] if system else chat
+        request = dataclasses.replace(request, messages=messages)
+        complete = functools.partial(llm.complete, request)
         try:
-            reply = await _call(llm, name, dataclasses.replace(request, messages=messages))
+            reply = await through_gate("model", name, {"messages": messages, **recorded}, complete, llm.request_slot())
         except TooLong as error:
             room = fixed + sum(map(size_of, chat)) // 2
             smaller = prompt(room - fixed)
             if smaller == chat or shrinks == _SHRINKS:
-                raise ModelError(
-                    f"{error} Shorten the prompt; get_memories(k=...) gives only recent history."
-                ) from None
+                advice = "Shorten the prompt; get_memories(k=...) gives only recent history."
+                raise ModelError(f"{error} {advice}") from None
             chat = smaller
         else:
-            llm._room = room if shrinks else llm._room
+            llm.learnt_room = room if shrinks else llm.learnt_room
             break
-    return reply
+    return Reply(**reply)
 
 
-async def _call(llm: LLM, name: str, request: Request) -> Reply:
-    async def perform(call: Call) -> dict[str, Any]:
-        reply = await llm._complete(request, call)
-        return {name: value for name in _REPLY_FIELDS if (value := getattr(reply, name))}
+async def _ask_person(prompt: Prompt, read: Callable[[str], T], schema: dict[str, Any] | None) -> T:
+    """A person in the place of a model. Typed answers are asked for field by field, so nobody has to type JSON."""
+    question = str(prompt(_PERSON_ROOM)[-1]["content"])
+    while True:
+        answer = await ask_user(question) if schema is None else json.dumps(await _fill(schema, schema, question))
+        try:
+            if not answer.strip():
+                raise ValueError("it is empty")
+            return read(answer)
+        except ValueError as error:
+            question = f"That answer cannot be used: {error}. Please answer again."
 
-    recorded: dict[str, Any] = {"messages": request.messages}
-    if request.schema is not None:
-        recorded["schema"] = request.schema
-    if request.tools:
-        recorded |= {"tools": request.tools, "must_call": request.must_call}
-    return Reply(**await through_gate("model", name, recorded, perform, llm._pool.place()))
+
+def _resolved(node: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
+    return {**root["$defs"][node["$ref"].rpartition("/")[2]], **node} if "$ref" in node else node
+
+
+async def _fill(node: dict[str, Any], root: dict[str, Any], question: str) -> Any:
+    node = _resolved(node, root)
+    if "properties" in node:
+        values = {}
+        for name, field in node["properties"].items():
+            label = f"{name} ({field['description']})" if "description" in field else name
+            optional = name not in node.get("required", ())
+            note = f" [leave empty for {json.dumps(field.get('default'))}]" if optional and "default" in field else ""
+            value = await _fill(field, root, f"{question}\n\n{label}{note}".strip())
+            question = ""
+            if not optional or value not in ("", []):
+                values[name] = value
+        return values
+    item = _resolved(node.get("items", {}), root)
+    if "properties" in item:
+        count = (await ask_user(f"{question}: how many?")).strip()
+        return [await _fill(item, root, f"Number {n + 1}") for n in range(int(count) if count.isdecimal() else 0)]
+    choices = node.get("enum") or item.get("enum")
+    question += f", from: {', '.join(map(str, choices))}" if choices else ""
+    if node.get("type") == "array":
+        parts = (await ask_user(f"{question}, separated by semicolons")).split(";")
+        return [_value(part, item) for part in parts if part.strip()]
+    return _value(await ask_user(question), node)
+
+
+def _value(text: str, node: dict[str, Any]) -> Any:
+    try:
+        return text.strip() if node.get("type") == "string" else json.loads(text)
+    except ValueError:
+        return text.strip()

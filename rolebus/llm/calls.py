@@ -8,15 +8,14 @@ from typing import Any
 
 from rolebus.llm.output import MAX_DEPTH
 
-Call = dict[str, Any]
+ToolCallDict = dict[str, Any]
 
 _STANDARD = {"index", "id", "type", "function"}
 _WRAPPED = re.compile(r"\s*(?:<tool_call>(.*?)(?:</tool_call>|\Z)|```(?:json|tool_call)?\n(.*?)```)", re.DOTALL)
 _MARKS = ("[TOOL_CALLS]", "<|python_tag|>")
 
 
-def _loads(text: str) -> Any:
-    """The JSON value, or the text itself if it is none."""
+def json_or_text(text: str) -> Any:
     try:
         return json.loads(text, strict=False)
     except (ValueError, RecursionError):
@@ -28,16 +27,13 @@ def _too_deep(value: Any, depth: int = 0) -> bool:
     return depth > MAX_DEPTH // 2 or any(_too_deep(part, depth + 1) for part in parts)
 
 
-def call_of(id: Any, name: Any, arguments: Any, extra: dict[str, Any] | None = None) -> Call:
+def call_of(id: Any, name: Any, arguments: Any, extra: dict[str, Any] | None = None) -> ToolCallDict:
     """Arguments that do not parse are not repaired: a call that was cut short must never run."""
     value = arguments
     for _ in range(3):
-        value = (_loads(value) if value.strip() else {}) if isinstance(value, str) else value
-    call: Call = {
-        "id": id if isinstance(id, str) else "",
-        "name": name if isinstance(name, str) else "",
-        "arguments": {},
-    }
+        value = (json_or_text(value) if value.strip() else {}) if isinstance(value, str) else value
+    id, name = (text if isinstance(text, str) else "" for text in (id, name))
+    call: ToolCallDict = {"id": id, "name": name, "arguments": {}}
     if isinstance(value, dict) and not _too_deep(value):
         call["arguments"] = value
     elif value is not None:
@@ -49,11 +45,8 @@ class Fragments:
     """Joins the pieces of calls. Indexes may be missing or all 0, and ids missing, empty or repeated."""
 
     def __init__(self) -> None:
-        self._calls: list[dict[str, Any]] = []
+        self.begun: list[dict[str, Any]] = []
         self._by_index: dict[Any, dict[str, Any]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._calls)
 
     def add(self, piece: Any, whole: bool) -> None:
         if not isinstance(piece, dict):
@@ -63,7 +56,7 @@ class Fragments:
         index = piece["index"] if isinstance(piece.get("index"), int) else None
         call = None if whole else self._continued(index, id, name, arguments)
         if call is None:
-            self._calls.append(call := {"id": "", "name": "", "parts": [], "extra": {}})
+            self.begun.append(call := {"id": "", "name": "", "parts": [], "extra": {}})
         self._by_index[index] = call
         call["id"], call["name"] = call["id"] or id, call["name"] or name
         if arguments not in (None, ""):
@@ -73,13 +66,12 @@ class Fragments:
     def _continued(self, index: int | None, id: Any, name: Any, arguments: Any) -> dict[str, Any] | None:
         call = self._by_index.get(index)
         if id and (call is None or call["id"] != id):
-            named = next((known for known in reversed(self._calls) if known["id"] == id), None)
+            named = next((known for known in reversed(self.begun) if known["id"] == id), None)
             # Some servers give every piece of one call a new id, but only the first piece its name.
-            call = (
-                named if named and (index is None or call) else call if call and not (name and call["name"]) else None
-            )
-        if call is None and not id and not name and index is None and self._calls:
-            return self._calls[-1]
+            unnamed = call if call and not (name and call["name"]) else None
+            call = named if named and (index is None or call) else unnamed
+        if call is None and not id and not name and index is None and self.begun:
+            return self.begun[-1]
         if call and name and call["name"] and (name != call["name"] or (arguments and self._closed(call))):
             return None
         return call
@@ -87,16 +79,16 @@ class Fragments:
     @staticmethod
     def _closed(call: dict[str, Any]) -> bool:
         parts = call["parts"]
-        return bool(parts) and parts[-1].rstrip().endswith("}") and isinstance(_loads("".join(parts)), dict)
+        return bool(parts) and parts[-1].rstrip().endswith("}") and isinstance(json_or_text("".join(parts)), dict)
 
-    def calls(self, cut: bool) -> list[Call]:
-        calls = [call_of(c["id"], c["name"], "".join(c["parts"]), c["extra"]) for c in self._calls]
-        if cut and calls and not self._closed(self._calls[-1]):
+    def calls(self, cut: bool) -> list[ToolCallDict]:
+        calls = [call_of(c["id"], c["name"], "".join(c["parts"]), c["extra"]) for c in self.begun]
+        if cut and calls and not self._closed(self.begun[-1]):
             calls[-1]["fault"] = "it was cut off at the limit on a reply's tokens"
         return calls
 
 
-def _written(value: Any, names: set[str] | None) -> Call | None:
+def _written(value: Any, names: set[str] | None) -> ToolCallDict | None:
     if not isinstance(value, dict):
         return None
     value = value["function"] if isinstance(value.get("function"), dict) else value
@@ -107,7 +99,7 @@ def _written(value: Any, names: set[str] | None) -> Call | None:
     return call_of("", name, value[keys[0]])
 
 
-def written_calls(text: str, names: set[str] | None) -> tuple[str, list[Call]]:
+def written_calls(text: str, names: set[str] | None) -> tuple[str, list[ToolCallDict]]:
     """The text that is left, and the calls that a model wrote out. JSON that is quoted in prose is no call.
 
     With `names`, only those tools count, unless the call is tagged as one.
@@ -123,9 +115,9 @@ def written_calls(text: str, names: set[str] | None) -> tuple[str, list[Call]]:
         position = found.end()
     if bodies and rest[position:].strip() and not tagged:
         return text, []
-    values = [_loads(body) for body in bodies or [rest]]
+    values = [json_or_text(body) for body in bodies or [rest]]
     if len(values) == 1 and isinstance(values[0], str) and rest.startswith("{"):
-        values = [_loads(line) for line in rest.split("\n") if line.strip()]
+        values = [json_or_text(line) for line in rest.split("\n") if line.strip()]
     items = [item for value in values for item in (value if isinstance(value, list) else [value])]
     calls = [
         _written(item, None if tagged else names) or (call_of("", "", str(item)) if tagged else None) for item in items

@@ -1,53 +1,50 @@
-"""What an `LLM` holds on one event loop. It is closed with its last user, so that an `LLM` outlives any loop."""
+"""The cap on one `LLM`'s concurrent requests, and the lifetime of its connections, on each event loop."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from rolebus.runtime.turn import current
 
-if TYPE_CHECKING:
-    from rolebus.llm.connection import Connection
-
-
-class Lease:
-    def __init__(self, places: int | None) -> None:
-        self.users = 0
-        self.places = contextlib.nullcontext() if places is None else asyncio.Semaphore(places)
-        self.connections: list[Connection] = []
-
 
 class Pool:
-    def __init__(self, places: int | None) -> None:
-        self._places = places
-        self._leases: dict[asyncio.AbstractEventLoop, Lease] = {}
+    """Calls `close` when the last user on a loop has left, so that an `LLM` outlives any loop."""
 
-    def lease(self) -> Lease:
-        return self._leases[asyncio.get_running_loop()]
-
-    async def _release(self, lease: Lease) -> None:
-        lease.users -= 1
-        if not lease.users:
-            del self._leases[asyncio.get_running_loop()]
-            for connection in lease.connections:
-                await connection.close()
+    def __init__(self, limit: int | None, close: Callable[[], Awaitable[None]]) -> None:
+        self._limit = limit
+        self._close = close
+        self._users: Counter[asyncio.AbstractEventLoop] = Counter()
+        self._slots: dict[asyncio.AbstractEventLoop, contextlib.AbstractAsyncContextManager[None]] = {}
 
     @contextlib.asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
-        """One of the concurrent requests that the cap allows. A run keeps the connections open until it stops."""
+    async def slot(self) -> AsyncIterator[None]:
+        """One of the concurrent requests that the cap allows."""
         loop = asyncio.get_running_loop()
-        lease = self._leases.get(loop) or self._leases.setdefault(loop, Lease(self._places))
-        lease.users += 1
-        scope = current.get()
-        if scope is not None and not scope.turn.closed and self not in (root := scope.turn.gate.root).resources:
-            root.resources[self] = lease
-            lease.users += 1
-            root.closing.push_async_callback(self._release, lease)
+        if loop not in self._slots:
+            self._slots[loop] = contextlib.nullcontext() if self._limit is None else asyncio.Semaphore(self._limit)
+        self._users[loop] += 1
+        self._keep_for_run(loop)
         try:
-            async with lease.places:
+            async with self._slots[loop]:
                 yield
         finally:
-            await self._release(lease)
+            await self._release(loop)
+
+    def _keep_for_run(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A run keeps the connections of its own loop open until it stops. Another loop may be closed by then."""
+        scope = current.get()
+        if scope is None or scope.turn.closed or self in (root := scope.turn.gate.root).resources:
+            return
+        if root.interrupted is not None and root.interrupted.get_loop() is loop:
+            root.resources[self] = loop
+            self._users[loop] += 1
+            root.closing.push_async_callback(self._release, loop)
+
+    async def _release(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._users[loop] -= 1
+        if not self._users[loop]:
+            del self._users[loop], self._slots[loop]
+            await self._close()

@@ -16,7 +16,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """US dollars for a million tokens. Cached input costs `input` unless `cached` is given."""
+    """US dollars for a million tokens.
+
+    Args:
+        input: The price of the prompt's tokens.
+        output: The price of the reply's tokens.
+        cached: The price of input that the server had cached; by default, `input`.
+    """
 
     input: float
     output: float
@@ -27,11 +33,11 @@ class Price:
         if not all(isinstance(rate, int | float) and rate >= 0 for rate in rates):
             raise UsageError(f"A price is dollars for a million tokens, and not negative; got {self!r}.")
 
-    def _of(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
+    def cost_of(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
+        """The dollars that these tokens cost. `input_tokens` includes the cached ones."""
         cached = self.input if self.cached is None else self.cached
-        return (
-            (input_tokens - cached_tokens) * self.input + cached_tokens * cached + output_tokens * self.output
-        ) / 1e6
+        fresh = input_tokens - cached_tokens
+        return (fresh * self.input + cached_tokens * cached + output_tokens * self.output) / 1e6
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,8 +57,6 @@ def _listing(model: str, base_url: str | None) -> PriceCalculation | None:
 @functools.lru_cache(maxsize=256)
 def _flat_price(model: str, base_url: str | None) -> Price | None:
     """The listed price if it has no tiers, hours or fees. The general calculation is a tenth of a tool loop's CPU."""
-    from genai_prices import Usage
-
     found = _listing(model, base_url)
     if found is None or isinstance(found.model.prices, list):
         return None
@@ -61,22 +65,21 @@ def _flat_price(model: str, base_url: str | None) -> Price | None:
         return None
     flat = Price(*(float(rate) for rate in rates if rate is not None))
     # Checked against the general calculation, so that a kind of fee that is unknown here is not missed.
-    general = found.model.calc_price(
-        Usage(input_tokens=3000, output_tokens=700, cache_read_tokens=1100), found.provider
-    )
-    return flat if math.isclose(flat._of(3000, 700, 1100), general.total_price) else None
+    return flat if math.isclose(flat.cost_of(3000, 700, 1100), _general_cost(found, 3000, 700, 1100)) else None
+
+
+def _general_cost(found: PriceCalculation, input_tokens: int, output_tokens: int, cached: int) -> float:
+    from genai_prices import Usage
+
+    usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
+    return float(found.model.calc_price(usage, found.provider).total_price)
 
 
 def listed_cost(model: str, base_url: str | None, input_tokens: int, output_tokens: int, cached: int) -> float | None:
-    from genai_prices import Usage
-
-    found = _listing(model, base_url)
-    if found is None:
-        return None
     if flat := _flat_price(model, base_url):
-        return round(flat._of(input_tokens, output_tokens, cached), 12)
-    usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
-    return float(found.model.calc_price(usage, found.provider).total_price)
+        return round(flat.cost_of(input_tokens, output_tokens, cached), 12)
+    found = _listing(model, base_url)
+    return _general_cost(found, input_tokens, output_tokens, cached) if found else None
 
 
 def listed_window(model: str, base_url: str | None) -> int | None:

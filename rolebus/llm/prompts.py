@@ -46,12 +46,9 @@ What is the next step?
 
 ANSWER_NOW = "Answer the task from these results."
 
-# The pattern for it, with tools of its own: a task, what is done, and the move.
-_CARS, _MIA, _TOM = (
-    "What do Mia and Tom drive?",
-    'look_up {"name": "Mia"} gave: a van',
-    'look_up {"name": "Tom"} gave: ',
-)
+# Worked examples for it, with tools of their own: a task, what is done, and the reply.
+_CARS = "What do Mia and Tom drive?"
+_MIA, _TOM = 'look_up {"name": "Mia"} gave: a van', 'look_up {"name": "Tom"} gave: '
 EXAMPLES = [
     (_CARS, [_MIA], '{"thought": "I have Mia, but not yet Tom.", "tool": "look_up", "arguments": {"name": "Tom"}}'),
     (

@@ -51,6 +51,9 @@ class Reply:
     # Reasoning that the server wants back with the calls.
     extra: dict[str, Any] = field(default_factory=dict)
 
+    def recorded(self) -> dict[str, Any]:
+        return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name))}
+
 
 class TooLong(ModelError):
     """The prompt does not fit the model's window."""

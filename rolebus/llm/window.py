@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rolebus.llm.request import Chat
+from rolebus.llm.request import Chat, Request
 from rolebus.runtime.calls import warn
 from rolebus.schema import Message
 from rolebus.text import shorten
@@ -28,6 +28,10 @@ def size_of(turn: dict[str, Any]) -> int:
     size = sum(tokens(part["text"]) if "text" in part else _PER_IMAGE for part in parts)
     rest = [value for key, value in turn.items() if key not in ("role", "content")]
     return size + (tokens(str(rest)) if rest else 0)
+
+
+def request_size(request: Request) -> int:
+    return sum(map(size_of, request.messages)) + sum(tokens(str(p)) for p in (request.tools, request.schema) if p)
 
 
 def fitted(text: str, room: int) -> str:

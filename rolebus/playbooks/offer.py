@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 from rolebus.actions.loop.session import granted
-from rolebus.llm.choice import name_and_room
 from rolebus.llm.model import INHERITED
 from rolebus.playbooks.frames import Wait
 from rolebus.playbooks.program import THE_MEETING, Playbook, key
@@ -148,7 +147,7 @@ def _as_tool(work: Work, owner: str, playbook: Playbook) -> Tool:
 
 async def offer(work: Work, task: str, with_moves: bool) -> dict[str, Tool]:
     """Without moves, the step only has to word something, so it gets no playbook that it does not name."""
-    lean = not with_moves or name_and_room(INHERITED)[1] < _SMALL_ROOM
+    lean = not with_moves or INHERITED.name_and_room()[1] < _SMALL_ROOM
     playbooks = [
         _as_tool(work, owner, playbook)
         for owner, playbook in work.role._callable()

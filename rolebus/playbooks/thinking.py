@@ -8,7 +8,7 @@ from rolebus.actions.loop.calling import Outcome
 from rolebus.actions.loop.history import Exchange
 from rolebus.actions.loop.loop import ToolLoop
 from rolebus.actions.loop.session import Session
-from rolebus.llm.calls import Call
+from rolebus.llm.calls import ToolCallDict
 from rolebus.llm.window import conversation
 from rolebus.playbooks import prompts
 from rolebus.playbooks.frames import Suspended
@@ -23,7 +23,7 @@ _LOOP = ToolLoop(name="Playbook")
 class _Session(Session):
     work: Work
 
-    async def observe(self, calls: list[Call], outcomes: list[Outcome]) -> None:
+    async def observe(self, calls: list[ToolCallDict], outcomes: list[Outcome]) -> None:
         frame = self.work.frame
         waits = {TICKET + wait.id: wait for wait in frame.waits}
         try:

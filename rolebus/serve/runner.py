@@ -82,7 +82,7 @@ class Runner:
     async def opened(self) -> AsyncIterator[None]:
         self.closing = False
         # The first call would otherwise hold up every run while it imports the client.
-        importlib.import_module("rolebus.llm.connection")
+        importlib.import_module("openai")
         recovering = asyncio.create_task(self._recover())
         try:
             yield

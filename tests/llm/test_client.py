@@ -1,6 +1,7 @@
 import asyncio
 import email.utils
 import socket
+import sys
 import threading
 import time
 import traceback
@@ -9,9 +10,11 @@ import pytest
 from loopback import Raw, chunk, completion
 from parts import Ask, role
 from pydantic import BaseModel
+from strict import calling
 
-from rolebus import LLM, Action, ModelError, Price, Role, RunFailed, Team, UsageError
-from rolebus.llm import local
+from rolebus import LLM, Action, Agent, Limits, ModelError, Price, Role, RunFailed, Team, UsageError
+from rolebus.llm.providers.embedded import server as local
+from rolebus.llm.request import Hints, Request
 
 
 class City(BaseModel):
@@ -196,9 +199,11 @@ async def test_a_fallback_answers_at_its_own_price(server):
     assert (result.output, result.usage.cost, result.steps[0].name) == ("spare speaking", 7, "spare")
 
 
-@pytest.mark.parametrize(("price", "cost"), [(Price(10, 0, cached=1), 0.0019), (None, (100 * 2.5 + 900 * 1.25) / 1e6)])
+@pytest.mark.parametrize(
+    ("price", "cost"), [(Price(10, 0, cached=1), 0.0019), (None, (100 * 2.5 + 900 * 1.25 + 2 * 10) / 1e6)]
+)
 async def test_cached_tokens_cost_their_own_rate_by_the_requested_model(server, price, cost):
-    usage = {"prompt_tokens": 1000, "completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 900}}
+    usage = {"prompt_tokens": 1000, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 900}}
     server.replies = [Raw({**completion("ok", usage=usage), "model": "gpt-4o-mini"})]
     assert (await run(server.llm("gpt-4o", price=price))).usage.cost == pytest.approx(cost)
 
@@ -215,6 +220,54 @@ async def test_missing_token_counts_are_estimated_with_a_warning(server, logged)
     server.replies = [Raw({"choices": completion("some words here")["choices"]})]
     assert (await run(server.llm())).usage.output_tokens > 0
     assert "estimated" in logged[0]
+
+
+@pytest.mark.parametrize("usage", [None, {}, {"prompt_tokens": 0, "completion_tokens": 0}, {"completion_tokens": 5}])
+async def test_a_budget_holds_on_tool_calls_without_token_counts(server, usage):
+    def look(n: int) -> str:
+        return f"{n} " + "data " * 1000
+
+    server.default = lambda _: Raw({**calling("look", f'{{"n": {len(server.requests)}}}').body, "usage": usage})
+    result = await Agent(tools=[look], llm=server.llm(), limits=Limits(max_tokens=2000, max_iterations=50)).solve("go")
+    assert result.stop_reason == "budget" and len(server.requests) <= 4
+    assert all(s.usage.input_tokens > 0 and s.usage.output_tokens > 0 for s in result.steps if s.kind == "model")
+
+
+def test_an_estimate_is_the_prompt_and_the_longest_reply():
+    request = Request([{"role": "user", "content": "abc" * 99}], None, Hints(), {})
+    usage = LLM("m", price=Price(1e6, 2e6), max_tokens=10).estimate(request)
+    assert (usage.input_tokens, usage.output_tokens, usage.cost) == (100, 10, 120)
+    usage = LLM("home-made").estimate(request)
+    assert (usage.output_tokens, usage.cost) == (1000, None)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_sync_tool_can_ask_a_model_on_a_loop_of_its_own(server, shared):
+    llm = server.llm()
+
+    def summarise(text: str) -> str:
+        return asyncio.run((llm if shared else server.llm()).aask(text))
+
+    server.replies = [calling("summarise", '{"text": "t"}'), "short", "done"]
+    result = Agent(tools=[summarise], llm=llm).solve_sync("x")
+    assert (result.output, result.usage.total_tokens, len(server.ports)) == ("done", 30, 2)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_five_frames_of_the_client_stand_under_a_request(server, monkeypatch, stream):
+    import openai
+
+    frames, post = [], openai.AsyncOpenAI.post
+
+    def watched(*args, **kwargs):
+        callers = traceback.walk_stack(sys._getframe())
+        frames.extend(frame for frame, _ in callers if frame.f_globals["__name__"].startswith("rolebus.llm"))
+        return post(*args, **kwargs)
+
+    monkeypatch.setattr(openai.AsyncOpenAI, "post", watched)
+    server.default = "ok"
+    await run(server.llm(stream=stream))
+    assert 0 < len(frames) <= 5
 
 
 async def test_run_sync_works_in_a_running_loop(server):

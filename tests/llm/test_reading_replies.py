@@ -8,8 +8,8 @@ from pydantic import AliasChoices, BaseModel, Field
 from rolebus import Message, UsageError
 from rolebus.actions import extract_code
 from rolebus.llm.output import parse
+from rolebus.llm.providers.chat.wire import Assembly, Unusable
 from rolebus.llm.window import conversation, tokens
-from rolebus.llm.wire import Assembly, Unusable
 
 CODE = "def f():\n    return 1"
 FENCED_STRING = 'DOC = """\n```python\nprint(1)\n```\n"""\nprint(DOC)'

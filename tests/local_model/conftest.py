@@ -8,7 +8,7 @@ import pytest
 from local_model.host import TINY, Host
 from local_model.mock_hub import MockHub
 
-from rolebus.llm.local import serve
+from rolebus.llm.providers.embedded.server import serve
 
 
 @pytest.fixture(scope="session")

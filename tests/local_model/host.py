@@ -12,7 +12,7 @@ TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROGRAM = """
 import json, sys, urllib.request
 from rolebus.errors import RolebusError
-from rolebus.llm.local import serve
+from rolebus.llm.providers.embedded.server import serve
 
 try:
     endpoint = serve(sys.argv[1])

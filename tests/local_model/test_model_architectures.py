@@ -9,10 +9,8 @@ import httpx2
 import pytest
 
 from rolebus.errors import UsageError
-from rolebus.llm.local import serve
-from rolebus.llm.local.names import parse
-from rolebus.llm.local.server import _servers
-from rolebus.llm.local.weights import gguf_for
+from rolebus.llm.providers.embedded.server import _servers, serve
+from rolebus.llm.providers.embedded.weights import gguf_for, parse
 
 pytestmark = pytest.mark.model
 

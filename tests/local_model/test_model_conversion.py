@@ -8,9 +8,9 @@ from local_model.host import Host, kill_at
 from local_model.mock_hub import REPO, MockHub
 
 from rolebus.errors import UsageError
-from rolebus.llm.local import serve
-from rolebus.llm.local.checkpoint import read_checkpoint
-from rolebus.llm.local.sources import FolderSource
+from rolebus.llm.providers.embedded.cache import folder_source
+from rolebus.llm.providers.embedded.checkpoint import read_checkpoint
+from rolebus.llm.providers.embedded.server import serve
 
 pytestmark = pytest.mark.model
 
@@ -62,7 +62,7 @@ def template_in(folder, snapshot, content):
     for name in (*descriptions(snapshot), "model.safetensors"):
         (folder / name).symlink_to(snapshot / name)
     (folder / "chat_template.jinja").write_bytes(content)
-    return read_checkpoint(FolderSource(folder, "model")).chat_template
+    return read_checkpoint(folder_source(folder, "model")).chat_template
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -9,7 +9,7 @@ from local_model.host import Host, kill_at
 from local_model.mock_hub import COMMIT, REPO, MockHub
 
 from rolebus.errors import UsageError
-from rolebus.llm.local.gguf_files import choose
+from rolebus.llm.providers.embedded.weights import choose
 
 pytestmark = pytest.mark.model
 

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from rolebus.errors import ModelError, UsageError
-from rolebus.llm.local import installed, is_local, serve
-from rolebus.llm.local.names import Repo, parse
+from rolebus.llm.providers.embedded.provider import is_local
+from rolebus.llm.providers.embedded.server import installed, serve
+from rolebus.llm.providers.embedded.weights import Repo, parse
 
 pytestmark = pytest.mark.model
 
@@ -23,7 +24,7 @@ def test_only_the_bare_name_implies_four_bits() -> None:
 
 
 def test_importing_loads_none_of_the_extra() -> None:
-    program = "import sys, rolebus.llm.local; print(*sys.modules)"
+    program = "import sys, rolebus.llm.providers.embedded.provider; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"filelock", "gguf", "huggingface_hub", "numpy", "safetensors", "xllamacpp"} & set(loaded)
 

@@ -12,9 +12,8 @@ import openai
 import pytest
 from local_model.host import TINY, Host
 
-from rolebus.llm.local import CONTEXT_WINDOW, SLOTS, Endpoint, serve
-from rolebus.llm.local.names import parse
-from rolebus.llm.local.server import _servers
+from rolebus.llm.providers.embedded.server import CONTEXT_WINDOW, SLOTS, Endpoint, _servers, serve
+from rolebus.llm.providers.embedded.weights import parse
 
 pytestmark = pytest.mark.model
 

@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 from rolebus.errors import ModelError, RunFailed, SandboxUnavailable, UsageError
-from rolebus.llm.calls import Call
+from rolebus.llm.calls import ToolCallDict as Call
 from rolebus.runtime import calls
 from rolebus.runtime.effects import keyed
 from rolebus.runtime.gate import describe

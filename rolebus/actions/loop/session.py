@@ -11,8 +11,7 @@ from rolebus.actions.loop.calling import Outcome, carry_out
 from rolebus.actions.loop.history import Exchange, Transcript
 from rolebus.errors import UsageError
 from rolebus.llm.asking import ask, ask_with_tools
-from rolebus.llm.calls import Call
-from rolebus.llm.choice import name_and_room
+from rolebus.llm.calls import ToolCallDict as Call
 from rolebus.llm.request import Reply
 from rolebus.llm.window import Prompt, size_of, tokens
 from rolebus.runtime.calls import warn
@@ -84,7 +83,7 @@ class Session:
     async def think(self, must_call: bool) -> Reply:
         """The model's next reply, added to the transcript."""
         loop, transcript = self.loop, self.transcript
-        self._room = name_and_room(loop.llm)[1]
+        self._room = loop.llm.name_and_room()[1]
         if count := await loop.history._prepare(transcript, self._room, self._summarise):
             announce(events.HistoryCompacted, count, transcript.summary)
         offered = [

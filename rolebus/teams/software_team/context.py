@@ -13,7 +13,6 @@ from rolebus.actions import Action, ToolLoop
 from rolebus.actions.extraction import tree_of
 from rolebus.actions.files import as_block
 from rolebus.actions.testing import usual_test_command
-from rolebus.llm.choice import in_effect, name_and_room
 from rolebus.llm.output import parse
 from rolebus.runtime.iterations import here
 from rolebus.teams.options import ask_for
@@ -30,7 +29,7 @@ _MAX_WORDS = 200
 
 def room_for_files(action: Action) -> int:
     """How many characters of a project a prompt may show: about half of the window."""
-    return min(name_and_room(action.llm)[1] * 3 // 2, 200_000)
+    return min(action.llm.name_and_room()[1] * 3 // 2, 200_000)
 
 
 def is_person() -> bool:
@@ -42,7 +41,7 @@ async def writes_whole_files(action: Action, chosen: bool | None) -> bool:
         return True
     if chosen is not None:
         return chosen
-    return await recorded("check for tools", {}, lambda: in_effect(action.llm)[0]._tool_calling in ("prompted", "text"))
+    return await recorded("check for tools", {}, lambda: action.llm.in_effect()[0].tool_mode in ("prompted", "text"))
 
 
 async def overview(action: Action) -> dict[str, Any]:

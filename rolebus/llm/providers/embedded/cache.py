@@ -1,19 +1,35 @@
-"""The folder that holds one model's files, and the record that they are complete."""
+"""A model's files: where they come from, their folder in the cache, and progress while it fills."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
+import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from rolebus.llm.local.progress import say
+_BAR_WIDTH = 20
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files of a folder or a repository. `fetch` gives the path of one, whole and on disk."""
+
+    label: str
+    names: list[str]
+    fetch: Callable[[str], Path]
+
+
+def folder_source(path: Path, label: str) -> Source:
+    return Source(label, sorted(file.name for file in path.iterdir() if file.is_file()), path.joinpath)
 
 
 def cache_root() -> Path:
+    # Not platformdirs: on macOS it follows XDG_CACHE_HOME, which would move models that are already downloaded.
     if chosen := os.environ.get("ROLEBUS_CACHE"):
         return Path(chosen).expanduser().absolute()
     if sys.platform == "win32":
@@ -74,19 +90,45 @@ class Entry:
         partial.write_text(json.dumps(sizes), encoding="utf-8")
         publish(partial, self._record)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[object]:
         """Keep other processes out. The operating system frees the lock of one that is killed."""
         from filelock import FileLock, Timeout
 
         self.folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.folder / "lock")
         try:
-            lock.acquire(blocking=False)
+            return lock.acquire(blocking=False)
         except Timeout:
-            say(f"Waiting for another process that is preparing {self.folder.name}")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+            _show(f"Waiting for another process that is preparing {self.folder.name}\n")
+            return lock.acquire()
+
+
+def _show(text: str) -> None:
+    # A closed or missing stderr is no reason to lose a download.
+    with suppress(AttributeError, OSError, ValueError):
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function that shows how many bytes are done: a bar on a terminal, a few plain lines anywhere else."""
+    # Not tqdm, which redraws its bar in logs too; nor rich, whose hidden cursor stays hidden after Ctrl-C in a thread.
+    total, terminal, shown = max(total, 1), sys.stderr is not None and sys.stderr.isatty(), None
+
+    def report(done: int) -> None:
+        nonlocal shown
+        if (step := done * (1000 if terminal else 4) // total) == shown:
+            return
+        shown = step
+        figures = f"{done * 100 // total:3}% of {total / 1e6:,.0f} MB"
+        bar = ("#" * (done * _BAR_WIDTH // total)).ljust(_BAR_WIDTH, "-")
+        # A line that wraps cannot be redrawn.
+        room = max(shutil.get_terminal_size().columns - len(bar) - len(figures) - 5, 0)
+        _show(f"\r{label[:room]} [{bar}] {figures}" if terminal else f"{label}: {figures}\n")
+
+    try:
+        yield report
+    finally:
+        if terminal and shown is not None:
+            _show("\n")

@@ -51,7 +51,7 @@ def _start(settings: dict[str, Any]) -> Any:
     params.n_parallel = settings["slots"]
     # Each slot has its own share. In a unified cache, requests that together outgrow it all fail.
     params.kv_unified = False
-    params.n_ctx = settings["slots"] * settings["context_window"]
+    params.n_ctx = settings["slots"] * settings["window"]
     # Remembers the prompts of roles that take turns. The default allows 8 GB.
     params.cache_ram_mib = 512
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]

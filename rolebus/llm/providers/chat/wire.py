@@ -5,13 +5,16 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rolebus.llm import prompts, refusals
 from rolebus.llm.calls import Fragments, written_calls
-from rolebus.llm.output import outline, without_thoughts
-from rolebus.llm.request import Chat, Reply, Request
-from rolebus.templates import render
+from rolebus.llm.output import without_thoughts
+from rolebus.llm.prompted import with_schema
+from rolebus.llm.providers.chat import refusals
+from rolebus.llm.request import Reply, Request
+
+if TYPE_CHECKING:
+    from openai import AsyncStream
 
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details")
 
@@ -20,35 +23,20 @@ class Unusable(Exception):
     """A 200 reply that holds no answer. Asking again may help."""
 
 
-class Refused(Unusable):
+class Declined(Unusable):
     """The model, or a filter, has said no. Asking again would only cost more."""
 
 
-def _with_schema(messages: Chat, schema: dict[str, Any]) -> Chat:
-    last = messages[-1]
-    note = render(prompts.SCHEMA, schema=outline(schema))
-    content = last["content"]
-    joined = f"{content}\n\n{note}" if isinstance(content, str) else [*content, {"type": "text", "text": note}]
-    return [*messages[:-1], {**last, "content": joined}]
-
-
-def body(model: str, request: Request, stream: bool, refused: set[str], embedded: bool) -> dict[str, Any]:
+def body(model: str, request: Request, stream: bool, refused: set[str]) -> dict[str, Any]:
     sent: dict[str, Any] = {"model": model, "messages": request.messages}
     if request.tools:
         sent["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
         sent |= {"tool_choice": "required"} if request.must_call else {}
-    if request.schema is not None and ("response_format" in refused or (embedded and request.hints.show_schema)):
-        sent["messages"] = _with_schema(request.messages, request.schema)
-    if request.schema is not None and "response_format" not in refused:
+    if request.schema is not None and "response_format" in refused:
+        sent["messages"] = with_schema(request.messages, request.schema)
+    elif request.schema is not None:
         name = re.sub("[^A-Za-z0-9_-]", "_", request.schema.get("title", "reply"))[:64]
         sent["response_format"] = {"type": "json_schema", "json_schema": {"name": name, "schema": request.schema}}
-    if embedded:
-        hints = request.hints
-        sent |= {"temperature": hints.temperature, "max_tokens": hints.max_tokens, "seed": hints.seed}
-        if hints.start:
-            sent["messages"] = [*request.messages, {"role": "assistant", "content": hints.start}]
-        if hints.stop:
-            sent["stop"] = [hints.stop]
     sent |= request.options
     if stream:
         sent |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -69,7 +57,7 @@ def _text(content: Any) -> str:
 class Assembly:
     """Puts a reply together from one JSON body, or from the chunks of a stream."""
 
-    def __init__(self, show: Callable[[str], None] | None = None) -> None:
+    def __init__(self, show: Callable[[str], None] = lambda _: None) -> None:
         self._show = show
         self.pieces: list[str] = []
         self.fragments = Fragments()
@@ -79,11 +67,26 @@ class Assembly:
         # Whether the last chunk was one of token counts alone, which only the end of a stream is.
         self.closed_by_usage = False
         # Input, output and cached tokens. In a stream they are running totals, so the last ones count.
-        self.tokens: tuple[int, int, int] | None = None
+        self.tokens: tuple[int, int, int] = 0, 0, 0
+
+    async def read(self, chunks: AsyncStream[object]) -> None:
+        async with chunks:
+            if chunks.response.headers.get("content-type", "").startswith("application/json"):
+                await chunks.response.aread()
+                return self.add(chunks.response.json())
+            async for chunk in chunks:
+                self.add(chunk)
+        if self.finish is None and (self.pieces or self.fragments.begun) and not self.closed_by_usage:
+            raise Unusable("the stream ended before the reply did")
+
+    def output(self) -> str:
+        """All that the model has written, for an estimate of its tokens."""
+        calls = [f"{call['name']}{''.join(call['parts'])}" for call in self.fragments.begun]
+        return "".join([*self.pieces, *calls, self.refusal, *map(str, self.reasoning.values())])
 
     def add(self, chunk: Any) -> None:
         if not isinstance(chunk, dict):
-            raise Unusable(f"the reply is not a chat completion: {str(chunk)[:200]!r}")
+            raise Unusable(f"the reply is not a chat completion: {str(chunk)!r}")
         if usage := chunk.get("usage"):
             read = _count(usage, "prompt_tokens")
             details = usage.get("prompt_tokens_details") if isinstance(usage, dict) else None
@@ -97,9 +100,8 @@ class Assembly:
         part = choice.get("delta") or choice.get("message")
         if isinstance(part, dict):
             self.refusal += _text(part.get("refusal"))
-            pieces = part.get("tool_calls") or (
-                [{"function": part["function_call"]}] if part.get("function_call") else ()
-            )
+            older = [{"function": part["function_call"]}] if part.get("function_call") else ()
+            pieces = part.get("tool_calls") or older
             for piece in pieces if isinstance(pieces, list) else ():
                 self.fragments.add(piece, whole="delta" not in choice)
             for key in _REASONING:
@@ -108,17 +110,16 @@ class Assembly:
                     self.reasoning[key] = operator.add(known, more) if type(known) is type(more) else more
             if text := _text(part.get("content")):
                 self.pieces.append(text)
-                if self._show is not None:
-                    self._show(text)
+                self._show(text)
         self.finish = _text(choice.get("finish_reason")) or self.finish
 
     def reply(self, tools: list[dict[str, Any]] | None = None) -> Reply:
         reply = Reply(without_thoughts("".join(self.pieces)), cut=self.finish == "length")
         if self.refusal:
-            raise Refused(f"the model refused: {self.refusal}")
+            raise Declined(f"the model refused: {self.refusal}")
         if self.finish in ("content_filter", "error"):
-            raise (Unusable if self.finish == "error" else Refused)(f"the server ended the reply with {self.finish}")
-        if tools and self.fragments:
+            raise (Unusable if self.finish == "error" else Declined)(f"the server ended the reply with {self.finish}")
+        if tools and self.fragments.begun:
             reply.calls, reply.extra = self.fragments.calls(reply.cut), self.reasoning
         elif tools and not reply.cut:
             reply.text, reply.calls = written_calls(reply.text, {tool["name"] for tool in tools})

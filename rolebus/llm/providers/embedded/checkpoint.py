@@ -3,16 +3,56 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from gguf import MODEL_ARCH, Keys
+
 from rolebus.errors import UsageError
-from rolebus.llm.local.architectures import ARCHITECTURES, PRE_TOKENIZERS, Architecture
-from rolebus.llm.local.sources import Source
+from rolebus.llm.providers.embedded.cache import Source
 from rolebus.text import decode
 
 _INDEX = "model.safetensors.index.json"
 _SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers", "vocab_size")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    network: MODEL_ARCH
+    scales: dict[str, str] = field(default_factory=dict)
+    """The GGUF key for each multiplier in config.json."""
+    template_edits: dict[str, str] = field(default_factory=dict)
+    """Replacements in the chat template's source. They must not change what it renders."""
+
+
+# Every network here has Llama's tensors, in Llama's layout. One that does not needs more than a row.
+ARCHITECTURES = {
+    "LlamaForCausalLM": Architecture(MODEL_ARCH.LLAMA),
+    "GraniteForCausalLM": Architecture(
+        MODEL_ARCH.GRANITE,
+        scales={
+            "attention_multiplier": Keys.Attention.SCALE,
+            "embedding_multiplier": Keys.LLM.EMBEDDING_SCALE,
+            "residual_multiplier": Keys.LLM.RESIDUAL_SCALE,
+            "logits_scaling": Keys.LLM.LOGIT_SCALE,
+        },
+        # llama.cpp takes a template with this sentence for that of a model that always thinks. It then puts empty
+        # thoughts before a forced start, and lets a reply under a schema spend all its tokens on thoughts.
+        # Splitting the Jinja string hides the sentence.
+        template_edits={"<think></think> and write your response": '<think></think>" + " and write your response'},
+    ),
+}
+
+_DIGITS = {"type": "Digits", "individual_digits": True}
+_WORDS = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
+
+# llama.cpp's name for each way of splitting text, and its steps in tokenizer.json.
+# The wrong name degrades replies without an error.
+PRE_TOKENIZERS: dict[str, list[dict[str, Any]]] = {
+    "smollm": [_DIGITS, _WORDS],
+    # Granite 3.3's. "refact", which its vocabulary suggests, splits white space before a digit in another way.
+    "gpt-2": [_WORDS],
+}
 
 
 @dataclass(frozen=True)
@@ -29,7 +69,12 @@ class Checkpoint:
 def read_checkpoint(source: Source) -> Checkpoint:
     """Raises `UsageError` for any model that conversion would get wrong."""
     config = _read_json(source, "config.json")
-    architecture = _architecture(source, config)
+    match found := config.get("architectures"):
+        case [str(name)] if name in ARCHITECTURES:
+            architecture = ARCHITECTURES[name]
+        case _:
+            known = " and ".join(ARCHITECTURES)
+            raise refusal(source, f"its architecture is {found}, and rolebus converts only {known}")
     _check_network(source, config, architecture)
     tokenizer = _read_json(source, "tokenizer.json")
     pre_tokenizer = _pre_tokenizer(source, tokenizer)
@@ -51,19 +96,12 @@ def _read_json(source: Source, name: str) -> dict[str, Any]:
     if name not in source.names:
         raise refusal(source, f"it has no {name}")
     try:
-        content = json.loads(source.fetch([name])[0].read_bytes())
+        content = json.loads(source.fetch(name).read_bytes())
     except ValueError as error:
         raise refusal(source, f"its {name} is not JSON") from error
     if not isinstance(content, dict):
         raise refusal(source, f"its {name} is not a JSON object")
     return content
-
-
-def _architecture(source: Source, config: dict[str, Any]) -> Architecture:
-    match found := config.get("architectures"):
-        case [str(name)] if name in ARCHITECTURES:
-            return ARCHITECTURES[name]
-    raise refusal(source, f"its architecture is {found}, and rolebus converts only {' and '.join(ARCHITECTURES)}")
 
 
 def _check_network(source: Source, config: dict[str, Any], architecture: Architecture) -> None:
@@ -74,12 +112,9 @@ def _check_network(source: Source, config: dict[str, Any], architecture: Archite
         raise refusal(source, "it scales its rotary embeddings")
     if config.get("hidden_act", "silu") != "silu":
         raise refusal(source, f"its activation is {config['hidden_act']}")
-    for key in _SIZES:
-        if not isinstance(config.get(key), int) or config[key] < 1:
-            raise refusal(source, f"its config.json gives no {key}")
-    for key in architecture.scales:
-        # llama.cpp takes a zero to mean that there is no multiplier.
-        if not isinstance(config.get(key), int | float) or config[key] <= 0:
+    # llama.cpp takes a zero to mean that there is no multiplier.
+    for key in (*_SIZES, *architecture.scales):
+        if not isinstance(config.get(key), int if key in _SIZES else int | float) or config[key] <= 0:
             raise refusal(source, f"its config.json gives no {key}")
 
 
@@ -104,7 +139,7 @@ def _has_settings(step: object, wanted: dict[str, Any]) -> bool:
 
 def _chat_template(source: Source, tokenizer_config: dict[str, Any]) -> str:
     if "chat_template.jinja" in source.names:
-        [path] = source.fetch(["chat_template.jinja"])
+        path = source.fetch("chat_template.jinja")
         try:
             return decode(path.read_bytes())
         except ValueError as error:

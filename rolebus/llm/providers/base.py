@@ -1,0 +1,45 @@
+"""What an `LLM` needs of a provider, and what a provider may use of its `LLM`."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from rolebus.llm import prompted
+from rolebus.llm.prices import Price
+from rolebus.llm.request import Reply, Request
+from rolebus.runtime.calls import Call
+from rolebus.schema import Usage
+
+
+class Settings(Protocol):
+    model: str | None
+    base_url: str | None
+    stream: bool | None
+    max_retries: int
+    timeout_seconds: float | None
+
+    def usage_of(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> Usage: ...
+
+
+class Provider(Protocol):
+    """Sends requests to one model. A subclass needs only `send`; the attributes say what it knows of its model."""
+
+    price: Price | None = None
+    context_window: int | None = None
+    max_concurrency: int | None = None
+    native_tools: bool = True
+
+    async def send(self, request: Request, call: Call) -> Reply:
+        """Shows text and charges tokens through `call`. Raises `TooLong`, `NoNativeTools` or another `ModelError`."""
+
+    async def send_prompted(self, request: Request, constrained: bool, call: Call) -> Reply:
+        """Sends a request with its tools described in the prompt; if `constrained`, under a schema of their calls."""
+        return prompted.read_reply(await self.send(prompted.as_prompt(request, constrained), call), request)
+
+    def url(self) -> str | None:
+        """The server's address, by which prices are looked up."""
+        return None
+
+    async def close(self) -> None:
+        """Closes the connections that were opened on the running event loop."""
+        return None

@@ -1,0 +1,102 @@
+"""What the embedded model needs beyond chat completions: its server, and the steering that a small model needs."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from rolebus.llm import prompted, prompts
+from rolebus.llm.prices import Price
+from rolebus.llm.providers.chat import wire
+from rolebus.llm.providers.chat.provider import ChatProvider
+from rolebus.llm.providers.embedded import server
+from rolebus.llm.providers.http import Endpoint
+from rolebus.llm.request import Chat, Hints, Reply, Request
+from rolebus.runtime.calls import Call
+from rolebus.runtime.threads import in_thread
+from rolebus.templates import render
+
+
+def is_local(model: str) -> bool:
+    """Whether `model` names the embedded model: "local", "local:..." or a path that ends in .gguf."""
+    lowered = model.lower()
+    return lowered == "local" or lowered.startswith("local:") or lowered.endswith(".gguf")
+
+
+class EmbeddedProvider(ChatProvider):
+    price = Price(0, 0)
+    context_window = server.CONTEXT_WINDOW
+    max_concurrency = server.SLOTS
+    # Its chat template may drop native tools without an error.
+    native_tools = False
+    images = False
+    # A proxy from the environment cannot reach a server on loopback.
+    trust_env = False
+
+    async def _endpoint(self) -> Endpoint:
+        return await in_thread(lambda: server.serve(str(self._settings.model)))
+
+    def _body(self, request: Request, stream: bool, refused: set[str]) -> dict[str, Any]:
+        hints, messages, schema = request.hints, request.messages, request.schema
+        options: dict[str, Any] = {"temperature": hints.temperature, "max_tokens": hints.max_tokens, "seed": hints.seed}
+        options |= {"stop": [hints.stop]} if hints.stop else {}
+        if hints.start:
+            messages = [*messages, {"role": "assistant", "content": hints.start}]
+            schema = None if "response_format" in refused else schema
+        elif schema is not None and hints.show_schema and "response_format" not in refused:
+            messages = prompted.with_schema(messages, schema)
+        request = replace(request, messages=messages, schema=schema, options=options | request.options)
+        return super()._body(request, stream, refused)
+
+    def _reply(self, assembly: wire.Assembly, request: Request) -> Reply:
+        reply, hints = super()._reply(assembly, request), request.hints
+        if hints.start:
+            # llama.cpp repeats the start in a whole reply, but not in a stream.
+            reply.text = hints.start + reply.text.removeprefix(hints.start) + ("" if reply.cut else hints.stop)
+        if reply.cut and not reply.calls and "max_tokens" not in request.options:
+            return Reply(hints.trim(reply.text)) if hints.trim else Reply(reply.text, cut=True, rambled=True)
+        return reply
+
+    async def send_prompted(self, request: Request, constrained: bool, call: Call) -> Reply:
+        """Left to itself, a small model answers without having looked, so it gets examples or the start of its code."""
+        asked = prompted.as_prompt(request, constrained)
+        if not prompted.code_tool_of(request):
+            chat = asked.messages[:1]
+            for task, done, example in prompts.EXAMPLES:
+                chat += [_state(task, done), {"role": "assistant", "content": example}]
+            asked = replace(asked, messages=[*chat, _state(*_so_far(request.messages))])
+        elif not any(turn["role"] == "tool" for turn in request.messages):
+            asked = replace(asked, hints=replace(asked.hints, start="```python\n", stop="\n```"))
+        reply = prompted.read_reply(await self.send(asked, call), request)
+        if request.must_call or not _repeats(reply, request):
+            return reply
+        await call.check()
+        call.show("", restart=True)
+        system = [turn for turn in request.messages[:1] if turn["role"] == "system"]
+        chat = [*system, _state(*_so_far(request.messages), prompts.ANSWER_NOW)]
+        return await self.send(replace(request, messages=chat, tools=None, hints=Hints(temperature=0)), call)
+
+
+def _so_far(messages: Chat) -> tuple[str, list[str]]:
+    """The task with all that has been said beside it, and each call with its result."""
+    calls = {call["id"]: call["function"] for turn in messages for call in turn.get("tool_calls", ())}
+    said, done = [], []
+    for turn in messages:
+        if turn["role"] == "tool":
+            call = calls[turn["tool_call_id"]]
+            done.append(f"{call['name']} {call['arguments']} gave: {turn['content']}")
+        elif turn["role"] != "system" and not turn.get("tool_calls") and isinstance(turn["content"], str):
+            said.append(turn["content"] if turn["role"] == "user" else f"You said: {turn['content']}")
+    return "\n".join(said), done
+
+
+def _state(task: str, done: list[str], closing: str = "") -> dict[str, str]:
+    return {"role": "user", "content": render(prompts.STATE, task=task, done=done, closing=closing)}
+
+
+def _repeats(reply: Reply, request: Request) -> bool:
+    """Whether the reply's one call has been made before. From a small model, that means it has nothing more to try."""
+    made = (call["function"] for turn in request.messages for call in turn.get("tool_calls", ()))
+    wanted = [(call["name"], call["arguments"]) for call in reply.calls]
+    return any([(call["name"], json.loads(call["arguments"]))] == wanted for call in made)
