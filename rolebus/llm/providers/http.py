@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import base64
 import functools
-import html
 import json
 import random
 import re
@@ -44,6 +43,8 @@ class Endpoint:
 
 def _quoted(char: str) -> str:
     """A pattern for a character as it is, or as JSON, Python, a URL or HTML writes it."""
+    import html
+
     code, data = ord(char), char.encode()
     forms = [f"%{data.hex('%')}", f"u{code:04x}", f"&#{code};", html.escape(char), char.replace(" ", "+")]
     forms += [json.dumps(char)[1:-1], ascii(char)[1:-1], repr(data)[2:-1], char]
