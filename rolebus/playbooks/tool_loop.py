@@ -15,8 +15,7 @@ from rolebus.actions.loop.calling import Outcome
 from rolebus.actions.loop.history import Exchange
 from rolebus.actions.loop.loop import ToolLoop
 from rolebus.actions.loop.session import Session, granted
-from rolebus.llm.calls import Call
-from rolebus.llm.choice import name_and_room
+from rolebus.llm.calls import ToolCallDict as Call
 from rolebus.llm.model import INHERITED
 from rolebus.llm.window import conversation
 from rolebus.playbooks import prompts
@@ -156,7 +155,7 @@ def _as_tool(execution: Execution, owner: str, playbook: Playbook) -> Tool:
 
 async def _tools_for(execution: Execution, task: str, built_in: bool) -> dict[str, Tool]:
     """Without `built_in`, the step only has to word something, so it gets no playbook that it does not name."""
-    few = not built_in or name_and_room(INHERITED)[1] < _SMALL_ROOM
+    few = not built_in or INHERITED.name_and_room()[1] < _SMALL_ROOM
     only_named = few and execution.playbook.steps
     playbooks = [
         _as_tool(execution, owner, playbook)
