@@ -43,7 +43,7 @@ REACHED |= {"Program.agents[]": program.Agent, "Program.agents[].playbooks[]": p
 
 def modules():
     names = [found.name for found in pkgutil.walk_packages(rolebus.__path__, "rolebus.")]
-    programs = ("__main__", "local.child", "sandbox.launch", "supervisor")
+    programs = ("__main__", "local.child", "supervisor")
     return [rolebus, *(importlib.import_module(name) for name in names if not name.endswith(programs))]
 
 

@@ -30,6 +30,7 @@ class File(BaseModel):
 
     @classmethod
     def of(cls, data: bytes, mode: int) -> File:
+        """The file with these bytes and permission bits."""
         try:
             return cls(content=data.decode(), mode=mode)
         except UnicodeDecodeError:
@@ -37,10 +38,12 @@ class File(BaseModel):
 
     @classmethod
     def at(cls, path: Path) -> File | None:
+        """The file at a path on disk, or None if there is none."""
         return cls.of(path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) if path.is_file() else None
 
     @property
     def data(self) -> bytes:
+        """Its exact bytes."""
         return base64.b64decode(self.content) if self.is_base64 else self.content.encode()
 
 
@@ -84,6 +87,7 @@ class Change(BaseModel):
 
     @classmethod
     def between(cls, before: Mapping[str, File | None], after: Mapping[str, File | None]) -> Change:
+        """The change from one set of files to another, by path. Those that stay the same are left out."""
         names = sorted(name for name in after if before.get(name) != after[name])
         return cls(before={name: before.get(name) for name in names}, after={name: after[name] for name in names})
 
@@ -106,7 +110,7 @@ class Change(BaseModel):
         return next(others, "") if file and file.content else ""
 
     def diff(self, name: str, context: int = 3) -> str:
-        """One file's change, for reading."""
+        """The change to the file `name`, for reading, with `context` unchanged lines around each edit."""
         old, new = self.before[name], self.after[name]
         if (old is None) != (new is None) and (other := self._moved(name)):
             return f"--- {name} (moved from {other})\n" if new else ""

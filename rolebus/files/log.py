@@ -87,7 +87,7 @@ class ChangeLog:
             rows = database.execute(f"SELECT id, path, before, after FROM writes WHERE {where} ORDER BY id", values)
             return [(id, path, _loaded(before), _loaded(after)) for id, path, before, after in rows]
 
-    def _folded(self, where: str, *values: str) -> Change:
+    def _net_change(self, where: str, *values: str) -> Change:
         ends = f"id IN (SELECT min(id) FROM writes WHERE {where} GROUP BY path UNION "
         rows = self._rows(f"{ends} SELECT max(id) FROM writes WHERE {where} GROUP BY path)", *values, *values)
         return Change(before={row[1]: row[2] for row in reversed(rows)}, after={row[1]: row[3] for row in rows})
@@ -105,14 +105,14 @@ class ChangeLog:
             return {name for (name,) in database.execute("SELECT path FROM writes WHERE state = 'applied'")}
 
     def original(self, name: str) -> File | None:
-        return self._folded("state = 'applied' AND path = ?", name).before.get(name)
+        return self._net_change("state = 'applied' AND path = ?", name).before.get(name)
 
     def is_as_written(self, name: str) -> bool:
-        return self._folded("state = 'applied' AND path = ?", name).after.get(name) == File.at(self.root / name)
+        return self._net_change("state = 'applied' AND path = ?", name).after.get(name) == File.at(self.root / name)
 
     def made_by(self, key: str) -> Change:
         """What the call with this key has written, or was about to."""
-        return self._folded("key = ?", key)
+        return self._net_change("key = ?", key)
 
     def begin_draft(self, role: str, change: Change, now: float) -> None:
         with self._database(create=True) as database:
@@ -123,9 +123,8 @@ class ChangeLog:
     def begun(self, role: str) -> float | None:
         """When the role's draft began. It is 0 if the draft had to be made again, and None if there is none."""
         with self._database() as database:
-            return next(
-                (float(at) for (at,) in database.execute("SELECT begun FROM drafts WHERE role = ?", (role,))), None
-            )
+            row = database.execute("SELECT begun FROM drafts WHERE role = ?", (role,)).fetchone()
+        return float(row[0]) if row else None
 
     def add_to_draft(self, role: str, change: Change, key: str = "") -> None:
         with self._database(create=True) as database:
@@ -134,8 +133,8 @@ class ChangeLog:
     def draft(self, role: str, name: str | None = None) -> Change:
         """The draft's files, or one of them. A file that was only read is there too, the same before and after."""
         if name is None:
-            return self._folded("state = ?", f"draft of {role}")
-        return self._folded("state = ? AND path = ?", f"draft of {role}", name)
+            return self._net_change("state = ?", f"draft of {role}")
+        return self._net_change("state = ? AND path = ?", f"draft of {role}", name)
 
     def conflicts(self, change: Change) -> list[str]:
         """The files that are neither as the change found them nor as it leaves them."""
@@ -159,7 +158,7 @@ class ChangeLog:
     def patch(self) -> bytes:
         """The draft, if that was written last. Else all that was applied, or if none of it is left, undone."""
         latest = "state = (SELECT state FROM writes WHERE before IS NOT after ORDER BY id DESC LIMIT 1)"
-        change = self._folded(latest)
+        change = self._net_change(latest)
         return Change.between(change.before, change.after).patch()
 
     def undo(self, force: bool = False) -> Undone:

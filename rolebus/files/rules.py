@@ -186,8 +186,8 @@ class Rules:
         folder, _, base = name.removesuffix("/").rpartition("/")
         if base.startswith(".") and base not in _SHARED_HIDDEN:
             return True
-        verdicts = (matches(prefix + name[skip:]) for prefix, skip, matches in self._patterns_for(folder))
-        return next((verdict for verdict in verdicts if verdict is not None), False)
+        answers = (matches(prefix + name[skip:]) for prefix, skip, matches in self._patterns_for(folder))
+        return next((answer for answer in answers if answer is not None), False)
 
     def _patterns_for(self, folder: str) -> list[tuple[str, int, Callable[[str], bool | None]]]:
         """The ignore files over a folder, nearest first, each with what makes a name relative to it."""

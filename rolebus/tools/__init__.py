@@ -10,19 +10,20 @@ from rolebus.tools.tool import Image, Tool, tool
 from rolebus.tools.workspace import workspace_path
 
 if TYPE_CHECKING:
-    from rolebus.tools.builtin import execute_python, run_shell
-    from rolebus.tools.file_tools import (
+    from rolebus.tools.builtin import (
         delete_file,
         edit_file,
+        execute_python,
         list_files,
         move_file,
         read_file,
+        run_shell,
         search_files,
         write_file,
     )
 else:
     # Describing a tool builds a schema, which a script without tools should not wait for.
-    __getattr__ = on_first_use(__name__, "builtin", "file_tools")
+    __getattr__ = on_first_use(__name__, "builtin")
 
 __all__ = [
     "Execution",

@@ -1,16 +1,155 @@
-"""Ready-made tools that run code in the sandbox."""
+"""Ready-made tools: for the files in the run's workspace, and for running code in the sandbox."""
 
 from __future__ import annotations
 
-from pathlib import Path
+import fnmatch
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 
+from rolebus.files.change import File
+from rolebus.files.text import replaced, text_of
 from rolebus.runtime.turn import current
+from rolebus.text import listing, shorten, suggestion
 from rolebus.tools.sandbox import Sandbox
-from rolebus.tools.tool import tool
-from rolebus.tools.workspace import workspace_path
+from rolebus.tools.tool import Image, tool
+from rolebus.tools.workspace import MAX_FILE_BYTES, Workspace, workspace_path
+
+MAX_LINES = 500
+_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 
 
-def _lasting() -> Path | None:
+def file_listing(names: list[str], most: int = MAX_LINES) -> str:
+    """A line for each file. Where they are too many, the deepest folders stand for their files."""
+    lines = names
+    for depth in range(max((name.count("/") for name in names), default=0), 0, -1):
+        if len(lines) <= most:
+            break
+        split = [name.split("/") for name in names]
+        counts = Counter("/".join(parts[:depth]) + "/" * (len(parts) > depth) for parts in split)
+        lines = [f"{name} ({count} files)" if name.endswith("/") else name for name, count in counts.items()]
+    return "\n".join(lines[:most] + [f"[There are {len(lines) - most} more.]"] * (len(lines) > most))
+
+
+def _existing(workspace: Workspace, path: str) -> tuple[str, File]:
+    name = workspace.locate(path)
+    if (file := workspace.file(name)) is None:
+        names = workspace.names()
+        hint = suggestion(name, names[:5000], 0.7) or f" The files are:\n{file_listing(names, 30)}"
+        raise FileNotFoundError(f"There is no file {path}.{hint}")
+    return name, file
+
+
+def _under(workspace: Workspace, folder: str, pattern: str) -> list[str]:
+    name = workspace.locate(folder)
+    names = workspace.names(name) or [found for found in workspace.names() if found == name]
+    if name and not names and not (workspace.root / name).is_dir():
+        raise FileNotFoundError(f'There is no folder {folder}. The top folder is ".".')
+    pattern = pattern.replace("**/", "*") or "*"
+    return [name for name in names if fnmatch.fnmatch(name, pattern) or fnmatch.fnmatch(name, f"*/{pattern}")]
+
+
+@tool(safe_to_repeat=True)
+def read_file(path: str, first_line: int = 1, last_line: int | None = None) -> str | Image:
+    """Gives the content of a file, by its relative path, or a range of its lines."""
+    name, file = _existing(Workspace(), path)
+    if kind := _IMAGES.get(PurePosixPath(name).suffix.lower()):
+        return Image(file.data, f"image/{kind}")
+    text = text_of(name, file.data)
+    if first_line <= 1 and last_line is None:
+        return text
+    lines = text.removesuffix("\n").split("\n")
+    first, last = max(first_line, 1), min(len(lines) if last_line is None else last_line, len(lines))
+    if first > last:
+        raise ValueError(f"That range is empty. {name} has {len(lines)} lines.")
+    return "\n".join([f"[Lines {first} to {last} of {len(lines)}]", *lines[first - 1 : last]])
+
+
+@tool(safe_to_repeat=True)
+def list_files(folder: str = ".", pattern: str = "") -> str:
+    """Gives only the names of the files in a folder and below it, or of those that match a pattern such as *.md."""
+    return file_listing(_under(Workspace(), folder, pattern)) or "There are no files."
+
+
+@tool(safe_to_repeat=True)
+def search_files(text: str, folder: str = ".", pattern: str = "") -> str:
+    """Finds the lines that contain a plain text, in any letter case. A pattern such as *.md narrows the files."""
+    workspace, wanted = Workspace(), re.compile(re.escape(text), re.IGNORECASE)
+    drafted, skipped = workspace.drafted(), []
+
+    def matches() -> Iterator[str]:
+        for name in _under(workspace, folder, pattern):
+            try:
+                if name not in drafted and (workspace.root / name).stat().st_size > MAX_FILE_BYTES:
+                    skipped.append(name)
+                    continue
+                file = drafted.get(name)
+                content = text_of(name, file.data if file else (workspace.root / name).read_bytes())
+            except OSError:
+                skipped.append(name)
+            except ValueError:
+                continue
+            else:
+                lines = enumerate(content.split("\n") if wanted.search(content) else (), 1)
+                yield from (f"{name}:{n}: {shorten(line, 300)}" for n, line in lines if wanted.search(line))
+
+    found = list(itertools.islice(matches(), MAX_LINES + 1))
+    notes = ["[There are more.]"] * (len(found) > MAX_LINES)
+    notes += [f"[Not searched, being too large or unreadable: {listing(skipped)}]"] * bool(skipped)
+    return "\n".join([*(found[:MAX_LINES] or ["No file contains that."]), *notes])
+
+
+@tool(safe_to_repeat=True)
+async def write_file(path: str, content: str) -> str:
+    """Creates a file, or replaces all of its content."""
+    return f"Wrote {path}." if await Workspace().save({path: content}) else f"{path} already had that content."
+
+
+@tool(safe_to_repeat=True)
+async def edit_file(path: str, old: str, new: str, replace_all: bool = False) -> str:
+    """Replaces a part of a file, and gives the diff. `old` quotes that part, and must match in one place only."""
+    workspace = Workspace()
+
+    def edited() -> dict[str, File]:
+        name, file = _existing(workspace, path)
+        return {name: workspace.with_text(name, replaced(text_of(name, file.data), old, new, replace_all))}
+
+    diffs = await workspace.update("edit a file", {"edit": path}, edited)
+    return "".join(diffs.values()) or "Nothing changed."
+
+
+def _plain_file(workspace: Workspace, path: str) -> tuple[str, File]:
+    if (workspace.root / path).is_symlink():
+        raise PermissionError(f"{path} is a symbolic link, which tools do not move or delete.")
+    return _existing(workspace, path)
+
+
+@tool(safe_to_repeat=True)
+async def move_file(path: str, to: str) -> str:
+    """Moves or renames a file."""
+    workspace = Workspace()
+
+    def moved() -> dict[str, File | None]:
+        (name, file), target = _plain_file(workspace, path), workspace.locate(to)
+        if workspace.file(target) is not None:
+            raise ValueError(f"There is already a file {to}.")
+        return {name: None, target: file}
+
+    await workspace.update("move a file", {"move": path, "to": to}, moved)
+    return f"Moved {path} to {to}."
+
+
+@tool(safe_to_repeat=True)
+async def delete_file(path: str) -> str:
+    """Deletes a file."""
+    workspace = Workspace()
+    await workspace.update("delete a file", {"delete": path}, lambda: {_plain_file(workspace, path)[0]: None})
+    return f"Deleted {path}."
+
+
+def _run_folder() -> Path | None:
     """In a run its folder, made if need be, so that the next tool finds what a command wrote."""
     return workspace_path() if current.get() else None
 
@@ -18,13 +157,11 @@ def _lasting() -> Path | None:
 @tool
 async def run_shell(command: str) -> str:
     """Runs a shell command in the workspace, with no network, and gives what it printed."""
-    return str(await Sandbox().run(["sh", "-c", command], workspace=_lasting())) or "It printed nothing."
+    return str(await Sandbox().run(["sh", "-c", command], workspace=_run_folder())) or "It printed nothing."
 
 
 @tool
 async def execute_python(code: str) -> str:
     """Runs a Python script, with no network, and gives what it printed. No variables are kept between runs."""
-    return (
-        str(await Sandbox().run_python(code, workspace=_lasting()))
-        or "It printed nothing. Use print() on what you need."
-    )
+    execution = await Sandbox().run_python(code, workspace=_run_folder())
+    return str(execution) or "It printed nothing. Use print() on what you need."

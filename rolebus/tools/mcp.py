@@ -22,10 +22,16 @@ _CONNECT_SECONDS = 60
 
 
 class McpServer(Toolset):
-    """A command, as a list of words, that speaks MCP on stdio; or the URL of a server's HTTP endpoint.
+    """The tools of an MCP server, which is started when a run first needs it, and stopped with the run.
 
-    It is started when a run first needs it, and stopped with the run. A command gets only `env` and the SDK's few safe
-    variables. A tool is safe to repeat if the server marks it read-only or idempotent.
+    A tool is safe to repeat if the server marks it read-only or idempotent.
+
+    Args:
+        server: A command, as a list of words, that speaks MCP on stdio; or the URL of an HTTP endpoint.
+        env: The command's variables. Besides these, it gets only the SDK's few safe ones.
+        headers: Sent with each HTTP request.
+        prefix: Put before each tool's name.
+        needs_approval: Whether a person is asked before each call.
     """
 
     def __init__(
@@ -62,7 +68,7 @@ class McpServer(Toolset):
                 transport = StdioServerParameters(command=self._server[0], args=self._server[1:], env=self._env or None)
             yield await stack.enter_async_context(Client(transport))
 
-    async def _hold(self, ready: asyncio.Future[Any], done: asyncio.Event) -> None:
+    async def _keep_open(self, ready: asyncio.Future[Any], done: asyncio.Event) -> None:
         """The SDK's session must begin and end on one task, so it gets its own."""
         try:
             async with self._session() as client:
@@ -80,7 +86,7 @@ class McpServer(Toolset):
         root = here().turn.gate.root
         if self not in root.resources:
             ready = root.resources[self] = asyncio.get_running_loop().create_future()
-            task = asyncio.create_task(self._hold(ready, done := asyncio.Event()))
+            task = asyncio.create_task(self._keep_open(ready, done := asyncio.Event()))
 
             async def close() -> None:
                 done.set() if ready.done() else task.cancel()
@@ -121,7 +127,7 @@ class McpServer(Toolset):
             here().turn.gate.root.resources.pop(self, None)
             warn(f"The MCP server {self._label} closed its connection during a call.")
             raise RolebusError("The server went away, so the call may or may not have taken effect.") from None
-        parts = [_part(block) for block in result.content]
+        parts = [_content(block) for block in result.content]
         if result.is_error:
             raise RolebusError(" ".join(part for part in parts if isinstance(part, str)))
         if not parts:
@@ -144,7 +150,7 @@ class McpServer(Toolset):
         ]
 
 
-def _part(block: Any) -> str | Image:
+def _content(block: Any) -> str | Image:
     if block.type == "image":
         return Image(base64.b64decode(block.data), block.mime_type)
     text = getattr(getattr(block, "resource", block), "text", None)

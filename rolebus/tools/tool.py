@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -16,16 +17,19 @@ from pydantic.fields import FieldInfo
 
 from rolebus.errors import UsageError
 from rolebus.llm.output import outline, problems
+from rolebus.runtime.people import ask_user
 from rolebus.runtime.threads import in_thread
 
 _DECORATING = object()
 _NAME = re.compile("[A-Za-z0-9_-]{1,64}")
+_GOOGLE_TITLES = ("Args", "Arguments", "Parameters", "Params", "Keyword Args", "Keyword Arguments", "Attributes")
+# Where a description ends. The library would also end it at "Example:", which a model should see.
 _SECTION = re.compile(r"^(?:(?:Args|Arguments|Parameters|Returns|Raises):$|\w+\n-{3,}|:\w+.*:)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
 class Image:
-    """Return one from a tool, and the model sees it in the next request."""
+    """An image's bytes and media type. Return one from a tool, and the model sees it in the next request."""
 
     data: bytes = field(repr=False)
     media_type: str = "image/png"
@@ -33,7 +37,10 @@ class Image:
 
 @dataclass(frozen=True, eq=False)
 class Tool:
-    """Made by `tool`. Calling it calls the function, as if it had not been decorated."""
+    """A function as a model sees it. Calling it calls the function, as if it had not been decorated.
+
+    It is made by `tool`, which explains the fields. `parameters` is the JSON schema of its arguments.
+    """
 
     name: str
     description: str
@@ -87,15 +94,23 @@ class Toolset:
         return self
 
 
-def _documented(doc: str, name: str) -> str | None:
-    """A parameter's description in a Google, Sphinx or NumPy docstring."""
-    forms = rf"^([ \t]+){name}(?: \(.*?\))?: (.+(?:\n\1[ \t]+.+)*)"
-    forms += rf"|^:param (?:\S+ )?{name}: (.+)|^{name}(?: : .*)?\n[ \t]+(.+)"
-    found = re.search(forms, doc, re.MULTILINE)
-    return " ".join(found[found.lastindex or 0].split()) if found else None
+def _parameter_descriptions(doc: str) -> dict[str, str]:
+    """From a docstring in Google, Sphinx or NumPy style. Of the last two, only each description's first line."""
+    from docstring_parser import ParseError, google, numpydoc, rest
+
+    # Only these sections, so that a malformed one on something else does not spoil them.
+    sections = [google.Section(title, "param", google.SectionType.MULTIPLE) for title in _GOOGLE_TITLES]
+    # The library wants an underline of exactly its title's length.
+    doc = re.sub(r"(?m)^(\w+)\n-{3,}$", lambda title: f"{title[1]}\n{'-' * len(title[1])}", inspect.cleandoc(doc))
+    found = {}
+    for parse, lines in ((numpydoc.parse, 1), (rest.parse, 1), (google.GoogleParser(sections).parse, None)):
+        with contextlib.suppress(ParseError, IndexError):
+            for each in parse(f"\n{doc}").params:
+                found[each.arg_name] = " ".join((each.description or "").strip().split("\n")[:lines])
+    return {name: " ".join(text.split()) for name, text in found.items()}
 
 
-def _unwrapped(arguments: dict[str, Any], error: ValidationError) -> bool:
+def _parse_json_strings(arguments: dict[str, Any], error: ValidationError) -> bool:
     """Parses, in place, each string that was given where an object or a list belongs. True if there was one."""
     changed = False
     for item in error.errors():
@@ -118,6 +133,7 @@ def from_function(function: Callable[..., Any], name: str | None = None, doc: st
     plain = getattr(function, "func", function)
     name = name or getattr(plain, "__name__", type(plain).__name__)
     doc = inspect.getdoc(plain) or "" if doc is None else doc
+    described = _parameter_descriptions(plain.__doc__ or doc)
     fields: dict[str, Any] = {}
     # Parameters whose default is a Field(...), which the function must not be left with.
     filled: set[str] = set()
@@ -128,7 +144,7 @@ def from_function(function: Callable[..., Any], name: str | None = None, doc: st
                 raise TypeError(f"{key} can only be given by position")
             if key not in ("deps", "self") and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 kind = Any if parameter.annotation is parameter.empty else parameter.annotation
-                notes: Any = {"description": text} if (text := _documented(doc, key)) else {}
+                notes: Any = {"description": text} if (text := described.get(key)) else {}
                 default = ... if parameter.default is parameter.empty else parameter.default
                 if isinstance(default, FieldInfo):
                     kind, default = Annotated[kind, default], default.default
@@ -146,7 +162,7 @@ def from_function(function: Callable[..., Any], name: str | None = None, doc: st
             try:
                 given = model.model_validate(arguments)
             except ValidationError as error:
-                if not _unwrapped(arguments, error):
+                if not _parse_json_strings(arguments, error):
                     raise ValueError(problems(error)) from None
             else:
                 return {
@@ -173,6 +189,13 @@ def tool(function: Any = _DECORATING, /, **options: Any) -> Any:
     """Describes a function, an action, a role or a team to a model, or gives a tool other options.
 
     The schema comes from type hints and the docstring. A parameter named `deps` is not the model's to give.
+
+    Args:
+        function: What the model may call. Without it, the result is a decorator.
+        name: What the model calls it. By default the function's name.
+        description: What the model is told of it. By default the docstring, up to its arguments.
+        safe_to_repeat: Whether a call that failed or was cut off may simply run again.
+        needs_approval: Whether a person is asked before each call.
     """
     if function is _DECORATING:
         return functools.partial(tool, **options)
@@ -181,13 +204,9 @@ def tool(function: Any = _DECORATING, /, **options: Any) -> Any:
     elif hasattr(function, "as_tool"):
         made = (function() if isinstance(function, type) else function).as_tool()
     elif callable(function):
-        from rolebus.runtime.people import ask_user
-
         made = from_function(function, options.get("name"))
         if function is ask_user:
-            made = dataclasses.replace(
-                made, description="Asks the user a question, and gives the answer.", recorded=False
-            )
+            options = {"description": "Asks the user a question, and gives the answer.", "recorded": False, **options}
     else:
         raise UsageError(f"A tool is a function, an action, a role or a team; got {function!r}.")
     return dataclasses.replace(made, **options)

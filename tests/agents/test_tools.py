@@ -8,7 +8,7 @@ from pydantic import Field
 from services import MCP_SUMS
 from strict import calling
 
-from rolebus import Agent, RunFailed, UsageError, tool
+from rolebus import Action, Agent, RunFailed, UsageError, tool
 from rolebus.testing import ScriptedModel, ToolCall
 from rolebus.tools import McpServer, execute_python, list_files, read_file, run_shell, search_files, skills, write_file
 
@@ -97,6 +97,58 @@ async def test_a_skill_is_named_in_the_prompt_and_read_on_demand(tmp_path, encod
     read_skill = skills("skills")
     assert '"brewing": How to make tea' in read_skill.description and "Steep" not in read_skill.description
     assert await observed([read_skill], ToolCall("read_skill", name="brewing")) == ["Steep it."]
+
+
+def skill_with(front):
+    Path("tea").mkdir()
+    Path("tea/SKILL.md").write_text(f"---\n{front}\n---\nSteep it.\n")
+    return skills("tea")
+
+
+@pytest.mark.parametrize(
+    "front",
+    [
+        "description: Use when: tea #1",
+        "description: Use when:\n  tea #1\nlicense: See: LICENSE",
+        'Description: "Use when: tea #1"\nmetadata:\n  name: other\ntools: [a, b]',
+    ],
+)
+def test_a_skills_description_may_hold_a_colon(front):
+    assert skill_with(front).description.endswith('"tea": Use when: tea #1')
+
+
+@pytest.mark.parametrize(
+    "front", ["name: [tea", 'name: "tea', "name: \x01", "- tea", pytest.param("[" * 900, id="deep")]
+)
+def test_a_broken_front_matter_is_refused_with_its_file(front):
+    with pytest.raises(UsageError, match=r"SKILL\.md: its front matter"):
+        skill_with(front)
+
+
+async def test_the_model_is_told_of_an_unknown_skill():
+    seen = await observed([skill_with("name: tea")], ToolCall("read_skill", name="coffee"))
+    assert seen == ['Error: ValueError: There is no skill "coffee". The skills are: tea.']
+
+
+def test_a_docstring_keeps_its_examples_and_survives_a_malformed_section():
+    class Weather(Action):
+        async def run(self, city: str):
+            """Gives the weather.
+
+            Example:
+                weather("Oslo")
+
+            Args:
+                city: Where to look,
+                    such as: Oslo.
+
+            Raises:
+                If there is no such city.
+            """
+
+    assert tool(Weather().run).description == 'Gives the weather. Example: weather("Oslo")'
+    for made in (tool(Weather().run), tool(Weather)):
+        assert made.parameters["properties"]["city"]["description"] == "Where to look, such as: Oslo."
 
 
 @pytest.fixture(params=["stdio", "http"])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from projects import contents, edit, make
 
 from rolebus import Agent
-from rolebus.files.editing import replaced
+from rolebus.files.text import replaced
 from rolebus.testing import ScriptedModel
 from rolebus.tools import edit_file
 

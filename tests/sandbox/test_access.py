@@ -16,7 +16,7 @@ ONLINE = Access(network=True)
 
 
 async def shell(sandbox, script, workspace, access):
-    return await sandbox._run_unrecorded(["sh", "-c", script], workspace, access)
+    return await sandbox.run_unrecorded(["sh", "-c", script], workspace, access)
 
 
 @pytest.fixture(autouse=True)
@@ -78,9 +78,9 @@ async def test_the_variables_win_but_do_not_reach_the_supervisor(sandbox, worksp
 
 async def test_the_network_is_a_switch(sandbox, workspace, server):
     fetch = ["python", "-c", f"import urllib.request as u; print(u.urlopen({server!r}).read())"]
-    assert str(await sandbox._run_unrecorded(fetch, workspace, ONLINE)) == "b'hello'\n"
+    assert str(await sandbox.run_unrecorded(fetch, workspace, ONLINE)) == "b'hello'\n"
     connect = ["python", "-c", f"import socket; socket.create_connection(('127.0.0.1', {server.split(':')[-1]}))"]
-    assert (await sandbox._run_unrecorded(connect, workspace, Access())).ok == (sandbox.level == "none")
+    assert (await sandbox.run_unrecorded(connect, workspace, Access())).ok == (sandbox.level == "none")
 
 
 async def test_a_certificate_comes_without_its_key(sandbox, workspace, server, tmp_path, monkeypatch):
@@ -98,7 +98,7 @@ async def test_the_network_leaves_unix_sockets_closed(sandbox, workspace, versio
         server.bind(f"\0rolebus-test-{os.getpid()}")
         server.listen()
         connect = f"import socket; socket.socket(socket.AF_UNIX).connect({server.getsockname()!r})"
-        execution = await sandbox._run_unrecorded(["python", "-c", connect], workspace, ONLINE)
+        execution = await sandbox.run_unrecorded(["python", "-c", connect], workspace, ONLINE)
     assert execution.ok == (sandbox.level == "none")
 
 

@@ -106,7 +106,7 @@ os.chmod("c", 0o703, dir_fd=os.open("sub", 0))
 print([oct(os.fstat(file).st_mode)[-3:] for file in files])
 os.fchmod(os.open({str(secret)!r}, 0), 0o666)
 """
-    execution = await sandbox._run_unrecorded(["python", "-c", code], workspace, Access(readable=[secret]))
+    execution = await sandbox.run_unrecorded(["python", "-c", code], workspace, Access(readable=[secret]))
     assert execution.stdout == "['701', '702', '703']\n"
     assert secret.stat().st_mode & 0o777 == (0o666 if sandbox.level == "none" else 0o600)
 

@@ -110,7 +110,7 @@ async def test_keys_beside_toolchains_stay_closed(sandbox, install, workspace, n
     monkeypatch.chdir(home)
     monkeypatch.setenv("PATH", f"relative/bin:.::{os.environ['PATH']}")
     names = [str(home / name) for name in (*keys, ".cargo/config.toml", ".local/bin/key")]
-    execution = await sandbox._run_unrecorded(["cat", *names], workspace, Access(network=network))
+    execution = await sandbox.run_unrecorded(["cat", *names], workspace, Access(network=network))
     assert execution.stdout.count(KEY) == (len(names) if sandbox.level == "none" else 0)
 
 

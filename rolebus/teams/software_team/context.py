@@ -17,6 +17,7 @@ from rolebus.llm.choice import in_effect, name_and_room
 from rolebus.llm.output import parse
 from rolebus.runtime.iterations import here
 from rolebus.teams.options import ask_for
+from rolebus.tools.builtin import file_listing, list_files, read_file, search_files
 from rolebus.tools.workspace import Workspace, recorded
 
 M = TypeVar("M", bound=BaseModel)
@@ -47,8 +48,6 @@ async def writes_whole_files(action: Action, chosen: bool | None) -> bool:
 
 async def overview(action: Action) -> dict[str, Any]:
     """For prompts: the `files` as text, the `guides` for contributors, and the usual `test_command`."""
-    from rolebus.tools.file_tools import outline
-
     workspace, room = Workspace(), room_for_files(action) // 3
 
     def look() -> dict[str, Any]:
@@ -56,7 +55,7 @@ async def overview(action: Action) -> dict[str, Any]:
         guides = [name for name in names if _GUIDE.fullmatch(name)]
         inner = [name for name in names if name.lower().endswith("/agents.md") and name not in guides]
         return {
-            "files": outline(names, min(_LISTED_FILES, room // 50)),
+            "files": file_listing(names, min(_LISTED_FILES, room // 50)),
             "guides": _shown(workspace, guides + inner, room, most=len(guides)),
             "is_new": workspace.is_new(),
             "test_command": usual_test_command(workspace),
@@ -123,8 +122,6 @@ async def relevant(text: str, most: int = 30) -> list[str]:
 
 async def ask_after_looking(action: Action, prompt: str, output: type[M]) -> M:
     """The model may list, search and read the project before it answers."""
-    from rolebus.tools.file_tools import list_files, read_file, search_files
-
     answer = await ToolLoop(
         name="LookAround", tools=[list_files, search_files, read_file], max_output_chars=TOOL_OUTPUT_CHARS
     ).run(prompt)

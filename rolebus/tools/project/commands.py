@@ -10,6 +10,7 @@ import shutil
 import stat
 import tempfile
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -22,7 +23,7 @@ from rolebus.runtime.iterations import here
 from rolebus.runtime.threads import in_thread
 from rolebus.text import listing, shorten
 from rolebus.tools.project import dependencies
-from rolebus.tools.project.copy import Copy
+from rolebus.tools.project.copy import ProjectCopy
 from rolebus.tools.project.python import PythonProject
 from rolebus.tools.project.results import TestRun, read_results
 from rolebus.tools.sandbox import Access, Execution, Sandbox
@@ -51,11 +52,11 @@ class Outcome(BaseModel):
     kept: list[str] = []
 
 
-class _Scratch:
-    """The copy, and what is installed for it. It lasts until the run stops, and is made again when that goes on."""
+class _Folders:
+    """The copy, and what is installed for it. They last until the run stops, and are made again on resume."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        self.copy = Copy(folder / "copy" / name)
+        self.copy = ProjectCopy(folder / "copy" / name)
         self.environment = folder / "environment"
         self.entry_points = folder / "bin"
         self.installed: set[str] = set()
@@ -64,11 +65,11 @@ class _Scratch:
 
 
 @contextlib.asynccontextmanager
-async def _scratch(root: Path) -> AsyncIterator[_Scratch]:
+async def _locked_folders(root: Path) -> AsyncIterator[_Folders]:
     gate = here().turn.gate.root
-    if (key := (_Scratch, root)) not in gate.resources:
+    if (key := (_Folders, root)) not in gate.resources:
         folder = gate.closing.enter_context(tempfile.TemporaryDirectory(prefix="rolebus-", ignore_cleanup_errors=True))
-        gate.resources[key] = _Scratch(Path(folder).resolve(), root.name or "project")
+        gate.resources[key] = _Folders(Path(folder).resolve(), root.name or "project")
     async with gate.resources[key].lock:
         yield gate.resources[key]
 
@@ -78,7 +79,7 @@ def _shell() -> str:
     return "bash" if shutil.which("bash") else "sh"
 
 
-def _telling(command: str) -> str:
+def _naming_tests(command: str) -> str:
     """A test command that names each test, goes on after a failure, and hides none in a pipe."""
     if not re.search(r"[;&|<>\n#]| -- ", command) and re.search(r"(^|[ /])pytest( |$)", command):
         return f"{command} {_PYTEST}"
@@ -119,107 +120,94 @@ async def run_command(
     workspace = Workspace()
 
     async def perform(call: Call) -> dict[str, object]:
-        async with _scratch(workspace.rules.root) as scratch:
+        async with _locked_folders(workspace.rules.root) as folders:
             workspace.check_draft()
             chosen = await in_thread(lambda: _with_own_interpreter(sandbox, workspace.rules))
-            job = _Job(chosen, workspace, scratch, workspace.drafted() | dict(over or {}), as_installed, ignored)
-            outcome = await job.run(command, install, tests)
+            files = workspace.drafted() | dict(over or {})
+            runner = _CommandRunner(chosen, workspace, folders, files, as_installed, ignored, install, tests)
+            outcome = await runner.run(command)
             if keep and outcome.changed:
-                outcome.kept = list(workspace.write(call.key, lambda: job.files(outcome.changed)).after)
+                outcome.kept = list(workspace.write(call.key, lambda: runner.files(outcome.changed)).after)
         return outcome.model_dump()
 
     request = {"command": command, "over": sorted(over or ()), "install": install, "keep": keep}
     return Outcome.model_validate(await through_gate("sandbox", command.partition(" ")[0], request, perform))
 
 
-class _Job:
-    def __init__(
-        self,
-        sandbox: Sandbox,
-        workspace: Workspace,
-        scratch: _Scratch,
-        over: dict[str, File | None],
-        installed: bool,
-        ignored: bool,
-    ) -> None:
-        self._sandbox = sandbox
-        self._workspace = workspace
-        self._rules = workspace.rules
-        self._scratch = scratch
-        self._copy = scratch.copy
-        self._over = over
-        self._as_installed = installed
-        self._ignored = ignored
-        self._pytest_options: list[str] = []
+@dataclass
+class _CommandRunner:
+    """Brings the copy up to date, runs one command in it, and installs what that lacks if it may."""
+
+    sandbox: Sandbox
+    workspace: Workspace
+    folders: _Folders
+    over: dict[str, File | None]
+    as_installed: bool
+    ignored: bool
+    install: bool
+    tests: bool
 
     def _prepare(self) -> PythonProject:
-        self._copy.update(self._rules, self._over, self._ignored)
-        python = PythonProject(self._copy.folder, self._sandbox._interpreter())
-        python.write_entry_points(self._scratch.entry_points)
+        self.folders.copy.update(self.workspace.rules, self.over, self.ignored)
+        python = PythonProject(self.folders.copy.folder, self.sandbox.find_interpreter())
+        python.write_entry_points(self.folders.entry_points)
         return python
 
-    async def run(self, command: str, install: bool, tests: bool) -> Outcome:
+    async def run(self, command: str) -> Outcome:
+        install, tests, copy = self.install, self.tests, self.folders.copy
         python = await in_thread(self._prepare)
-        self._pytest_options = [_PYTEST] * tests
-        if self._copy.left_out:
-            warn(
-                f"Commands run without the ignored files in {listing(self._copy.left_out)}: they are too many to copy."
-            )
-        is_new = self._workspace.is_new()
-        limit = self._sandbox.max_output_bytes
-        sandbox = self._sandbox.model_copy(update={"max_output_bytes": _OUTPUT_BYTES if tests else limit})
-        script = _telling(command) if tests else command
+        if copy.left_out:
+            warn(f"Commands run without the ignored files in {listing(copy.left_out)}: they are too many to copy.")
+        is_new = self.workspace.is_new()
+        limit = self.sandbox.max_output_bytes
+        sandbox = self.sandbox.model_copy(update={"max_output_bytes": _OUTPUT_BYTES if tests else limit})
+        script = _naming_tests(command) if tests else command
         execution = await self._execute(sandbox, script, python)
-        missing = await in_thread(lambda: self._missing(python, execution, tests))
+        missing: dict[str, list[str]] = {}
+        # A command other than the tests may hide its failure in a pipe.
+        if not (tests and execution.ok):
+            missing = await in_thread(lambda: dependencies.missing(python, execution.stdout, self.folders.environment))
         # A real install also proves a new package's manifest.
         if is_new and install and python.is_package and tests:
-            missing = {python.install_command(self._scratch.environment / "python"): [], **missing}
-        if install and (due := [each for each in missing if self._key(each) not in self._scratch.installed]):
+            missing = {python.install_command(self.folders.environment / "python"): [], **missing}
+        if install and (due := [each for each in missing if self._key(each) not in self.folders.installed]):
             execution = await self._install(due, python) or await self._execute(sandbox, script, python)
-        shown = shorten(execution.stdout, limit)
+        found = await in_thread(lambda: read_results(command, str(execution), execution.exit_status)) if tests else None
         return Outcome(
-            execution=execution.model_copy(update={"stdout": "" if tests else shown}),
-            tests=await in_thread(lambda: read_results(command, str(execution), execution.exit_status))
-            if tests
-            else None,
+            execution=execution.model_copy(update={"stdout": "" if tests else shorten(execution.stdout, limit)}),
+            tests=found,
             missing=[] if install else [name for names in missing.values() for name in names],
-            undeclared=await in_thread(lambda: python.undeclared(self._copy.names)) if is_new and tests else [],
-            installed=bool(self._scratch.installed),
+            undeclared=await in_thread(lambda: python.undeclared(copy.names)) if is_new and tests else [],
+            installed=bool(self.folders.installed),
             changed=await in_thread(self._changed),
         )
 
-    def _missing(self, python: PythonProject, execution: Execution, tests: bool) -> dict[str, list[str]]:
-        """Any other command may hide its failure in a pipe."""
-        return (
-            {} if tests and execution.ok else dependencies.missing(python, execution.stdout, self._scratch.environment)
-        )
-
     def _key(self, install: str) -> str:
-        return install + dependencies.manifests(self._copy.folder)
+        return install + dependencies.manifests(self.folders.copy.folder)
 
     async def _install(self, commands: list[str], python: PythonProject) -> Execution | None:
         """None, or the failure."""
-        sandbox = self._sandbox.model_copy(update={"timeout_seconds": _INSTALL_SECONDS})
+        sandbox = self.sandbox.model_copy(update={"timeout_seconds": _INSTALL_SECONDS})
         for command in commands:
             execution = await self._execute(sandbox, command, python, network=True)
             if not execution.ok and dependencies.lacked_network(execution.stdout):
                 raise RolebusError(f"The dependencies cannot be downloaded:\n{shorten(execution.stdout, 1000)}")
             if not execution.ok:
                 return execution.model_copy(update={"stdout": f"Installing the project failed:\n{execution.stdout}"})
-            self._scratch.installed.add(self._key(command))
+            self.folders.installed.add(self._key(command))
         await in_thread(self._prepare)
         return None
 
     async def _execute(self, sandbox: Sandbox, command: str, python: PythonProject, network: bool = False) -> Execution:
-        scratch, environment = self._scratch, self._scratch.environment
-        own = [scratch.entry_points] if self._as_installed and not network else []
+        folders, environment, root = self.folders, self.folders.environment, self.workspace.rules.root
+        own = [folders.entry_points] if self.as_installed and not network else []
         access = Access(
-            readable=[*self._copy.linked, *own],
+            readable=[*folders.copy.linked, *own],
             writable=[environment],
             path=[*([] if network else [environment / "python/bin"]), *own],
             environment={
-                "PYTHONPATH": os.pathsep.join(map(str, own and [*python.import_path(self._rules.root), *own])),
-                "PYTEST_ADDOPTS": " ".join([*self._pytest_options, *python.unwanted_plugins()]),
+                "PYTHONPATH": os.pathsep.join(map(str, own and [*python.import_path(root), *own])),
+                "PYTEST_ADDOPTS": " ".join([*[_PYTEST] * self.tests, *python.unwanted_plugins()]),
                 # Test runners neither watch for changes nor draw colours then.
                 "CI": "true",
                 "NO_COLOR": "1",
@@ -227,19 +215,19 @@ class _Job:
             },
             network=network,
         )
-        return await sandbox._run_unrecorded([_shell(), "-c", f"exec 2>&1\n{command}"], self._copy.folder, access)
+        return await sandbox.run_unrecorded([_shell(), "-c", f"exec 2>&1\n{command}"], folders.copy.folder, access)
 
     def _changed(self) -> list[str]:
         """Without what the project ignores, such as a build's products, and without links and large files."""
-        there = Rules(self._copy.folder, recorded=[*self._rules.committed, *self._over])
+        there = Rules(self.folders.copy.folder, recorded=[*self.workspace.rules.committed, *self.over])
         return sorted(
             name
-            for name, status in self._copy.changes()
+            for name, status in self.folders.copy.changes()
             if status is None or (stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES)
             if there.kind(name) is Kind.VISIBLE
         )
 
     def files(self, names: list[str]) -> dict[str, File | None]:
-        self._workspace.check_unchanged(names)
-        paths = {name: self._copy.folder / name for name in names}
+        self.workspace.check_unchanged(names)
+        paths = {name: self.folders.copy.folder / name for name in names}
         return {name: File.at(path) if path.resolve() == path else None for name, path in paths.items()}

@@ -25,7 +25,7 @@ def _is_linked(entry: Entry) -> bool:
     return entry.kind is Kind.DEPENDENCIES or entry.status.st_size > MAX_COPIED_BYTES
 
 
-class Copy:
+class ProjectCopy:
     """Installed dependencies and large files are links to the originals, which `linked` lists for reading."""
 
     def __init__(self, folder: Path) -> None:

@@ -10,8 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from rolebus.tools.sandbox import seccomp
-from rolebus.tools.sandbox.job import Job
-from rolebus.tools.sandbox.launch import Launch
+from rolebus.tools.sandbox.job import Job, Launch
 from rolebus.tools.sandbox.readable import symlinks
 
 # Without the second line, code started by root can remount a read-only folder.
@@ -42,7 +41,7 @@ def confine(job: Job, opened: ExitStack) -> Launch:
             descriptors.append(descriptor)
             options += ["--ro-bind-fd", str(descriptor), str(path)]
     if seccomp.supported():
-        rules = job.scratch / "seccomp"
+        rules = job.private / "seccomp"
         rules.write_bytes(seccomp.for_bubblewrap(network=job.access.network))
         descriptors.append(opened.enter_context(rules.open("rb")).fileno())
         options += ["--seccomp", str(descriptors[-1])]

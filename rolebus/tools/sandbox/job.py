@@ -1,4 +1,4 @@
-"""Lays out one run: its private folders, its command line and its environment."""
+"""Prepares one command: its private folders, its command line and its environment."""
 
 from __future__ import annotations
 
@@ -11,19 +11,16 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from rolebus.errors import UsageError
-from rolebus.tools.sandbox.access import Access
 from rolebus.tools.sandbox.interpreter import Interpreter
 from rolebus.tools.sandbox.network import NETWORK_FILES, OFFLINE, network_variables
 from rolebus.tools.sandbox.readable import outside, passes, readable_paths
+from rolebus.tools.sandbox.settings import Access, SandboxSettings
 from rolebus.tools.sandbox.toolchains import SYSTEM_PATH, Toolchains, find_toolchains
-
-if TYPE_CHECKING:
-    from rolebus.tools.sandbox.sandbox import Sandbox
 
 # Windows programs cannot start without these.
 _INHERITED = ("SYSTEMROOT", "COMSPEC", "PATHEXT")
@@ -44,28 +41,28 @@ _FIXED = {
 
 @dataclass(frozen=True)
 class Job:
-    """One command, ready to start. `scratch` is private to it and removed afterwards."""
+    """One command, ready to start. The folder `private` is its own, and is removed afterwards."""
 
-    settings: Sandbox
+    settings: SandboxSettings
     level: str
     interpreter: Interpreter
     words: Sequence[str]
     has_script: bool
     workspace: Path
-    scratch: Path
+    private: Path
     access: Access
 
     @property
     def home(self) -> Path:
-        return self.scratch / "home"
+        return self.private / "home"
 
     @property
     def temp(self) -> Path:
-        return self.scratch / "tmp"
+        return self.private / "tmp"
 
     @property
     def inputs(self) -> Path:
-        return self.scratch / "in"
+        return self.private / "in"
 
     @property
     def stdin(self) -> Path:
@@ -134,13 +131,13 @@ class Job:
             self.script: "main.py",
             self.home: "~",
             self.temp: "$TMPDIR",
-            self.scratch: "<sandbox>",
+            self.private: "<sandbox>",
         }
 
 
 @contextmanager
 def prepare(
-    settings: Sandbox,
+    settings: SandboxSettings,
     level: str,
     interpreter: Interpreter,
     command: Sequence[str],
@@ -151,23 +148,26 @@ def prepare(
     stdin: str = "",
     files: Mapping[str, str] | None = None,
 ) -> Iterator[Job]:
-    """Write a run's inputs to disk, and remove them and whatever it left in its private folders afterwards."""
-    scratch = Path(tempfile.mkdtemp(prefix="rolebus-")).resolve()
+    """Write a job's inputs to disk, and remove them and whatever it left in its private folders afterwards.
+
+    `code`, if any, is saved as a script whose path ends the command.
+    """
+    private = Path(tempfile.mkdtemp(prefix="rolebus-")).resolve()
     try:
-        folder = _fill(scratch / "work", files or {}) if workspace is None else _existing(workspace, level)
+        folder = _fill(private / "work", files or {}) if workspace is None else _existing(workspace, level)
         further = [path.absolute() for path in access.writable]
         further = [path for path in further if not passes(path, [folder])]
         access = replace(access, writable=[_existing(path, level, "writable folder") for path in further])
-        job = Job(settings, level, interpreter, command, code is not None, folder, scratch, access)
-        for private in (job.home, job.temp, job.inputs):
-            private.mkdir()
+        job = Job(settings, level, interpreter, command, code is not None, folder, private, access)
+        for inner in (job.home, job.temp, job.inputs):
+            inner.mkdir()
         _write(job.stdin, stdin)
         _set_up_programs(job)
         if code is not None:
             _write(job.script, code)
         yield job
     finally:
-        _remove(scratch)
+        _remove(private)
 
 
 def _set_up_programs(job: Job) -> None:
@@ -227,3 +227,13 @@ def _remove(folder: Path) -> None:
         # The code left folders that are locked or too deep for shutil. Neither command follows symlinks.
         for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
             subprocess.run([*command, folder], stderr=subprocess.DEVNULL, check=False)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A command, the descriptors that it inherits, its further variables, and the Landlock rules to enter first."""
+
+    command: Sequence[str]
+    descriptors: Sequence[int] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    landlock: dict[str, Any] | None = None

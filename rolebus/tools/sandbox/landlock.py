@@ -11,8 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rolebus.tools.sandbox import seccomp
-from rolebus.tools.sandbox.job import Job
-from rolebus.tools.sandbox.launch import Launch
+from rolebus.tools.sandbox.job import Job, Launch
 from rolebus.tools.sandbox.readable import project_folders
 
 # From linux/landlock.h.

@@ -8,11 +8,10 @@ import sys
 import threading
 
 from rolebus.errors import SandboxUnavailable, UsageError
-from rolebus.tools.sandbox.access import Access
 from rolebus.tools.sandbox.interpreter import Interpreter
 from rolebus.tools.sandbox.job import prepare
 from rolebus.tools.sandbox.process import execute
-from rolebus.tools.sandbox.sandbox import Sandbox
+from rolebus.tools.sandbox.settings import Access, SandboxSettings
 
 _ISOLATING = ("bubblewrap", "landlock")
 _RISK = "as a plain subprocess, with your access to files, keys and the network"
@@ -55,7 +54,7 @@ def _probe(level: str, interpreter: Interpreter) -> str | None:
         return "it needs Linux"
     try:
         # The .git brings in every option that a real run can use.
-        with prepare(Sandbox(), level, interpreter, ["python", "-c", ""], Access(), files={".git": ""}) as job:
+        with prepare(SandboxSettings(), level, interpreter, ["python", "-c", ""], Access(), files={".git": ""}) as job:
             execution = execute(job, threading.Event())
     except OSError as error:
         return str(error)

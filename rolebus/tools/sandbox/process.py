@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
 from rolebus.tools.sandbox import bubblewrap, landlock
 from rolebus.tools.sandbox.execution import SIGNALLED, Execution
-from rolebus.tools.sandbox.job import Job
-from rolebus.tools.sandbox.launch import Launch
-from rolebus.tools.sandbox.output import Capture, share
+from rolebus.tools.sandbox.job import Job, Launch
 
+_GAP = "\n[... output cut ...]\n"
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _KILLED = SIGNALLED + 9
 # Only spent when unconfined code has disabled its supervisor.
@@ -27,7 +27,7 @@ _GRACE_SECONDS = 5
 def execute(job: Job, stop: threading.Event) -> Execution:
     """Run a job until it exits, its time is up or `stop` is set. It sets `stop` itself on exit."""
     limit = job.settings.max_output_bytes
-    stdout, stderr = Capture(limit, job.stable_names()), Capture(limit, job.stable_names())
+    stdout, stderr = _Capture(limit, job.stable_names()), _Capture(limit, job.stable_names())
     process = _start(job)
     try:
         readers = [_background(_drain, process.stdout, stdout), _background(_drain, process.stderr, stderr)]
@@ -37,7 +37,7 @@ def execute(job: Job, stop: threading.Event) -> Execution:
         status = _end(process)
     for reader in readers:
         reader.join(_GRACE_SECONDS)
-    out, err = share(limit, stdout, stderr)
+    out, err = _both_within(limit, stdout, stderr)
     return Execution(
         stdout=out,
         stderr=err,
@@ -77,7 +77,7 @@ def _supervised(job: Job, launch: Launch) -> list[str]:
         "memory": job.memory_bytes,
         "landlock": launch.landlock,
     }
-    path = job.scratch / "plan.json"
+    path = job.private / "plan.json"
     path.write_text(json.dumps(plan), encoding="ascii")
     # -I: the supervisor is unconfined, so it must import nothing from the workspace.
     return [sys.executable, "-I", "-S", "-B", "-X", "utf8", str(_SUPERVISOR), str(path)]
@@ -101,7 +101,7 @@ def _await_exit(process: subprocess.Popen[bytes], stop: threading.Event) -> None
     stop.set()
 
 
-def _drain(pipe: IO[bytes], capture: Capture) -> None:
+def _drain(pipe: IO[bytes], capture: _Capture) -> None:
     with pipe:
         while chunk := pipe.read(65536):
             capture.feed(chunk)
@@ -112,3 +112,69 @@ def _background(function: Callable[..., None], *arguments: object) -> threading.
     thread = threading.Thread(target=function, args=arguments, name="rolebus-sandbox", daemon=True)
     thread.start()
     return thread
+
+
+class _Capture:
+    """Keeps the head and the tail of one stream, at most about twice `limit` bytes, the same on every run.
+
+    Paths are renamed as they arrive: cutting first could split one, and would cut at a place that
+    depends on its length.
+    """
+
+    def __init__(self, limit: int, names: Mapping[Path, str]) -> None:
+        self.size = 0
+        self._limit = limit
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._names = {os.fsencode(path): name.encode() for path, name in names.items()}
+        # A Windows path has doubled backslashes in a repr.
+        self._names |= {path.replace(b"\\", b"\\\\"): name for path, name in self._names.items()}
+        paths = sorted(self._names, key=len, reverse=True)
+        self._pattern = re.compile(rb"(%b)(?:(/|\\\\|\\(?=\w\w))|(?![\w-]|\.\w))" % b"|".join(map(_whole, paths)))
+        self._lookahead = len(paths[0]) + 3
+        self._previous = b"\n"
+        self._pending = b""
+
+    def feed(self, chunk: bytes) -> None:
+        """Add a chunk. An empty one ends the stream."""
+        data = self._previous + self._pending + chunk
+        settled = len(data) - self._lookahead if chunk else len(data)
+        position = 1
+        for match in self._pattern.finditer(data, position):
+            if match.start() >= settled:
+                break
+            name, separator = self._names[match[1]], match[2] or b""
+            relative = name == b"." and separator and (os.name == "nt" or separator == b"/")
+            self._keep(data[position : match.start()] + (b"" if relative else name + separator))
+            position = match.end()
+        settled = max(settled, position)
+        self._keep(data[position:settled])
+        self._previous, self._pending = data[settled - 1 : settled], data[settled:]
+
+    def text(self, budget: int) -> str:
+        """The stream, without its middle if it is over `budget` bytes, which must not exceed the limit."""
+        if self.size <= budget:
+            return _decode(self._head)
+        tail = self._tail[len(self._tail) - budget // 2 :]
+        return _decode(self._head[: budget - len(tail)]) + _GAP + _decode(tail)
+
+    def _keep(self, data: bytes) -> None:
+        self.size += len(data)
+        self._head += data[: self._limit - len(self._head)]
+        self._tail += data
+        del self._tail[: -self._limit]
+
+
+def _both_within(limit: int, stdout: _Capture, stderr: _Capture) -> tuple[str, str]:
+    """Both streams within one limit. Each is sure of half, so a flood of prints cannot push out a traceback."""
+    for_stderr = min(stderr.size, max(limit // 2, limit - stdout.size))
+    return stdout.text(limit - for_stderr), stderr.text(for_stderr)
+
+
+def _whole(path: bytes) -> bytes:
+    # A path as short as /app is also a piece of unrelated ones, such as /usr/src/app.
+    return (rb"(?<![\w.])" if path.count(b"/") == 1 else b"") + re.escape(path)
+
+
+def _decode(data: bytearray) -> str:
+    return data.decode(errors="replace").replace(os.linesep, "\n")

@@ -1,10 +1,23 @@
-"""What one command may reach beyond the sandbox's defaults."""
+"""The sandbox's settings, and what one command may reach beyond them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+
+class SandboxSettings(BaseModel, frozen=True, extra="forbid", defer_build=True):
+    """The fields of `Sandbox`, for the modules that it starts commands with."""
+
+    level: Literal["auto", "bubblewrap", "landlock", "none"] | None = None
+    python: str | Path | None = None
+    timeout_seconds: float = Field(default=60, gt=0, allow_inf_nan=False)
+    memory_mb: int = Field(default=2048, gt=0, lt=2**40)
+    max_output_bytes: int = Field(default=64_000, gt=0)
 
 
 @dataclass(frozen=True)
