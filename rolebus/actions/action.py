@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from rolebus.actions.inputs import Need, needs
+from rolebus.actions.inputs import RunParameter, parameters_of
 from rolebus.errors import UsageError
 from rolebus.llm.asking import ask, ask_as_given
 from rolebus.llm.model import INHERITED, as_llm
@@ -170,8 +170,8 @@ class Action(Part, metaclass=_Joinable):
         kind = type(self)
         return self.name if kind is Action else kind.__name__
 
-    def run_parameters(self) -> tuple[Need, ...]:
-        return needs(type(self).run)
+    def run_parameters(self) -> tuple[RunParameter, ...]:
+        return parameters_of(type(self).run)
 
     def sub_actions(self) -> Sequence[Action]:
         """The actions that it is made of. Their fields are saved like its own."""

@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic import Field
 
-from rolebus.actions import prompts
 from rolebus.actions.action import Action
 from rolebus.actions.extraction import extract_code, is_program, syntax_error
 from rolebus.llm.asking import ask
@@ -15,6 +14,10 @@ from rolebus.llm.request import Hints
 from rolebus.llm.window import single
 from rolebus.templates import render
 from rolebus.tools import Execution, Sandbox
+
+WRITE_CODE = """{{ task }}
+
+Write this as complete Python code that needs no input from a person. Reply with one ```python block."""
 
 
 def python_in(reply: str) -> str:
@@ -42,9 +45,12 @@ async def ask_for_code(
 
 
 class WriteCode(Action):
-    """Writes Python code for a task."""
+    """Writes Python code for a task.
 
-    prompt: str = prompts.WRITE_CODE
+    `prompt` is a Jinja2 template that can use `task`. A reply that is not valid Python is asked for again.
+    """
+
+    prompt: str = WRITE_CODE
 
     async def run(self, task: str) -> str:
         return await ask_for_code(self, render(self.prompt, task=task))

@@ -6,7 +6,6 @@ import ast
 import re
 import textwrap
 import warnings
-from dataclasses import dataclass
 
 from rolebus.errors import UsageError
 from rolebus.llm.output import without_thoughts
@@ -16,6 +15,7 @@ MAX_REPLY_CHARS = 2_000_000
 _MAX_INNER_FENCES = 40
 _MAX_PROSE_LINES = 40
 _OPENING = re.compile(r"(?P<prose>[^`~]*?)(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag>[\w+#-]*+)[^`]*")
+_STATEMENT = re.compile(r"(def|class|import|from|async|for|while|if|with|try)\b|[@#]")
 _ALIASES = [{"python", "py", "python3", "py3"}, {"javascript", "js"}, {"typescript", "ts"}, {"bash", "sh", "shell"}]
 
 
@@ -57,12 +57,6 @@ def is_program(code: str) -> bool:
     )
 
 
-@dataclass(slots=True)
-class _Block:
-    tag: str
-    code: str
-
-
 def _joined(lines: list[str]) -> str:
     return textwrap.dedent("\n".join(lines)).strip("\n").rstrip()
 
@@ -85,7 +79,8 @@ def _close(lines: list[str], start: int, fence: str, python: bool) -> tuple[str,
     return candidates[0]
 
 
-def _blocks(lines: list[str]) -> list[_Block]:
+def _blocks(lines: list[str]) -> list[tuple[str, str]]:
+    """The language tag and the code of each fenced block that is not empty."""
     blocks = []
     number = 0
     while number < len(lines):
@@ -94,8 +89,8 @@ def _blocks(lines: list[str]) -> list[_Block]:
         if opening and (opening["tag"] or not opening["prose"].strip()):
             tag = opening["tag"].lower()
             code, number = _close(lines, number, opening["fence"], python=not tag or tag in _ALIASES[0])
-            blocks.append(_Block(tag, code))
-    return [block for block in blocks if block.code]
+            blocks.append((tag, code))
+    return [(tag, code) for tag, code in blocks if code]
 
 
 def _defined(code: str) -> set[str]:
@@ -121,9 +116,7 @@ def _unfenced(lines: list[str]) -> str:
     """The code between lines of prose. If there is no such thing, all of it: running it will say what is wrong."""
     starts = [n for n, line in enumerate(lines) if line[:1].strip()][:_MAX_PROSE_LINES]
     for start in starts:
-        if re.match(r"(def|class|import|from|async|for|while|if|with|try)\b|[@#]", lines[start]) or is_program(
-            lines[start]
-        ):
+        if _STATEMENT.match(lines[start]) or is_program(lines[start]):
             ends = [n for n in range(start + 1, len(lines)) if lines[n][:1].strip() and _is_prose(lines[n])]
             for end in (len(lines), *ends[:_MAX_PROSE_LINES]):
                 if is_program(code := _joined(lines[start:end])):
@@ -137,7 +130,7 @@ def _is_prose(line: str) -> bool:
 
 
 def extract_code(text: str, language: str = "python") -> str:
-    """The code in a model's reply, without fences, prose or reasoning. Empty if it has only other languages."""
+    """The code in a model's reply, without fences, prose or reasoning. Empty if it has none in this `language`."""
     if len(text) > MAX_REPLY_CHARS:
         raise UsageError(f"The text has {len(text):,} characters; code is extracted from at most {MAX_REPLY_CHARS:,}.")
     text = without_thoughts(text.removeprefix("\ufeff").replace("\r\n", "\n"))
@@ -154,7 +147,7 @@ def extract_code(text: str, language: str = "python") -> str:
     blocks = _blocks(lines)
     if not blocks:
         return _unfenced(lines) if python else _joined(lines)
-    chosen = [block.code for block in blocks if block.tag in tags] or [b.code for b in blocks if not b.tag]
+    chosen = [code for tag, code in blocks if tag in tags] or [code for tag, code in blocks if not tag]
     if not python:
         return "\n\n".join(chosen)
     # A block that is broken stays, so that the fault shows; one that is only a session or printed output goes.

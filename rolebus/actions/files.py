@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, field_validator
 
 from rolebus.actions.action import Action
 from rolebus.actions.extraction import MAX_REPLY_CHARS
@@ -23,10 +23,8 @@ _INFO = re.compile(rf"""(?:^|[\s:="'])({_PATH})["']?$""")
 _MARKDOWN = (".md", ".markdown", ".mdx")
 
 
-class SourceFiles(BaseModel):
+class SourceFiles(BaseModel, defer_build=True):
     """The whole text of some files, by path. None stands for a file to delete."""
-
-    model_config = ConfigDict(defer_build=True)
 
     files: dict[str, str | None]
 
@@ -39,10 +37,8 @@ class SourceFiles(BaseModel):
         return "\n\n".join(f"Delete {p}." if text is None else as_block(p, text) for p, text in self.files.items())
 
 
-class Written(BaseModel):
+class Written(BaseModel, defer_build=True):
     """The diff of each file that changed, by path."""
-
-    model_config = ConfigDict(defer_build=True)
 
     diffs: dict[str, str]
 

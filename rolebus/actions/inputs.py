@@ -14,13 +14,15 @@ from pydantic import BaseModel
 
 from rolebus.schema import Message
 
+ParameterKind = Literal["history", "text", "message", "payload", "unknown"]
+
 
 @dataclass(frozen=True, slots=True)
-class Need:
-    """`kind` is "history", "text", "message", "payload" (of the `models`, by class or by name) or "unknown"."""
+class RunParameter:
+    """One parameter of `run`. If its `kind` is "payload", it takes one of the `models`, by class or by name."""
 
     name: str
-    kind: Literal["history", "text", "message", "payload", "unknown"]
+    kind: ParameterKind
     positional: bool
     models: tuple[type | str, ...] = ()
     has_default: bool = False
@@ -55,38 +57,34 @@ def _globals(function: Callable[..., Any]) -> dict[str, Any]:
     return getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
 
 
-def returns(function: Callable[..., Any]) -> list[Any]:
+def return_types(function: Callable[..., Any]) -> list[Any]:
     """The members of its return annotation."""
     return _alternatives(inspect.signature(function).return_annotation, _globals(function))
 
 
+def _kind(options: tuple[Any, ...], is_first: bool) -> ParameterKind:
+    if options == (Message,):
+        return "message"
+    if options and all(isinstance(o, str) or (isinstance(o, type) and issubclass(o, BaseModel)) for o in options):
+        return "payload"
+    if is_first and not all((typing.get_origin(o) or o) in (int, float, bool, dict) for o in options):
+        return "text" if options == (str,) else "history"
+    return "unknown"
+
+
 @functools.lru_cache(maxsize=4096)
-def needs(run: Callable[..., Any], method: bool = True) -> tuple[Need, ...]:
+def parameters_of(run: Callable[..., Any], method: bool = True) -> tuple[RunParameter, ...]:
+    """Those that a role or a flow has to supply. With `method`, the first is `self`."""
     found = []
     scope = _globals(run)
     for place, parameter in enumerate(list(inspect.signature(run).parameters.values())[method:]):
-        options = _alternatives(parameter.annotation, scope)
-        may_be_none = type(None) in options
-        options = [option for option in options if option is not type(None)]
-        has_default = parameter.default is not parameter.empty
-        positional = place == 0 and parameter.kind is not parameter.KEYWORD_ONLY
-        need = functools.partial(
-            Need,
-            parameter.name,
-            positional=positional,
-            has_default=has_default,
-            may_be_none=may_be_none,
-            options=tuple(options),
-        )
-        models = all(isinstance(o, str) or (isinstance(o, type) and issubclass(o, BaseModel)) for o in options)
         if parameter.kind is parameter.VAR_KEYWORD or (place and parameter.kind is parameter.VAR_POSITIONAL):
             continue
-        if options == [Message]:
-            found.append(need("message"))
-        elif models and options:
-            found.append(need("payload", models=tuple(options)))
-        elif place == 0 and not all((typing.get_origin(o) or o) in (int, float, bool, dict) for o in options):
-            found.append(need("text" if options == [str] else "history"))
-        elif not has_default:
-            found.append(need("unknown"))
+        members = _alternatives(parameter.annotation, scope)
+        options = tuple(option for option in members if option is not type(None))
+        kind, has_default = _kind(options, is_first=place == 0), parameter.default is not parameter.empty
+        if kind != "unknown" or not has_default:
+            positional = place == 0 and parameter.kind is not parameter.KEYWORD_ONLY
+            models, optional = options if kind == "payload" else (), type(None) in members
+            found.append(RunParameter(parameter.name, kind, positional, models, has_default, optional, options))
     return tuple(found)

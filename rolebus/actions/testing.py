@@ -82,7 +82,7 @@ class RunTests(Action):
     async def outcome(
         self, command: str, over: Mapping[str, File | None] | None = None, as_installed: bool = True
     ) -> Outcome:
-        """The tests' outcome with `over` in place of some files."""
+        """Runs `command` with `over` in place of some files. `as_installed` offers the project's own packages."""
 
         async def attempt() -> Outcome:
             return await run_command(

@@ -31,7 +31,7 @@ def _flow_lines(node: Action, paused: frozenset[str]) -> list[str]:
         return [*head, *under("do:", first), f"while {rest[0].name}"]
     if isinstance(node, Parallel):
         return head + under("at once:", *node.nodes)
-    return head + under("in order:" if node.name == node._spelt() else f"{node.name}:", *node.nodes)
+    return head + under("in order:" if node.name == node.derive_name() else f"{node.name}:", *node.nodes)
 
 
 def _playbook_lines(agent: Agent) -> Iterator[str]:

@@ -26,7 +26,7 @@ from rolebus.roles import Role
 from rolebus.runtime.engine import Terms
 from rolebus.runtime.people import ask_user
 from rolebus.team import Team, interceptor
-from rolebus.teams.options import called, cast
+from rolebus.teams.options import configure, role_named
 from rolebus.text import listing, suggestion
 from rolebus.tools import edit_file, execute_python, list_files, read_file, run_shell, search_files, tool, write_file
 
@@ -38,7 +38,7 @@ def _alone(build: Callable[[], Agent]) -> Callable[..., Team]:
         if rounds is not None or options["roles"]:
             raise UsageError("An agent takes neither --rounds nor --role. --max-iterations limits it.")
         made, casting = build().as_team(), typing.cast(Any, options)
-        cast(list(made.env.roles.values()), casting)
+        configure(list(made.env.roles.values()), casting)
         return made
 
     return team
@@ -139,7 +139,7 @@ class Target:
         except _Taken as taken:
             built = taken.built
         if any(options.values()):
-            cast(list(built.team.env.roles.values()), options)
+            configure(list(built.team.env.roles.values()), options)
         built.arguments |= rounds
         return built
 
@@ -157,7 +157,7 @@ class Built:
 
 
 def named(team: Team, names: list[str]) -> list[Role]:
-    return [called(name, team.env.roles.values()) for name in names]
+    return [role_named(name, team.env.roles.values()) for name in names]
 
 
 class _Taken(BaseException):

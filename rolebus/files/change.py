@@ -12,17 +12,15 @@ import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from rolebus.files.text import text_of
 
 _LOCK_FILES = (".lock", "-lock.json", "-lock.yaml", "go.sum")
 
 
-class File(BaseModel):
+class File(BaseModel, frozen=True, defer_build=True):
     """A file's exact bytes and its permissions. `content` is their text if they are UTF-8, and else their base64."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
 
     content: str
     is_base64: bool = False
@@ -75,10 +73,8 @@ def put(root: Path, files: Mapping[str, File | None]) -> None:
             part.unlink(missing_ok=True)
 
 
-class Change(BaseModel):
+class Change(BaseModel, defer_build=True):
     """Each changed file as it was `before` and as it is `after`, by path. None means that there is no such file."""
-
-    model_config = ConfigDict(defer_build=True)
 
     before: dict[str, File | None] = {}
     after: dict[str, File | None] = {}

@@ -7,7 +7,7 @@ from rolebus.flows.flow import Flow
 from rolebus.importing import on_first_use
 
 if TYPE_CHECKING:
-    from rolebus.flows.agent_flows import react, step_driven
+    from rolebus.flows.agent_flows import PlanState, react, step_driven
     from rolebus.flows.chat_flow import (
         ChatState,
         build_messages,
@@ -18,9 +18,8 @@ if TYPE_CHECKING:
         render_prompt,
     )
     from rolebus.flows.control import DoWhile, If, Parallel, While
-    from rolebus.flows.plan_steps import PlanState
 else:
-    __getattr__ = on_first_use(__name__, "control", "chat_flow", "plan_steps", "agent_flows")
+    __getattr__ = on_first_use(__name__, "control", "chat_flow", "agent_flows")
 
 __all__ = [
     "ChatState",

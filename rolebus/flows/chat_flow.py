@@ -31,18 +31,18 @@ class ChatState(Context):
     findings: list[str] = []
 
 
-class Whole(Flow):
+class SelfContainedFlow(Flow):
     """A ready-made flow with its opening and closing. Its contexts are its own, so that several can be combined."""
 
     def __init__(self, *nodes: Any, name: str) -> None:
         Flow.__init__(self, *nodes, name=name)
 
-    async def _walk(self, state: State) -> None:
+    async def _run_nodes(self, state: State) -> None:
         def taken() -> dict[type, Any]:
             return {kind: state.values.pop(kind) for kind in state.contexts if kind.__module__.startswith("rolebus.")}
 
         around = taken()
-        await super()._walk(state)
+        await super()._run_nodes(state)
         taken()
         state.values |= around
 
@@ -72,6 +72,7 @@ def render_prompt(template: str, variables: Mapping[str, Any] | None = None) -> 
 
 
 def build_messages(chat: ChatState) -> None:
+    """A node that sets `chat.messages` to the history and then the task."""
     chat.messages = [*chat.history, Message(chat.task)]
 
 
@@ -102,5 +103,8 @@ def opening(prompt: str, variables: Mapping[str, Any] | None) -> list[Any]:
 
 
 def chat(prompt: str = "", variables: Mapping[str, Any] | None = None, *, name: str = "Chat") -> Flow:
-    """One reply to the conversation so far. `prompt` is a Jinja2 template of the system prompt."""
-    return Whole(*opening(prompt, variables), call_model, commit_memory, name=name)
+    """One reply to the conversation so far, as a flow called `name`.
+
+    `prompt` is a Jinja2 template of the system prompt. It can use `task`, the role's `name`, and the `variables`.
+    """
+    return SelfContainedFlow(*opening(prompt, variables), call_model, commit_memory, name=name)

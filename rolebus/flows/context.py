@@ -17,7 +17,8 @@ class Context(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
-def comes_by_itself(kind: object) -> bool:
+def is_auto_created(kind: object) -> bool:
+    """Whether it is a context that needs no arguments, so that a flow can make it on first use."""
     if not (isinstance(kind, type) and issubclass(kind, Context)):
         return False
     return not any(field.is_required() for field in kind.__pydantic_fields__.values())

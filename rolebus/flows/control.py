@@ -13,28 +13,31 @@ from pydantic import BaseModel, Field
 from rolebus.actions.action import Action
 from rolebus.errors import RolebusError, UsageError
 from rolebus.flows.flow import Flow, Node
-from rolebus.flows.signatures import Wiring
+from rolebus.flows.signatures import NodeInput, Signature
 from rolebus.flows.state import State
 from rolebus.runtime.turn import Stop, current
 from rolebus.runtime.workers import all_of
 from rolebus.schema import StopReason
 from rolebus.text import shorten
 
-_put_off: ContextVar[list[Callable[[], None]] | None] = ContextVar("rolebus_branch", default=None)
+_deferred: ContextVar[list[Callable[[], None]] | None] = ContextVar("rolebus_branch", default=None)
 
 
 def in_order(change: Callable[[], None]) -> None:
     """Makes a change now; or in a parallel branch, when all have ended and in their order."""
-    change() if (later := _put_off.get()) is None else later.append(change)
+    change() if (later := _deferred.get()) is None else later.append(change)
 
 
 class _Control(Flow):
-    def _spelt(self) -> str:
+    def derive_name(self) -> str:
         return shorten(f"{type(self).__name__}({', '.join(node.name for node in self.nodes)})", 120)
 
-    async def _holds(self, condition: Action, state: State) -> bool:
+    def _all_inputs(self) -> tuple[NodeInput, ...]:
+        return tuple(each for node in self.nodes for each in self._signatures[node].inputs)
+
+    async def _is_true(self, condition: Action, state: State) -> bool:
         """A condition's answer is not a result, so the next node still gets the one before it."""
-        own = state.aside() if isinstance(condition, Flow) else state
+        own = state.for_condition() if isinstance(condition, Flow) else state
         answer = await self._call(condition, own)
         state.values |= own.contexts
         # A model's "No." would count as true.
@@ -45,47 +48,50 @@ class _Control(Flow):
 
 
 class If(_Control):
-    """Runs `then` if the condition returns true, else `otherwise`."""
+    """Runs `then` if the node `condition` returns true, else `otherwise`. The `options` are those of `Flow`."""
 
     def __init__(self, condition: Node, then: Node, otherwise: Node | None = None, **options: Any) -> None:
         Flow.__init__(self, condition, then, *([] if otherwise is None else [otherwise]), **options)
 
-    def _wire(self) -> Wiring:
-        parts = [self._wirings[node] for node in self.nodes]
-        gives = parts[1].gives & parts[2].gives if len(parts) == 3 else frozenset()
-        return Wiring(tuple(want for part in parts for want in part.wants), gives)
+    def _build_signature(self) -> Signature:
+        inner = [self._signatures[node] for node in self.nodes]
+        outputs = inner[1].outputs & inner[2].outputs if len(inner) == 3 else frozenset()
+        return Signature(self._all_inputs(), outputs)
 
-    async def _walk(self, state: State) -> None:
-        for node in self.nodes[1:2] if await self._holds(self.nodes[0], state) else self.nodes[2:]:
-            await self._do(node, state)
+    async def _run_nodes(self, state: State) -> None:
+        for node in self.nodes[1:2] if await self._is_true(self.nodes[0], state) else self.nodes[2:]:
+            await self._run_node(node, state)
 
 
 class _Loop(_Control):
     max_loops: int | None = Field(100, ge=1, exclude=True)
 
     async def _repeat(self, condition: Action, body: Action, state: State, done: int) -> None:
-        while await self._holds(condition, state):
+        while await self._is_true(condition, state):
             if done == self.max_loops:
                 detail = f"{self.name} went round {done} times, which is its max_loops."
                 if (scope := current.get()) is None:
                     raise RolebusError(detail)
                 raise scope.turn.halt(Stop(StopReason.MAX_ITERATIONS, detail, scope.turn.gate))
-            await self._do(body, state)
+            await self._run_node(body, state)
             done += 1
             # A body that never waits must still let a timeout or a cancel in.
             await asyncio.sleep(0)
 
 
 class While(_Loop):
-    """Runs the body as long as the condition returns true. Past `max_loops`, the run stops as `max_iterations`."""
+    """Runs `body` as long as the node `condition` returns true. The `options` are those of `Flow`.
+
+    Past `max_loops`, the run stops as `max_iterations`; None means no limit.
+    """
 
     def __init__(self, condition: Node, body: Node, *, max_loops: int | None = 100, **options: Any) -> None:
         Flow.__init__(self, condition, body, max_loops=max_loops, **options)
 
-    def _wire(self) -> Wiring:
-        return Wiring(tuple(want for node in self.nodes for want in self._wirings[node].wants))
+    def _build_signature(self) -> Signature:
+        return Signature(self._all_inputs())
 
-    async def _walk(self, state: State) -> None:
+    async def _run_nodes(self, state: State) -> None:
         await self._repeat(self.nodes[0], self.nodes[1], state, 0)
 
 
@@ -95,12 +101,13 @@ class DoWhile(_Loop):
     def __init__(self, body: Node, condition: Node, *, max_loops: int | None = 100, **options: Any) -> None:
         Flow.__init__(self, body, condition, max_loops=max_loops, **options)
 
-    def _wire(self) -> Wiring:
-        body, condition = (self._wirings[node] for node in self.nodes)
-        return Wiring(body.wants + tuple(w for w in condition.wants if not w.met_by(body.gives)), body.gives)
+    def _build_signature(self) -> Signature:
+        body, condition = (self._signatures[node] for node in self.nodes)
+        unmet = tuple(each for each in condition.inputs if not each.met_by(body.outputs))
+        return Signature(body.inputs + unmet, body.outputs)
 
-    async def _walk(self, state: State) -> None:
-        await self._do(self.nodes[0], state)
+    async def _run_nodes(self, state: State) -> None:
+        await self._run_node(self.nodes[0], state)
         await self._repeat(self.nodes[1], self.nodes[0], state, 1)
 
 
@@ -110,13 +117,11 @@ class Parallel(_Control):
     def __init__(self, *nodes: Node, **options: Any) -> None:
         Flow.__init__(self, *nodes, **options)
 
-    def _wire(self) -> Wiring:
-        parts = [self._wirings[node] for node in self.nodes]
-        return Wiring(
-            tuple(w for part in parts for w in part.wants), frozenset([list]).union(*(p.gives for p in parts))
-        )
+    def _build_signature(self) -> Signature:
+        inner = [self._signatures[node] for node in self.nodes]
+        return Signature(self._all_inputs(), frozenset([list]).union(*(each.outputs for each in inner)))
 
-    async def _walk(self, state: State) -> None:
+    async def _run_nodes(self, state: State) -> None:
         branches = [state.branch() for _ in self.nodes]
         changes = await all_of(self._branch(node, branch) for node, branch in zip(self.nodes, branches, strict=True))
         state.join(branches)
@@ -125,9 +130,9 @@ class Parallel(_Control):
 
     async def _branch(self, node: Action, state: State) -> list[Callable[[], None]]:
         changes: list[Callable[[], None]] = []
-        token = _put_off.set(changes)
+        token = _deferred.set(changes)
         try:
-            await self._do(node, state)
+            await self._run_node(node, state)
         finally:
-            _put_off.reset(token)
+            _deferred.reset(token)
         return changes

@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, Field
 
 from rolebus.actions.action import Action, Named, _flag
-from rolebus.actions.inputs import Need, needs, returns
+from rolebus.actions.inputs import RunParameter, parameters_of, return_types
 from rolebus.errors import UsageError
-from rolebus.flows.context import comes_by_itself
-from rolebus.flows.signatures import Want, Wiring, in_sequence, kinds_of, want_of
-from rolebus.flows.state import State, text_of
+from rolebus.flows.context import is_auto_created
+from rolebus.flows.signatures import NodeInput, Signature, in_sequence, input_of, kinds_of
+from rolebus.flows.state import State, content_of
 from rolebus.flows.suspend import suspend
 from rolebus.llm.model import INHERITED
 from rolebus.schema import Message
@@ -32,8 +32,8 @@ class Function(Named):
 
     function: Any = Field(exclude=True)
 
-    def run_parameters(self) -> tuple[Need, ...]:
-        return needs(self.function, method=False)
+    def run_parameters(self) -> tuple[RunParameter, ...]:
+        return parameters_of(self.function, method=False)
 
     async def run(self, /, *args: Any, **kwargs: Any) -> Any:
         outcome = self.function(*args, **kwargs)
@@ -52,19 +52,30 @@ def as_action(node: Any) -> Action:
     return Function(name=getattr(plain, "__name__", type(plain).__name__).strip("<>"), function=function)
 
 
-def wiring_of(node: Action) -> Wiring:
+def _signature_of(node: Action) -> Signature:
     if isinstance(node, Flow):
-        return node._wiring
+        return node.flow_signature
     is_action = not isinstance(node, Function)
-    wants = tuple(want_of(node.name, need, is_action) for need in node.run_parameters())
-    return Wiring(wants, frozenset(kinds_of(returns(node.function if isinstance(node, Function) else type(node).run))))
+    inputs = tuple(input_of(node.name, parameter, is_action) for parameter in node.run_parameters())
+    function = node.function if isinstance(node, Function) else type(node).run
+    return Signature(inputs, frozenset(kinds_of(return_types(function))))
+
+
+def _descendants(flow: Action) -> Iterator[Action]:
+    for node in flow.nodes if isinstance(flow, Flow) else ():
+        yield node
+        yield from _descendants(node)
 
 
 class Flow(Named):
     """Runs nodes in order, and returns the last result that is not None. `a >> b` makes one too.
 
-    Its parameters are those of its first node, and the models in `given`. It is suspended before each node that
-    `suspend_before` names.
+    Args:
+        *nodes: Actions, their classes, or functions. The first one's parameters are the flow's.
+        name: The cause that other roles watch. By default it is made of the nodes' names.
+        given: Models that a later node takes from outside the flow.
+        suspend_before: Nodes, or their names, before which the flow waits for a person.
+        **fields: An action's `desc` and `llm`.
     """
 
     nodes: tuple[Action, ...] = Field((), exclude=True)
@@ -85,40 +96,33 @@ class Flow(Named):
         tags = suspend_before if isinstance(suspend_before, list | tuple | set | frozenset) else [suspend_before]
         names = frozenset(tag if isinstance(tag, str) else as_action(tag).name for tag in tags)
         super().__init__(**{"nodes": actions, "given": tuple(given), "suspend_before": names, **fields})
-        self.name = name or self._spelt()
-        if self._depth > MAX_DEPTH:
+        self.name = name or self.derive_name()
+        if self.nesting_depth > MAX_DEPTH:
             raise UsageError(f"Flows nest at most {MAX_DEPTH} deep.")
-        known = {node.name for node in self._within()} if names else set()
+        known = {node.name for node in _descendants(self)} if names else set()
         for tag in sorted(names - known):
             raise UsageError(f'The flow has no node named "{tag}" to suspend before.{suggestion(tag, known)}')
-        self.__dict__["_wiring"] = self._wire()
+        # At once, so that a parameter which nothing supplies is an error when the flow is built.
+        self.__dict__["flow_signature"] = self._build_signature()
 
-    def _spelt(self) -> str:
+    def derive_name(self) -> str:
+        """The name that it has unless it is given one."""
         return shorten(" >> ".join(node.name for node in self.nodes), 120)
 
-    def _is_bare(self) -> bool:
-        settings = self.desc or self.given or self.suspend_before or self.__pydantic_extra__
-        return not settings and self.name == self._spelt() and self.llm is INHERITED
+    @functools.cached_property
+    def nesting_depth(self) -> int:
+        return 1 + max((node.nesting_depth for node in self.nodes if isinstance(node, Flow)), default=0)
 
     @functools.cached_property
-    def _depth(self) -> int:
-        return 1 + max((node._depth for node in self.nodes if isinstance(node, Flow)), default=0)
-
-    def _within(self) -> Iterator[Action]:
-        for node in self.nodes:
-            yield node
-            yield from node._within() if isinstance(node, Flow) else ()
+    def _signatures(self) -> dict[Action, Signature]:
+        return {node: _signature_of(node) for node in self.nodes}
 
     @functools.cached_property
-    def _wirings(self) -> dict[Action, Wiring]:
-        return {node: wiring_of(node) for node in self.nodes}
+    def flow_signature(self) -> Signature:
+        return self._build_signature()
 
-    @functools.cached_property
-    def _wiring(self) -> Wiring:
-        return self._wire()
-
-    def _wire(self) -> Wiring:
-        return in_sequence([self._wirings[node] for node in self.nodes], self.given, self.name)
+    def _build_signature(self) -> Signature:
+        return in_sequence([self._signatures[node] for node in self.nodes], self.given, self.name)
 
     def sub_actions(self) -> Sequence[Action]:
         return self.nodes
@@ -127,18 +131,17 @@ class Flow(Named):
         return type(self), [node.name for node in self.nodes]
 
     def describe_purpose(self) -> str:
-        return self.desc or " Then: ".join(
-            filter(None, (n.describe_purpose() for n in self.nodes if type(n) is not Function))
-        )
+        purposes = (node.describe_purpose() for node in self.nodes if type(node) is not Function)
+        return self.desc or " Then: ".join(filter(None, purposes))
 
-    def run_parameters(self) -> tuple[Need, ...]:
+    def run_parameters(self) -> tuple[RunParameter, ...]:
         """The text, the history, and the latest payload of each model that it takes from outside."""
-        found = [Need("task", "text", True), Need("history", "history", False)]
-        for place, want in enumerate(self._wiring.wants):
-            models = want.kinds and all(isinstance(k, str) or issubclass(k, BaseModel) for k in want.kinds)
+        found = [RunParameter("task", "text", True), RunParameter("history", "history", False)]
+        for place, each in enumerate(self.flow_signature.inputs):
+            models = each.kinds and all(isinstance(k, str) or issubclass(k, BaseModel) for k in each.kinds)
             # A context starts afresh in each run of the flow, unless it is `given`.
-            if models and (not any(map(comes_by_itself, want.kinds)) or want.kinds[0] in self.given):
-                found.append(Need(f"given{place}", "payload", False, want.kinds, has_default=True))
+            if models and (not any(map(is_auto_created, each.kinds)) or each.kinds[0] in self.given):
+                found.append(RunParameter(f"given{place}", "payload", False, each.kinds, has_default=True))
         return tuple(found)
 
     def as_tool(self) -> Tool:
@@ -148,30 +151,30 @@ class Flow(Named):
         return nested_tool(on_text, self.name, self.describe_purpose())
 
     async def run(self, task: Any = "", *given: Any, history: Sequence[Message] = (), **named: Any) -> Any:
-        """Further arguments are held by type, for the nodes that ask for one. A context among them is changed."""
+        """Runs it on `task`, after `history`. Further arguments go by type to the nodes, which may change a context."""
         state = task if isinstance(task, State) else _begin(task, [*given, *named.values()], list(history))
         around, state.suspend_before = state.suspend_before, state.suspend_before | self.suspend_before
-        await self._walk(state)
+        await self._run_nodes(state)
         state.suspend_before = around
         return state.value if state.has_result else None
 
-    async def _walk(self, state: State) -> None:
+    async def _run_nodes(self, state: State) -> None:
         for node in self.nodes:
-            await self._do(node, state)
+            await self._run_node(node, state)
 
     async def _call(self, node: Action, state: State) -> Any:
-        wants: Sequence[Want] = self._wirings[node].wants
+        inputs: Sequence[NodeInput] = self._signatures[node].inputs
         if node.name in state.suspend_before:
             # So that the contexts which the node is about to use can be seen and edited.
-            for want in wants:
-                state.find(want.kinds)
+            for each in inputs:
+                state.find(each.kinds)
             await suspend(state, node.name)
         if isinstance(node, Flow):
             return await node.run(state)
-        args, kwargs = state.arguments(wants)
+        args, kwargs = state.arguments(inputs)
         return await node.run(*args, **kwargs)
 
-    async def _do(self, node: Action, state: State) -> None:
+    async def _run_node(self, node: Action, state: State) -> None:
         result = await self._call(node, state)
         if not isinstance(node, Flow):
             state.take(node.name, result)
@@ -180,7 +183,7 @@ class Flow(Named):
 def _begin(task: Any, given: list[Any], history: list[Message]) -> State:
     if isinstance(task, list) and task and all(isinstance(message, Message) for message in task):
         history, task = list(task), task[-1].content
-    text = text_of(task)
+    text = content_of(task)
     if not history or not text.endswith(history[-1].content):
         history.append(task if isinstance(task, Message) else Message(text))
     state = State(history, task, text)
@@ -190,11 +193,16 @@ def _begin(task: Any, given: list[Any], history: list[Message]) -> State:
     return state
 
 
+def _is_bare(flow: Flow) -> bool:
+    settings = flow.desc or flow.given or flow.suspend_before or flow.__pydantic_extra__
+    return not settings and flow.name == flow.derive_name() and flow.llm is INHERITED
+
+
 def joined(left: Node, right: Node) -> Flow:
     """`left >> right`. A flow that is no more than a sequence is opened up, so that a long chain does not nest."""
     nodes: list[Action] = []
     for side in map(as_action, (left, right)):
-        nodes += side.nodes if type(side) is Flow and side._is_bare() else [side]
+        nodes += side.nodes if type(side) is Flow and _is_bare(side) else [side]
     return Flow(*nodes)
 
 

@@ -1,4 +1,7 @@
-"""The Jinja2 templates of the ready-made flows."""
+"""The Jinja2 templates of the ready-made flows, and the descriptions of their tools."""
+
+REVISE_PLAN = "Replaces the tasks after the present one, if they no longer fit."
+STOP_PLAN = "Gives up the remaining tasks, if they are needless or impossible."
 
 CLOSE = """Your work on this gave:
 {% for finding in findings %}

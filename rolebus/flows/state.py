@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rolebus.errors import UsageError
-from rolebus.flows.context import Context, comes_by_itself, merge
-from rolebus.flows.signatures import Kind, Want, fits
+from rolebus.flows.context import Context, is_auto_created, merge
+from rolebus.flows.signatures import NodeInput, TypeRef, fits
 from rolebus.schema import Message, as_text
 from rolebus.snapshot import snapshot
 
 
-def text_of(value: Any) -> str:
+def content_of(value: Any) -> str:
     return value.content if isinstance(value, Message) else as_text(value)
 
 
@@ -44,7 +44,7 @@ class State:
             if value is not None:
                 self.hold(value)
         if result is not None and not isinstance(result, Context):
-            self.value, self.text, self.has_result = result, text_of(result), True
+            self.value, self.text, self.has_result = result, content_of(result), True
             self.history.append(result if isinstance(result, Message) else Message(self.text, cause_by=node))
 
     def replace(self, node: str, result: Any) -> None:
@@ -53,15 +53,15 @@ class State:
             node = self.history.pop().cause_by or node
         self.take(node, result)
 
-    def find(self, kinds: Sequence[Kind]) -> Any:
+    def find(self, kinds: Sequence[TypeRef]) -> Any:
         for held, value in reversed(self.values.items()):
             if any(fits(held, kind) for kind in kinds):
                 return value
-        made: Any = next(filter(comes_by_itself, kinds), None)
+        made: Any = next(filter(is_auto_created, kinds), None)
         return None if made is None else self.values.setdefault(made, made())
 
-    def _supply(self, want: Want) -> Any:
-        match want.source:
+    def _supply(self, item: NodeInput) -> Any:
+        match item.source:
             case "text":
                 return self.text
             case "message":
@@ -70,23 +70,23 @@ class State:
                 return list(self.history)
             case "result":
                 return self.value
-        return self.find(want.kinds)
+        return self.find(item.kinds)
 
-    def arguments(self, wants: Sequence[Want]) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(self, inputs: Sequence[NodeInput]) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs = [], {}
-        for want in wants:
-            value = self._supply(want)
-            if value is None and want.need.has_default:
+        for item in inputs:
+            value = self._supply(item)
+            if value is None and item.parameter.has_default:
                 continue
-            if value is None and not want.need.may_be_none:
-                raise UsageError(f"{want}, but the flow was given none, and no node has returned one.")
-            if want.need.positional:
+            if value is None and not item.parameter.may_be_none:
+                raise UsageError(f"{item}, but the flow was given none, and no node has returned one.")
+            if item.parameter.positional:
                 args.append(value)
             else:
-                kwargs[want.need.name] = value
+                kwargs[item.parameter.name] = value
         return args, kwargs
 
-    def aside(self) -> State:
+    def for_condition(self) -> State:
         """For a flow that is a condition: it shares the contexts, and its results go nowhere."""
         return dataclasses.replace(self, history=list(self.history), values=dict(self.values), has_result=False)
 
@@ -99,15 +99,14 @@ class State:
         before, known = dict(self.values), len(self.history)
         for kind in dict.fromkeys(kind for branch in branches for kind in branch.contexts):
             copies = [branch.values[kind] for branch in branches if kind in branch.values]
-            if kind in before or comes_by_itself(kind):
+            if kind in before or is_auto_created(kind):
                 merge(self.values[kind] if kind in before else self.values.setdefault(kind, kind()), copies)
             else:
                 self.hold(copies[-1])
         for branch in branches:
             # With a sender, so that a prompt tells the branches apart.
-            self.history += [
-                m.model_copy(update={"sent_from": m.sent_from or m.cause_by}) for m in branch.history[known:]
-            ]
+            for message in branch.history[known:]:
+                self.history.append(message.model_copy(update={"sent_from": message.sent_from or message.cause_by}))
             for kind, value in branch.values.items():
                 if not isinstance(value, Context) and value is not before.get(kind):
                     self.hold(value)

@@ -19,11 +19,9 @@ _INPUT = "input"
 
 
 def _shown(state: State) -> dict[str, Any]:
-    plain = {
-        kind.__name__: to_jsonable_python(c, fallback=lambda v: f"<{type(v).__name__}>")
-        for kind, c in state.contexts.items()
-    }
+    plain = {}
     for kind, context in state.contexts.items():
+        plain[kind.__name__] = to_jsonable_python(context, fallback=lambda value: f"<{type(value).__name__}>")
         for name, value in context.__dict__.items():
             if isinstance(value, set | frozenset) and name in plain[kind.__name__]:
                 plain[kind.__name__][name].sort(key=repr)
@@ -32,12 +30,10 @@ def _shown(state: State) -> dict[str, Any]:
 
 def _like(old: Any, edit: Any) -> Any:
     """The edit, as a value of the input's type. For a model, it needs only the fields that change."""
+    if isinstance(old, Message) and old.instruct_content is None:
+        return old.model_copy(update={"content": as_text(edit)})
     if isinstance(old, Message):
-        return (
-            old.model_copy(update={"content": as_text(edit)})
-            if old.instruct_content is None
-            else _like(old.instruct_content, edit)
-        )
+        return _like(old.instruct_content, edit)
     if isinstance(old, str):
         return as_text(edit)
     try:
@@ -61,9 +57,8 @@ def _edit(state: State, node: str, answer: str) -> None:
     contexts = {kind.__name__: context.model_copy() for kind, context in state.contexts.items()}
     for name, fields in edits.items():
         if name not in contexts or not isinstance(fields, dict):
-            raise ValueError(
-                f'"{name}" is not a context with its fields. The contexts are: {listing(contexts) or "none"}'
-            )
+            names = listing(contexts) or "none"
+            raise ValueError(f'"{name}" is not a context with its fields. The contexts are: {names}')
         for field, value in fields.items():
             if field not in (known := type(contexts[name]).model_fields):
                 raise ValueError(f'{name} has no field "{field}".{suggestion(field, known)}'.rstrip("."))
@@ -83,9 +78,8 @@ async def suspend(state: State, node: str) -> None:
         f"The flow is suspended before {node}:\n{json.dumps(shown, ensure_ascii=False, indent=1)}\n"
         'Answer "go", or with JSON of this shape that holds only what is to change.'
     )
-    while (
-        answer := (await ask_about(fault + question, {"before": node, "state": shown})).strip()
-    ).lower() not in _GO_ON:
+    data = {"before": node, "state": shown}
+    while (answer := (await ask_about(fault + question, data)).strip()).lower() not in _GO_ON:
         try:
             return _edit(state, node, answer)
         except ValueError as error:

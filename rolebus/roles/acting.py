@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from rolebus.actions.action import Action
-from rolebus.actions.inputs import Need, returns
+from rolebus.actions.inputs import RunParameter, return_types
 from rolebus.errors import UsageError
 from rolebus.schema import ALL, Message, as_text, build
 from rolebus.tools import Execution
@@ -20,7 +20,7 @@ def _text(action: Action, rc: RoleContext) -> str:
     if rc.task is not None and rc.plan is not None:
         failed = rc._failing
         # An action that runs code would take the failure's text for code.
-        runs_code = failed and (failed.action == rc.task.action or Execution in returns(action.run))
+        runs_code = failed and (failed.action == rc.task.action or Execution in return_types(action.run))
         return rc.plan.task_text(rc.task, None if runs_code else failed)
     if results := rc._seat.results:
         return results[-1][0].content
@@ -29,7 +29,7 @@ def _text(action: Action, rc: RoleContext) -> str:
     return "\n\n".join(f"{message.sent_from or 'User'}: {message.content}" for message in rc.news)
 
 
-def _supply(need: Need, rc: RoleContext) -> Any:
+def _supply(need: RunParameter, rc: RoleContext) -> Any:
     if need.kind == "history":
         return rc.memory.get() if rc.task is None else [*rc.memory.get(), Message(rc.task.instruction)]
     if need.kind == "message":
@@ -54,7 +54,7 @@ def arguments(action: Action, rc: RoleContext) -> tuple[tuple[Any, ...], dict[st
     return args, kwargs
 
 
-def _lack(action: Action, need: Need, role: str) -> str:
+def _lack(action: Action, need: RunParameter, role: str) -> str:
     where = f'{action.name}.run needs "{need.name}"'
     if need.kind != "payload":
         return f"{where}, which {role} cannot supply. Give it a default, annotate it with a model, or override _act."

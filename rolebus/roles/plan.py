@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import graphlib
-from typing import Any, Literal, Self
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+from pydantic import BaseModel, model_validator
 
 from rolebus.text import listing
 
 MAX_TASKS = 30
 
 
-class Task(BaseModel):
+class Task(BaseModel, defer_build=True):
     """`action` names one of the role's actions. `result` is None until the task is done, and `error` until it fails."""
-
-    model_config = ConfigDict(defer_build=True)
 
     id: int
     action: str
@@ -26,10 +23,8 @@ class Task(BaseModel):
     error: str | None = None
 
 
-class Plan(BaseModel):
+class Plan(BaseModel, defer_build=True):
     """Tasks in an order in which they can be done. A cycle, or a dependency on nothing, is a validation error."""
-
-    model_config = ConfigDict(defer_build=True)
 
     tasks: list[Task]
 
@@ -63,18 +58,3 @@ class Plan(BaseModel):
         needed = (other for other in self.tasks if other.id in task.depends_on)
         results = (f"Result of task {t.id} ({t.action}):\n{t.result}" for t in needed)
         return "\n\n".join([task.instruction, *failure, *results])
-
-
-@functools.lru_cache(maxsize=256)
-def draft_of(actions: tuple[str, ...]) -> type[BaseModel]:
-    """What a model fills in: tasks without results, that can use only these actions."""
-    names: Any = Literal[actions]
-    task: Any = create_model(
-        "Task",
-        __config__=ConfigDict(json_schema_extra={"required": ["id", "action", "instruction", "depends_on"]}),
-        id=(int, ...),
-        action=(names, ...),
-        instruction=(str, ...),
-        depends_on=(list[int], []),
-    )
-    return create_model("Plan", tasks=(list[task], Field(min_length=1, max_length=MAX_TASKS)))

@@ -258,7 +258,8 @@ class Role(Part):
         """Sets `rc.todo`, or returns False to stop."""
         rc, actions = self.rc, self.actions
         if len(actions) > 1:
-            self.set_todo(await choose_action(self))
+            about = self.llm, self.system_messages(), rc.history, self.name, actions
+            self.set_todo(await choose_action(*about, self.think_prompt, [cause for _, cause in rc._seat.results]))
             return rc.todo is not None
         rc.state, rc.todo = (0, actions[0]) if actions else (-1, None)
         return bool(actions) or type(self)._act is not Role._act
@@ -269,7 +270,8 @@ class Role(Part):
             raise UsageError(f"{self.name} cannot plan without actions.")
         tasks = self.rc.plan.tasks if self.rc.plan else []
         failed = next((task for task in tasks if task.error is not None), None)
-        return await draft_plan(self, [task for task in tasks if task.result is not None], failed)
+        about = self.llm, self.system_messages(), self.rc.history, self.name, self.actions
+        return await draft_plan(*about, self.plan_prompt, [task for task in tasks if task.result is not None], failed)
 
     async def _act(self) -> Message | None:
         """Runs `rc.todo` on what its signature asks for."""

@@ -6,8 +6,7 @@ from rolebus.teams.brainstorm_team import RankedIdea, Ranking, brainstorm
 from rolebus.teams.coder_team import Solution, coder
 from rolebus.teams.debate_team import Verdict, debate
 from rolebus.teams.software_team.checking import CheckChange
-from rolebus.teams.software_team.editing import EditProject
-from rolebus.teams.software_team.engineer import Engineer
+from rolebus.teams.software_team.engineer import EditProject, Engineer
 from rolebus.teams.software_team.handoffs import (
     BugReport,
     CodeReview,

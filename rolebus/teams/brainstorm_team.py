@@ -12,7 +12,7 @@ from rolebus.roles import Role
 from rolebus.schema import USER_REQUIREMENT, Message
 from rolebus.team import Team
 from rolebus.teams import prompts
-from rolebus.teams.options import Options, ask_for, assemble, cast, checked_rounds, follow, key, request_of
+from rolebus.teams.options import Options, ask_for, checked_rounds, configure, follow, name_key, request_of, team_of
 from rolebus.templates import render
 
 VIEWPOINTS = {
@@ -31,6 +31,8 @@ class Idea(BaseModel):
 
 
 class RankedIdea(BaseModel):
+    """An `idea`, the name of its `author`, and the moderator's `assessment` of it."""
+
     author: str
     idea: str
     assessment: str
@@ -119,9 +121,8 @@ class Moderator(Role):
         critique = ideas.pop(self.critic, "")
         self.heard = (self.heard + 1) % self.rounds
         if self.heard:
-            return Message(
-                render(prompts.REFINE, ideas=_lines(ideas), critique=critique), role=self.name, send_to=ideas
-            )
+            feedback = render(prompts.REFINE, ideas=_lines(ideas), critique=critique)
+            return Message(feedback, role=self.name, send_to=ideas)
         ranking = await self.actions[0].run(request_of(self), ideas, critique)
         self.finish(ranking)
         return Message(ranking, role=self.name)
@@ -132,14 +133,12 @@ def brainstorm(*, rounds: int = 1, **options: Unpack[Options]) -> Team:
 
     If `personas` has a name that is not one of the team's, its viewpoints replace the three built-in ones.
     """
-    named = [name for name in options.get("personas", {}) if key(name) not in ("critic", "moderator")]
-    own = any(key(name) not in map(key, VIEWPOINTS) for name in named)
-    defaults: list[Role] = [
-        Viewpoint(name=name, desc=VIEWPOINTS.get(name, "")) for name in (named if own else VIEWPOINTS)
-    ]
-    chair = Moderator(rounds=checked_rounds(rounds, 1))
-    *viewpoints, critic, moderator = roles = cast([*defaults, Critic(), chair], options)
-    chair.critic = critic.name
+    named = [name for name in options.get("personas", {}) if name_key(name) not in ("critic", "moderator")]
+    own = any(name_key(name) not in map(name_key, VIEWPOINTS) for name in named)
+    defaults = [Viewpoint(name=name, desc=VIEWPOINTS.get(name, "")) for name in (named if own else VIEWPOINTS)]
+    default_moderator = Moderator(rounds=checked_rounds(rounds, 1))
+    *viewpoints, critic, moderator = roles = configure([*defaults, Critic(), default_moderator], options)
+    default_moderator.critic = critic.name
     follow(critic, *viewpoints, wait=True)
     follow(moderator, *viewpoints, critic, wait=True)
-    return assemble(roles, options)
+    return team_of(roles, options)

@@ -13,7 +13,7 @@ from rolebus.schema import USER_REQUIREMENT, Message
 from rolebus.team import Team
 from rolebus.teams import prompts
 from rolebus.teams.examples import MISMATCH, with_examples
-from rolebus.teams.options import Options, assemble, cast, checked_rounds, follow, request_of
+from rolebus.teams.options import Options, checked_rounds, configure, follow, request_of, team_of
 from rolebus.templates import render
 from rolebus.text import shorten
 from rolebus.tools import Execution, Sandbox
@@ -39,9 +39,8 @@ class FixCode(Action):
     async def run(self, task: str, code: str, output: str, attempt: int) -> str:
         # A model that sees its own wrong logic tends to copy it, so for that it starts afresh.
         afresh = output.startswith(MISMATCH)
-        prompt = render(
-            self.afresh_prompt if afresh else self.prompt, task=task, code=code, output=shorten(output, 2000)
-        )
+        template = self.afresh_prompt if afresh else self.prompt
+        prompt = render(template, task=task, code=code, output=shorten(output, 2000))
         return await ask_for_code(self, prompt, attempt=attempt + afresh)
 
 
@@ -86,11 +85,16 @@ class Runner(Role):
 def coder(
     *, rounds: int = 3, check_examples: bool = True, sandbox: Sandbox | None = None, **options: Unpack[Options]
 ) -> Team:
-    """A Coder and a Runner. Code that fails goes back, at most `rounds` times. The output is a `Solution`."""
+    """A Coder and a Runner. The output is a `Solution`.
+
+    Args:
+        rounds: How often code that fails may go back to the Coder.
+        check_examples: Whether the code must fit the request's examples, such as `f(2) == 4`.
+        sandbox: Where the code runs.
+    """
     run = RunCode(sandbox=sandbox or Sandbox())
-    writer, runner = cast(
-        [Coder(), Runner(actions=[run], max_fixes=checked_rounds(rounds, 0), check_examples=check_examples)], options
-    )
+    default_runner = Runner(actions=[run], max_fixes=checked_rounds(rounds, 0), check_examples=check_examples)
+    writer, runner = configure([Coder(), default_runner], options)
     follow(writer, USER_REQUIREMENT)
     follow(runner, writer)
-    return assemble([writer, runner], options)
+    return team_of([writer, runner], options)

@@ -14,11 +14,13 @@ from rolebus.roles import Role
 from rolebus.schema import USER_REQUIREMENT, Message
 from rolebus.team import Team
 from rolebus.teams import prompts
-from rolebus.teams.options import Options, ask_for, assemble, cast, checked_rounds, follow, request_of, this_request
+from rolebus.teams.options import Options, ask_for, checked_rounds, configure, follow, request_of, team_of, this_request
 from rolebus.templates import render
 
 
 class Verdict(BaseModel):
+    """The output of `debate`: the name of the `winner`, and the judge's `reason`."""
+
     reason: str
     winner: str
 
@@ -88,11 +90,11 @@ class Judge(Role):
 
 def debate(*, rounds: int = 2, **options: Unpack[Options]) -> Team:
     """Pro and Con each speak `rounds` times on the motion, and the Judge decides. The output is a `Verdict`."""
-    bench = Judge(rounds=checked_rounds(rounds, 1))
+    default_judge = Judge(rounds=checked_rounds(rounds, 1))
     sides = [Side(name="Pro", actions=[ArgueFor]), Side(name="Con", actions=[ArgueAgainst])]
-    pro, con, judge = roles = cast([*sides, bench], options)
-    bench.sides = pro.name, con.name
+    pro, con, judge = roles = configure([*sides, default_judge], options)
+    default_judge.sides = pro.name, con.name
     follow(pro, USER_REQUIREMENT, sees=[con])
     follow(con, pro)
     follow(judge, con, sees=[pro], wait=True)
-    return assemble(roles, options)
+    return team_of(roles, options)

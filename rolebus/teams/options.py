@@ -1,4 +1,4 @@
-"""The options that all ready-made teams share: who plays each part, on which model, and who listens to whom."""
+"""The options that all ready-made teams share: their roles, the roles' models, and who listens to whom."""
 
 from __future__ import annotations
 
@@ -26,7 +26,14 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Options(TypedDict, total=False):
-    """The first four are keyed by a part's name, in any letter case. The rest go to `Team`."""
+    """The options of every ready-made team. Role names match in any letter case. Those not listed go to `Team`.
+
+    Attributes:
+        personas: A description for each named role.
+        models: A model for each named role.
+        roles: A role of your own in place of each named one.
+        humans: The names of the roles that a person plays.
+    """
 
     personas: Mapping[str, str]
     models: Mapping[str, LLM | str]
@@ -43,40 +50,40 @@ class Options(TypedDict, total=False):
     session: str | None
 
 
-_CASTING = ("personas", "models", "roles", "humans")
+_ROLE_OPTIONS = ("personas", "models", "roles", "humans")
 
 
-def key(name: str) -> str:
+def name_key(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
-def called(name: str, roles: Collection[Role]) -> Role:
+def role_named(name: str, roles: Collection[Role]) -> Role:
     """The role of this name, as a person might type it."""
     for role in sorted(roles, key=lambda role: role.name != name):
-        if key(role.name) == key(name):
+        if name_key(role.name) == name_key(name):
             return role
     raise UsageError(f'This team has no role "{name}". It has {listing(role.name for role in roles)}.')
 
 
-def cast(defaults: list[Role], options: Options) -> list[Role]:
+def configure(defaults: list[Role], options: Options) -> list[Role]:
     """The roles, in the same order, after the user's choices."""
-    parts = {role.name: role for role in defaults}
+    roles = {role.name: role for role in defaults}
 
-    def part(name: str) -> str:
-        return called(name, defaults).name
+    def exact(name: str) -> str:
+        return role_named(name, defaults).name
 
     for name, role in options.get("roles", {}).items():
         if not isinstance(role, Role):
-            raise UsageError(f"The stand-in for {name} must be a Role instance; got {role!r}.")
-        parts[part(name)] = role
+            raise UsageError(f"The replacement for {name} must be a Role instance; got {role!r}.")
+        roles[exact(name)] = role
     for name, persona in options.get("personas", {}).items():
-        parts[part(name)].desc = persona
+        roles[exact(name)].desc = persona
     for name, model in options.get("models", {}).items():
-        parts[part(name)].llm = model
+        roles[exact(name)].llm = model
     humans = options.get("humans", ())
     for name in [humans] if isinstance(humans, str) else humans:
-        parts[part(name)].is_human = True
-    return list(parts.values())
+        roles[exact(name)].is_human = True
+    return list(roles.values())
 
 
 def causes(role: Role) -> list[str]:
@@ -96,8 +103,8 @@ def follow(role: Role, *sources: Role | str, sees: Iterable[Role] = (), wait: bo
         role.sees = {*role.sees, USER_REQUIREMENT, *_causes(sees)} - role.watch
 
 
-def assemble(roles: list[Role], options: Options, default_limits: Limits | None = None) -> Team:
-    given: dict[str, Any] = {name: value for name, value in options.items() if name not in _CASTING}
+def team_of(roles: list[Role], options: Options, default_limits: Limits | None = None) -> Team:
+    given: dict[str, Any] = {name: value for name, value in options.items() if name not in _ROLE_OPTIONS}
     given["limits"] = given.get("limits") or default_limits
     team = Team(roles, **given)
     team._default_limits = default_limits or team._default_limits

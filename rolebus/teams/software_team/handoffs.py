@@ -1,4 +1,7 @@
-"""What the roles of the software team hand each other."""
+"""What the roles of the software team hand each other.
+
+The docstrings of Spec, Design, PlannedFile and Example reach the model as part of their schemas.
+"""
 
 from __future__ import annotations
 
@@ -141,6 +144,8 @@ class TestReport(HandOff):
 
 
 class Requirement(HandOff):
+    """A requirement's `text`, with the `status` that the reviewer gave it and the `evidence` for that."""
+
     text: str
     status: Literal["met", "unmet", "unchecked"] = "unchecked"
     evidence: str = ""
@@ -194,9 +199,8 @@ class Delivery(HandOff):
         files = (name + " (deleted)" * (name in self.deleted) for name in self.files)
         lines = [self.summary, *_section("Changed" if self.applied else "Attempted, and not applied", files)]
         lines += [*_section("Requirements", self.requirements), *_section("Assumptions", self.assumptions)]
-        return "\n".join(
-            filter(None, [*lines, *(line.partition("\n")[0] for line in self.findings), *_about_tests(self)])
-        )
+        lines += [finding.partition("\n")[0] for finding in self.findings]
+        return "\n".join(filter(None, [*lines, *_about_tests(self)]))
 
 
 def _about_tests(report: TestReport | Delivery) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the team's roles know of the work in hand. It all follows from their memory, so a fork or a resume has it."""
+"""What the team's roles know of the pending work. It all follows from their memory, so a fork or a resume has it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Member(Role):
         self.set_todo(action)
         return action
 
-    def _in_hand(self) -> list[Message]:
+    def _pending_messages(self) -> list[Message]:
         """The messages since the last change was applied."""
         messages = this_request(self)
         applied = [place for place, m in enumerate(messages) if any(d.applied for d in payloads([m], Delivery))]
@@ -50,17 +50,19 @@ class Member(Role):
 
     def _since_asked(self) -> list[Message]:
         """The messages since the user last spoke."""
-        messages = self._in_hand()
+        messages = self._pending_messages()
         return messages[max((n for n, m in enumerate(messages) if m.cause_by == USER_REQUIREMENT), default=0) :]
 
     def _asked(self) -> str:
         """What the user has asked for and not yet been given."""
-        asked = [message for message in self._in_hand() if message.cause_by == USER_REQUIREMENT] or self.rc.news
+        asked = [
+            message for message in self._pending_messages() if message.cause_by == USER_REQUIREMENT
+        ] or self.rc.news
         return "\n\nThen the user added: ".join(message.content for message in asked)
 
     def _background(self) -> str:
         """The earlier requests, to which the present one may refer."""
-        done = this_request(self)[: -len(self._in_hand())]
+        done = this_request(self)[: -len(self._pending_messages())]
         earlier = "\n".join(message.content for message in done if message.cause_by == USER_REQUIREMENT)
         return earlier and f"Asked earlier, and dealt with:\n{earlier}\n\nAsked now:\n"
 
@@ -71,9 +73,9 @@ class Member(Role):
         return next(reversed(payloads(self._since_asked(), kind)), None)
 
     def _spec_text(self) -> str:
-        """The first answer to the request, so that a stand-in for the product manager need return no `Spec`."""
+        """The first answer to the request, so that a replacement for the product manager need return no `Spec`."""
         return next((m.content for m in self._since_asked()[1:] if m.sent_from != self.name), "")
 
     def _change(self) -> Change:
-        """All the engineers' work in hand."""
-        return functools.reduce(Change.then, payloads(self._in_hand(), Change), Change())
+        """All the engineers' pending work."""
+        return functools.reduce(Change.then, payloads(self._pending_messages(), Change), Change())

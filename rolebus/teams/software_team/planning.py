@@ -44,7 +44,10 @@ class ShortChange(ShortDesign):
 
 
 class WriteSpec(Action):
-    """Turns a request into requirements that can be checked."""
+    """Turns a request into requirements that can be checked.
+
+    `prompt` is its Jinja2 template. A model without tools gets `short_prompt`, which only asks if it is a bug.
+    """
 
     prompt: str = prompts.SPEC
     short_prompt: str = prompts.TRIAGE
@@ -60,7 +63,10 @@ class WriteSpec(Action):
 
 
 class WriteDesign(Action):
-    """Chooses the files to write or change, and the commands that install, test and start the result."""
+    """Chooses the files to write or change, and the commands that install, test and start the result.
+
+    `prompt` is its Jinja2 template, and `short_prompt` the one for a model without tools.
+    """
 
     prompt: str = prompts.DESIGN
     short_prompt: str = prompts.SHORT_DESIGN
@@ -84,26 +90,17 @@ class WriteDesign(Action):
         prompt = render(self.short_prompt, request=request, spec=spec, shown=shown, **project)
         answer = await ask_for(self, prompt, ShortChange if existing else ShortDesign)
         short = ShortChange(**{"delete": [], "removes_tests": []} | answer.model_dump())
-        unasked = [
-            p for p in short.files[1:] if is_document(p) and PurePosixPath(p).stem.lower() not in request.lower()
-        ]
-        if unasked:
+        documents = filter(is_document, short.files[1:])
+        if unasked := [path for path in documents if PurePosixPath(path).stem.lower() not in request.lower()]:
             warn(f"The plan leaves out {listing(unasked)}, which the request does not ask for.")
         paths = sorted(dict.fromkeys(path for path in short.files if path not in unasked), key=is_test)
         main = PurePosixPath(paths[0])
         if not any(map(is_test, paths)) and main.suffix in _TEST_FILES:
-            tests = (
-                path
-                for path in existing
-                if is_test(path) and "test" in PurePosixPath(path).name.replace("conftest", "")
-            )
+            tests = (p for p in existing if is_test(p) and "test" in PurePosixPath(p).name.replace("conftest", ""))
             paths.append(next(tests, _TEST_FILES[main.suffix].format(main.stem)))
         files = [PlannedFile(path=path, needs=paths[:place]) for place, path in enumerate(paths)]
-        files += [
-            PlannedFile(path=path, delete=True)
-            for path in existing
-            if path in short.delete and path not in paths and path in request
-        ]
+        deleted = (path for path in existing if path in short.delete and path not in paths and path in request)
+        files += [PlannedFile(path=path, delete=True) for path in deleted]
         examples = [
             example
             for example in short.examples

@@ -40,7 +40,7 @@ def _calls_and_errors(text: str) -> set[str]:
     return set(re.findall(r"\b\w+Error\b|\b\w+(?=\()", text))
 
 
-def _merit(run: TestRun) -> tuple[bool, int, bool]:
+def _score(run: TestRun) -> tuple[bool, int, bool]:
     return run.ok, len(run.passing), all(map(is_one_test, run.failing))
 
 
@@ -51,6 +51,8 @@ class FixProject(Action):
     the one that passes more tests stays. A new test is corrected only if both fail it in the same way.
 
     Attributes:
+        prompt: The Jinja2 template for a file. `test_prompt` corrects a test; `diagnose_prompt` finds the file.
+        tests: Runs the project's tests.
         confirmed: The tests that some version of the code has passed, which are therefore never corrected.
     """
 
@@ -128,14 +130,12 @@ class FixProject(Action):
                 if test not in self.confirmed and (failure := Failure.of(test, one)).name != test_files.EXAMPLES
                 if failure == Failure.of(test, two) != Failure.of(test, before)
             ]
-            if (
-                two.ok
-                or not left
-                or not (names := await self._correct(request, agreed, change, attempt * _CORRECTIONS + left))
-            ):
+            if two.ok or not left:
+                break
+            if not (names := await self._correct(request, agreed, change, attempt * _CORRECTIONS + left)):
                 break
             corrected += names
-        if _merit(one) >= _merit(two):
+        if _score(one) >= _score(two):
             await writing.save(dict(first))
         return f"I took these tests to be wrong: {', '.join(dict.fromkeys(corrected))}." * bool(corrected)
 

@@ -24,7 +24,10 @@ class Finding(HandOff):
 
 
 class ReviewCode(Action):
-    """Reads some work, such as a diff, against the request and each of its requirements."""
+    """Reads some work, such as a diff, against the request and each of its requirements.
+
+    `prompt` is its Jinja2 template. The requirements come from the tester's `report`, if `run` is given one.
+    """
 
     prompt: str = prompts.REVIEW
 

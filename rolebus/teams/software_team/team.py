@@ -10,10 +10,9 @@ from rolebus.roles import Role
 from rolebus.runtime.limits import Limits
 from rolebus.schema import USER_REQUIREMENT, AnyOf
 from rolebus.team import Team
-from rolebus.teams.options import Options, assemble, cast, causes, checked_rounds, follow
+from rolebus.teams.options import Options, causes, checked_rounds, configure, follow, team_of
 from rolebus.teams.software_team.checking import CheckChange
-from rolebus.teams.software_team.editing import EditProject
-from rolebus.teams.software_team.engineer import Engineer
+from rolebus.teams.software_team.engineer import EditProject, Engineer
 from rolebus.teams.software_team.member import Member
 from rolebus.teams.software_team.planning import Architect, ProductManager
 from rolebus.teams.software_team.repairing import FixProject
@@ -49,9 +48,9 @@ def software(
     sandbox = sandbox or Sandbox()
     if "timeout_seconds" not in sandbox.model_fields_set:
         sandbox = sandbox.model_copy(update={"timeout_seconds": TEST_SECONDS})
-    parts = cast([ProductManager(), Architect(), Engineer(), Tester(), Reviewer()], options)
-    manager, architect, engineer, tester, reviewer = parts
-    for role in parts:
+    roles = configure([ProductManager(), Architect(), Engineer(), Tester(), Reviewer()], options)
+    manager, architect, engineer, tester, reviewer = roles
+    for role in roles:
         if isinstance(role, Member) and whole_files is not None:
             role.whole_files = whole_files
         for action in role.actions:
@@ -74,14 +73,14 @@ def software(
         engineer.applies = not isinstance(tester, Tester)
     if not isinstance(tester, Tester):
         follow(tester, engineer, sees=[manager, architect])
-        return assemble(parts[:4], options, _LIMITS)
+        return team_of(roles[:4], options, _LIMITS)
     _follow(reviewer, tester)
     tester.watch = {*causes(engineer), *causes(reviewer)}
     tester.sends = reviewer.sends = [engineer]
     tester.reviewed, tester.approve = True, tester.approve or approve
     if tester.max_repairs is None and rounds is not None:
         tester.max_repairs = checked_rounds(rounds, 0)
-    return assemble(parts, options, _LIMITS)
+    return team_of(roles, options, _LIMITS)
 
 
 def _follow(role: Role, source: Role) -> None:

@@ -11,7 +11,7 @@ from rolebus.files.change import Change
 from rolebus.schema import NONE, Message
 from rolebus.teams.software_team import test_files
 from rolebus.teams.software_team.checking import CheckChange
-from rolebus.teams.software_team.editing import EditProject
+from rolebus.teams.software_team.engineer import EditProject
 from rolebus.teams.software_team.handoffs import BugReport, CodeReview, Delivery, Design, Requirement, Spec, TestReport
 from rolebus.teams.software_team.member import Member, payloads
 from rolebus.teams.software_team.planning import approval
@@ -30,7 +30,7 @@ class Tester(Member):
     That is 4 by default, or 8 for a model without tools, whose repair is a single try.
 
     It applies work that passes, and ends the run with a `Delivery`. If the work is `reviewed`, it first publishes a
-    `TestReport` and waits for a `CodeReview`. With `approve`, or as a person's seat, it asks about the diff last.
+    `TestReport` and waits for a `CodeReview`. With `approve`, or if a person plays it, it asks about the diff last.
     """
 
     profile: str = "tester"
@@ -50,13 +50,11 @@ class Tester(Member):
             return await self._deliver(report, review)
         await self._take_files()
         if overlap := self._overlap():
-            return self._fail(
-                f"Two engineers changed {listing(overlap)} at once. Give each its own files.", TestReport(), None
-            )
+            return self._fail(f"Two engineers changed {listing(overlap)} at once. Give each its own files.")
         change, spec = self._change(), self._latest(Spec)
         if not payloads(self._since_asked(), BugReport) and self._latest(TestReport) is None:
             check.before = {}
-        if not payloads(self._in_hand(), BugReport):
+        if not payloads(self._pending_messages(), BugReport):
             check.failed = []
         async with draft(change):
             found = await check.run(self._asked(), change, self._latest(Design), bool(spec and spec.is_bug))
@@ -87,14 +85,8 @@ class Tester(Member):
     def _overlap(self) -> list[str]:
         """The files of which one change in the news would overwrite another."""
         pairs = itertools.combinations(payloads(self.rc.news, Change), 2)
-        return sorted(
-            {
-                name
-                for one, later in pairs
-                for name in one.after
-                if later.before.get(name, one.after[name]) != one.after[name]
-            }
-        )
+        names = (n for one, later in pairs for n, file in one.after.items() if later.before.get(n, file) != file)
+        return sorted(set(names))
 
     def _announce(self, change: Change) -> None:
         self.publish_message(Message(change, role=self.name, cause_by="UpdateDraft"))
@@ -107,7 +99,7 @@ class Tester(Member):
         """The project's own tests, and those that have failed, whose text was then changed."""
         watched = {name_of(test) for run in check.before.values() for test in run.passing + run.failing}
         corrected = []
-        for message in self._in_hand():
+        for message in self._pending_messages():
             for bug in payloads([message], BugReport):
                 watched.update(map(name_of, bug.failing_tests))
             for change in payloads([message], Change):
@@ -128,9 +120,7 @@ class Tester(Member):
         if not author or not self._may_repair():
             # So that a follow-up knows what has failed.
             self.publish_message(Message(bug, role=self.name, send_to=NONE))
-            return self._fail(
-                f"The work does not pass after {repairs} repair{'s' * (repairs != 1)}. {bug}", TestReport(), None
-            )
+            return self._fail(f"The work does not pass after {repairs} repair{'s' * (repairs != 1)}. {bug}")
         return Message(bug, role=self.name, send_to=author)
 
     async def _deliver(self, report: TestReport, review: CodeReview | None) -> Message | None:
@@ -150,8 +140,8 @@ class Tester(Member):
         self.finish(delivery)
         return Message("The change is applied.", instruct_content=delivery, role=self.name, cause_by="Deliver")
 
-    def _fail(self, reason: str, report: TestReport, review: CodeReview | None) -> Message:
-        delivery = self._delivery(report, review, applied=False)
+    def _fail(self, reason: str, report: TestReport | None = None, review: CodeReview | None = None) -> Message:
+        delivery = self._delivery(report or TestReport(), review, applied=False)
         self.fail(reason, delivery)
         return Message("The change is not applied.", instruct_content=delivery, role=self.name, cause_by="Deliver")
 

@@ -82,7 +82,7 @@ def kept_short(path: str, hints: Hints, is_long: bool) -> Hints:
     return dataclasses.replace(hints, max_tokens=most, trim=lambda cut: test_files.finished(cut) + hints.stop)
 
 
-def run_parameters(file: PlannedFile, files: list[PlannedFile]) -> list[str]:
+def _written_after(file: PlannedFile, files: list[PlannedFile]) -> list[str]:
     """Tests and documents describe the code, so they wait for all of it, unless some of it waits for them."""
     describing = {other.path for other in files if is_test(other.path) or other.path.endswith(".md")}
     code = [other for other in files if other.path not in describing]
@@ -100,7 +100,7 @@ class WriteProject(Action):
         guides = (await context.overview(self))["guides"]
         nearby = [name for name in await context.relevant(request, 4) if not is_document(name) and not is_test(name)]
         files = [file for file in design.files if not file.delete]
-        needs = {file.path: run_parameters(file, files) for file in files}
+        needs = {file.path: _written_after(file, files) for file in files}
         values: dict[str, Any] = {"request": request, "spec": spec, "design": design, "guides": guides}
 
         async def one(path: str) -> None:

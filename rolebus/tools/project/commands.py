@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from rolebus.errors import RolebusError
 from rolebus.files.change import File
@@ -35,10 +35,8 @@ _OUTPUT_BYTES = 20_000_000
 _PYTEST = "-rfEp --tb=short --maxfail=0 --continue-on-collection-errors --no-header"
 
 
-class Outcome(BaseModel):
+class Outcome(BaseModel, defer_build=True):
     """How a command ended. `execution.stdout` has both of its streams."""
-
-    model_config = ConfigDict(defer_build=True)
 
     execution: Execution = Execution()
     tests: TestRun | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from rolebus.text import listing, shorten
 
@@ -47,14 +47,13 @@ _NONE_PASSED = re.compile(
 )
 
 
-class TestRun(BaseModel):
+class TestRun(BaseModel, defer_build=True):
     """One run of a project's tests. `passed` is their count, or None if the runner is known only by its exit status.
 
     `passing` and `failing` name the tests, as far as the runner did.
     """
 
     __test__ = False
-    model_config = ConfigDict(defer_build=True)
 
     command: str = ""
     exit_status: int = 0

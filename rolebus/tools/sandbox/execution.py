@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import signal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 # As in a shell, and the only form in which bubblewrap reports a signal.
 SIGNALLED = 128
 
 
-class Execution(BaseModel):
+class Execution(BaseModel, frozen=True, extra="forbid", defer_build=True):
     """What a command printed and how it ended. Death by signal N is exit status 128 + N.
 
     It holds no duration and no random path, because it goes into prompts that must replay exactly.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     stdout: str = ""
     stderr: str = ""
