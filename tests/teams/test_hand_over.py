@@ -151,7 +151,7 @@ print(team.run_sync(idea="Add double.", run_id=sys.argv[2]).stop_reason)
 
 @pytest.mark.parametrize("when", ["edit", "apply", "edit, and the draft is lost"])
 def test_a_run_that_is_killed_while_it_writes_resumes_to_the_same_files(when, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent.parent))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent.parent), prepend=":")
 
     def run(*arguments):
         return subprocess.run([sys.executable, "-c", KILLED, *arguments], capture_output=True, text=True)
