@@ -35,7 +35,10 @@ OPERATORS = {"__aenter__", "__aiter__", "__call__", "__enter__", "__iter__", "__
 # The dataclasses that users build. Of the others, only reading is promised, and not of the fields for the ledger's use.
 BUILT = {"Image", "Limits", "Price", "Repetition", "Review", "Summary", "Window"}
 INTERNAL = {"changes", "ending", "key", "post_id", "roles"}
+INTERNAL |= {"tool_entries", "code_blocks", "place", "description_parts", "step_places", "is_function"}
 INTERNAL |= {"function", "check_arguments", "takes_deps", "nested", "recorded"}
+# Words of the manual that happen to name a member which it does not show.
+ONLY_PROSE = {"complete"}
 # In no `__all__`, but handed to the user.
 REACHED = {"Role.rc": RoleContext, "Role.rc.memory": Memory, "Team.stream()": EventStream}
 REACHED |= {"Program.agents[]": program.Agent, "Program.agents[].playbooks[]": program.Playbook}
@@ -43,7 +46,7 @@ REACHED |= {"Program.agents[]": program.Agent, "Program.agents[].playbooks[]": p
 
 def modules():
     names = [found.name for found in pkgutil.walk_packages(rolebus.__path__, "rolebus.")]
-    programs = ("__main__", "embedded.child", "sandbox.launch", "supervisor")
+    programs = ("__main__", "embedded.child", "supervisor")
     return [rolebus, *(importlib.import_module(name) for name in names if not name.endswith(programs))]
 
 
@@ -56,7 +59,7 @@ def shown_in_manual():
     """The words in the manual. A method or an attribute that it never shows is not promised."""
     root = Path(__file__).parent.parent
     pages = [root / "README.md", *(page for page in root.glob("docs/*.md") if page.name != "internals.md")]
-    return HOOKS | set(re.findall(r"\w+", " ".join(page.read_text() for page in pages)))
+    return (HOOKS | set(re.findall(r"\w+", " ".join(page.read_text() for page in pages)))) - ONLY_PROSE
 
 
 def is_public(name):

@@ -12,17 +12,15 @@ import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from rolebus.files.text import text_of
 
 _LOCK_FILES = (".lock", "-lock.json", "-lock.yaml", "go.sum")
 
 
-class File(BaseModel):
+class File(BaseModel, frozen=True, defer_build=True):
     """A file's exact bytes and its permissions. `content` is their text if they are UTF-8, and else their base64."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
 
     content: str
     is_base64: bool = False
@@ -30,6 +28,7 @@ class File(BaseModel):
 
     @classmethod
     def of(cls, data: bytes, mode: int) -> File:
+        """The file with these bytes and permission bits."""
         try:
             return cls(content=data.decode(), mode=mode)
         except UnicodeDecodeError:
@@ -37,10 +36,12 @@ class File(BaseModel):
 
     @classmethod
     def at(cls, path: Path) -> File | None:
+        """The file at a path on disk, or None if there is none."""
         return cls.of(path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) if path.is_file() else None
 
     @property
     def data(self) -> bytes:
+        """Its exact bytes."""
         return base64.b64decode(self.content) if self.is_base64 else self.content.encode()
 
 
@@ -72,10 +73,8 @@ def put(root: Path, files: Mapping[str, File | None]) -> None:
             part.unlink(missing_ok=True)
 
 
-class Change(BaseModel):
+class Change(BaseModel, defer_build=True):
     """Each changed file as it was `before` and as it is `after`, by path. None means that there is no such file."""
-
-    model_config = ConfigDict(defer_build=True)
 
     before: dict[str, File | None] = {}
     after: dict[str, File | None] = {}
@@ -84,6 +83,7 @@ class Change(BaseModel):
 
     @classmethod
     def between(cls, before: Mapping[str, File | None], after: Mapping[str, File | None]) -> Change:
+        """The change from one set of files to another, by path. Those that stay the same are left out."""
         names = sorted(name for name in after if before.get(name) != after[name])
         return cls(before={name: before.get(name) for name in names}, after={name: after[name] for name in names})
 
@@ -106,7 +106,7 @@ class Change(BaseModel):
         return next(others, "") if file and file.content else ""
 
     def diff(self, name: str, context: int = 3) -> str:
-        """One file's change, for reading."""
+        """The change to the file `name`, for reading, with `context` unchanged lines around each edit."""
         old, new = self.before[name], self.after[name]
         if (old is None) != (new is None) and (other := self._moved(name)):
             return f"--- {name} (moved from {other})\n" if new else ""
