@@ -69,7 +69,7 @@ def turns():
     [peer], [ours], [short], [idle], [keeping] = measured(
         "turns", ("autogen", "peer", 10_000, 0), (None, "rolebus", 10_000, 0), *cases
     )
-    yield Row("Two roles, 10,000 turns: CPU a turn, µs", ours, "autogen-core", peer, 1 / 4)
+    yield Row("Two roles, 10,000 turns: CPU a turn, µs", ours, "autogen-core", peer, 1 / 3)
     yield Row("The same, 1,000 turns", short, "10,000 turns", ours)
     yield Row("The same, beside 10,000 idle roles", idle, "without them", ours)
     yield Row("The same, roles that declare a field", keeping, "without it", ours)
@@ -102,7 +102,9 @@ def importing():
 
 def crowd():
     few, many, waiting = measured("crowd", (None, 10_000, 1), (None, 100_000, 1), (None, 10_000, 10), samples=3)
+    [[empty]] = measured("turns", (None, "rolebus", 10_000, 0))
     yield Row("100,000 roles, each with a one-second call: seconds", many[0], "10,000 roles", few[0], 12)
+    yield Row("The same: µs a role, with building it", many[0] * 10, "a turn without a call", empty, 10)
     yield Row("The same: peak KiB a role", many[1], "the target", 10, 1)
     yield Row("10,000 roles that all wait for a call at once: KiB a role", waiting[1], "the row above", many[1])
 

@@ -4,13 +4,14 @@ from rolebus import flows  # noqa: F401 (it defines what `>>` does)
 from rolebus.actions import Action, UserRequirement
 from rolebus.agent import Agent
 from rolebus.environment import Environment
-from rolebus.environment.remote import RemoteRole, join
 from rolebus.errors import LedgerError, ModelError, RolebusError, RunFailed, TransportError, UsageError
 from rolebus.llm import LLM, Price
+from rolebus.remote import join
+from rolebus.remote.role import RemoteRole
 from rolebus.roles import Role, RoleReactMode
 from rolebus.runs import Runs
 from rolebus.runtime.effects import effect, idempotency_key
-from rolebus.runtime.limits import Limits
+from rolebus.runtime.options import Limits
 from rolebus.runtime.people import ask_user
 from rolebus.runtime.result import Result
 from rolebus.schema import AnyOf, Message, StopReason

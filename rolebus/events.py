@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from rolebus.edits import Edits
 from rolebus.schema import Message, Question, StopReason, Usage
 
 __all__ = [
@@ -39,7 +40,7 @@ __all__ = [
 
 @dataclass(slots=True)
 class Event:
-    """`time` is in seconds since the epoch. `round` is 0 until the first round starts."""
+    """The base of all events. `time` is in seconds since the epoch, and `round` is 0 before the first round."""
 
     time: float
     round: int
@@ -47,7 +48,10 @@ class Event:
 
 @dataclass(slots=True)
 class RunStarted(Event):
-    """A ledger on disk also gets the `roles`, in hire order. `forked_from` is a run id and a round."""
+    """The run has begun with this `idea`, and works in the folder `workspace`.
+
+    A ledger on disk also gets a description of the `roles`, in hire order. `forked_from` is a run id and a round.
+    """
 
     run_id: str
     idea: str
@@ -56,15 +60,19 @@ class RunStarted(Event):
     forked_from: list[Any] | None = None
     session: str | None = None
     allowed_tools: list[str] | None = None
+    # The roles that took their memory and attributes from the session.
+    session_roles: list[str] | None = None
 
 
 @dataclass(slots=True)
-class TermsSet(Event):
-    """The limits that a stretch of the run was given, and how the command line can build its team again."""
+class OptionsSet(Event):
+    """The limits that the run goes on under, and how the command line can build its team again."""
 
     limits: dict[str, Any]
     max_rounds: int | None
     launch: dict[str, Any] | None
+    # The round of the latest follow-up, from which `max_rounds` counts.
+    first_round: int | None = None
 
 
 @dataclass(slots=True)
@@ -87,6 +95,8 @@ class FilesChanged(Event):
 
 @dataclass(slots=True)
 class RunResumed(Event):
+    """A run that had stopped, or was killed, goes on."""
+
     run_id: str
 
 
@@ -100,6 +110,8 @@ class RunQueued(Event):
 
 @dataclass(slots=True)
 class RunStopped(Event):
+    """The run has stopped. `error` says why, unless it completed, and `pending` names the roles that have news."""
+
     stop_reason: StopReason
     error: str | None
     pending: list[str]
@@ -110,16 +122,18 @@ class RunStopped(Event):
 
 @dataclass(slots=True)
 class RoundStarted(Event):
-    pass
+    """The roles that have news are about to take their turns."""
 
 
 @dataclass(slots=True)
 class RoundFinished(Event):
-    pass
+    """Every turn of the round has finished, and its messages are delivered."""
 
 
 @dataclass(slots=True)
 class TurnStarted(Event):
+    """A role begins to react to its news."""
+
     role: str
 
 
@@ -127,7 +141,7 @@ class TurnStarted(Event):
 class Changes:
     """What a turn did to its role, beyond remembering its news and what it published."""
 
-    fields: dict[str, Any]
+    fields: Edits
     # What followed the news in memory: a message, or the position of one among those that the turn published.
     memory: list[Message | int] | None = None
     # Whether `memory` is instead the whole of it.
@@ -144,6 +158,8 @@ class Ending:
 
 @dataclass(slots=True)
 class TurnFinished(Event):
+    """A role has reacted. This turn never runs again."""
+
     role: str
     changes: Changes | None = None
     ending: Ending | None = None
@@ -158,8 +174,25 @@ class RoleEntered(Event):
 
 
 @dataclass(slots=True)
+class AttributesChanged(Event):
+    """Attributes of a role have changed outside its turns; or with no `role`, those of the environment."""
+
+    role: str
+    fields: Edits
+
+
+@dataclass(slots=True)
+class SessionUpdated(Event):
+    """All that the run has added to its session so far: each role's memory, and for each stop its time and edits."""
+
+    session: str
+    roles: dict[str, Changes]
+    stops: list[tuple[float, dict[str, Edits]]]
+
+
+@dataclass(slots=True)
 class MessagePublished(Event):
-    """`role` is empty for a message from outside the team. `post_id` is what a sender on the broker called it."""
+    """A message has been sent. `role` is empty for one from outside the team, whose sender may give it a `post_id`."""
 
     role: str
     message: Message
@@ -182,7 +215,7 @@ class StepStarted(Event):
 
 @dataclass(slots=True)
 class StepFinished(Event):
-    """`value` is what a call returned, and `key` finds it again when its turn is entered anew."""
+    """A step has ended. `value` is what a call returned, and `key` finds it when its turn is entered again."""
 
     role: str
     step: int
@@ -196,6 +229,7 @@ class StepFinished(Event):
 
     @property
     def success(self) -> bool:
+        """Whether the step ended without an error."""
         return self.error is None
 
     @property
@@ -224,12 +258,16 @@ class TextDelta(Event):
 
 @dataclass(slots=True)
 class QuestionAsked(Event):
+    """A role asks a person."""
+
     question: Question
     key: str
 
 
 @dataclass(slots=True)
 class QuestionAnswered(Event):
+    """A person has answered the question with this `id`."""
+
     id: str
     answer: str
 
@@ -242,8 +280,11 @@ class Notice(Event):
 
 
 @dataclass(slots=True)
-class Marked(Event):
-    """A tool loop has announced the event after this one, and does not do so again when its turn is entered anew."""
+class MarkerRecorded(Event):
+    """A turn has passed the point that `key` stands for. When it is entered again, it finds `value` there.
+
+    That is None, the key of a call, or a role with the guidance that its tool loop took.
+    """
 
     key: str
     value: Any
@@ -251,7 +292,7 @@ class Marked(Event):
 
 @dataclass(slots=True)
 class GuidanceAdded(Event):
-    """For the next iteration of this role's tool loop, or with no `role`, of any."""
+    """Text from `steer`, for the next iteration of this role's tool loop, or with no `role`, of any."""
 
     role: str
     text: str
@@ -259,6 +300,8 @@ class GuidanceAdded(Event):
 
 @dataclass(slots=True)
 class IterationStarted(Event):
+    """A tool loop asks for its next reply, with any `guidance` that has come since the last."""
+
     role: str
     number: int
     guidance: list[str]
@@ -266,6 +309,8 @@ class IterationStarted(Event):
 
 @dataclass(slots=True)
 class IterationFinished(Event):
+    """A tool loop has its reply, and the results of its calls."""
+
     role: str
     number: int
     error: str | None = None
@@ -273,12 +318,16 @@ class IterationFinished(Event):
 
 @dataclass(slots=True)
 class Thought(Event):
+    """What a model said or reasoned beside its tool calls."""
+
     role: str
     text: str
 
 
 @dataclass(slots=True)
 class ToolCalled(Event):
+    """A model has asked for a tool call."""
+
     role: str
     id: str
     name: str
@@ -287,7 +336,7 @@ class ToolCalled(Event):
 
 @dataclass(slots=True)
 class ToolReturned(Event):
-    """`text` is what the model is shown."""
+    """The tool call `id` has a result. `text` is what the model is shown."""
 
     role: str
     id: str
@@ -298,6 +347,8 @@ class ToolReturned(Event):
 
 @dataclass(slots=True)
 class HistoryCompacted(Event):
+    """A tool loop has replaced this many of its older `exchanges` by a `summary`."""
+
     role: str
     exchanges: int
     summary: str
@@ -305,16 +356,8 @@ class HistoryCompacted(Event):
 
 @dataclass(slots=True)
 class ArtifactSaved(Event):
+    """A long text is kept under a name, for `Result.artifacts`."""
+
     role: str
     name: str
     content: str
-
-
-# The events of every turn are recorded as their class and their leading fields, which are plain JSON. That is far
-# cheaper to make and to keep than the event, which is built only for someone who reads it.
-Plain = tuple[Any, ...]
-
-
-def event_of(plain: Plain) -> Event:
-    event: Event = plain[0](*plain[1:])
-    return event

@@ -18,12 +18,14 @@ from rolebus.text import decode
 PYTHON_FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>\w+))?", re.IGNORECASE)
 
 
-def on_first_use(package: str, *modules: str) -> Callable[[str], object]:
+def on_first_use(package: str, *modules: str, extra: tuple[str, str] | None = None) -> Callable[[str], object]:
     """A `__getattr__` for a package, which finds the rest of its `__all__` in these modules, when it is wanted."""
 
     def look_up(name: str) -> object:
         for module in modules if name in sys.modules[package].__all__ else ():
-            if name in (names := vars(importlib.import_module(f"{package}.{module}"))):
+            with needing_extra(*extra) if extra else contextlib.nullcontext():
+                names = vars(importlib.import_module(f"{package}.{module}"))
+            if name in names:
                 return names[name]
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 

@@ -30,7 +30,7 @@ class Tracing:
         self._tracer = trace.get_tracer("rolebus", tracer_provider=tracer_provider)
         self._content = content
 
-    def _for_a_run(self) -> _Spans:
+    def for_one_run(self) -> _Spans:
         return _Spans(self._tracer, self._content)
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
-from rolebus.runtime.result import Result
-from rolebus.team import Team
+if TYPE_CHECKING:
+    from rolebus.runtime.result import Result
+    from rolebus.team import Team
 
 
 @pytest.fixture

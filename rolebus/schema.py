@@ -22,7 +22,7 @@ SELF = "<self>"
 _ANY = "<any of "
 EVERYONE = frozenset({ALL})
 USER_REQUIREMENT = "UserRequirement"
-# A payload with this one key only says where the message's text belongs.
+# A payload with this one key is about the message, such as which question it answers, and not a form of its text.
 ENVELOPE = "<envelope>"
 # An id is round:sender:sequence, so this is the first message of every run.
 IDEA_ID = "0::1"
@@ -105,7 +105,16 @@ def as_text(value: object) -> str:
 
 
 class Message(BaseModel):
-    """What roles say. It can be changed until it is published; the published copy has an `id`, and cannot."""
+    """What roles say. It can be changed until it is published; the published copy has an `id`, and cannot.
+
+    Args:
+        content: The text. A pydantic model gives both the text and `instruct_content`.
+        role: A label for the speaker, such as its profile.
+        cause_by: The action that it comes from, by which watchers get it. The default is the action under way.
+        sent_from: The default is the name of the role that publishes it.
+        send_to: Names, roles, role classes or `AnyOf`; or "<all>", "<self>" or "<none>".
+        instruct_content: The payload: a pydantic model or a dict.
+    """
 
     model_config = ConfigDict(extra="forbid", validate_assignment=True, defer_build=True)
 
@@ -152,7 +161,7 @@ class Message(BaseModel):
         super().__setattr__(name, value)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """An unpublished copy, with `update` applied."""
+        """An unpublished copy, with the fields in `update` replaced. It is always `deep`."""
         draft: Self = build(type(self), {**snapshot(self.__dict__), "send_to": set(self.send_to), "id": ""})
         for name, value in (update or {}).items():
             setattr(draft, name, value)
@@ -250,6 +259,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """Input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:

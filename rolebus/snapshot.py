@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import types
 from typing import Any
 
 from pydantic import BaseModel
 
 _ATOMS = frozenset({str, int, float, bool, bytes, frozenset, type(None)})
+_METHODS = types.MethodType, types.BuiltinMethodType
 
 
 def snapshot(value: Any) -> Any:
     """A deep copy of data. What compares by identity (a lock, a client, a role) is not data, and is shared."""
     kind: Any = type(value)
-    if kind in _ATOMS or kind.__eq__ is object.__eq__:
+    if kind in _ATOMS or kind.__eq__ is object.__eq__ or kind in _METHODS:
         return value
     if kind is list:
         return [item if type(item) in _ATOMS else snapshot(item) for item in value]
@@ -25,8 +27,8 @@ def snapshot(value: Any) -> Any:
     if isinstance(value, BaseModel):
         model = copy.copy(value)
         model.__dict__.update(snapshot(value.__dict__))
-        if value.__pydantic_extra__ and model.__pydantic_extra__:
-            model.__pydantic_extra__.update(snapshot(value.__pydantic_extra__))
+        for held in filter(None, (model.__pydantic_extra__, model.__pydantic_private__)):
+            held.update(snapshot(held))
         return model
     if dataclasses.is_dataclass(kind):
         record = copy.copy(value)

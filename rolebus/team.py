@@ -3,55 +3,50 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import copy
-import dataclasses
 import functools
 import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NoReturn, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from rolebus.actions.action import Action
-from rolebus.environment.environment import Environment, round_count
-from rolebus.environment.forking import fork
-from rolebus.environment.host import Order, checked_run_id, no_such_run
-from rolebus.environment.replaying import Replay, replay
+from rolebus.environment.environment import Environment
 from rolebus.errors import RunFailed, UsageError
+from rolebus.events import GuidanceAdded
 from rolebus.ledger import open_ledger
+from rolebus.ledger.base import Journal, no_such_run
+from rolebus.ledger.memory import MemoryJournal
 from rolebus.llm.model import LLM, as_llm
-from rolebus.roles.copying import copies
+from rolebus.remote import open_transport
+from rolebus.remote.transport import Transport
 from rolebus.roles.role import Role
-from rolebus.runtime.engine import DEFAULT_ROUNDS, CausedBy, Terms, new_workspace
-from rolebus.runtime.hooks import Hooks, handlers
-from rolebus.runtime.iterations import here
-from rolebus.runtime.limits import Limits
+from rolebus.runs.resume import checked_run_id, open_run, prepared
+from rolebus.runs.sessions import join_session, update_session
+from rolebus.runtime.context import current_scope, here
+from rolebus.runtime.hooks import handlers
+from rolebus.runtime.options import DEFAULT_ROUNDS, CausedBy, Limits, RunOptions, round_count
 from rolebus.runtime.result import Result
-from rolebus.runtime.stream import EventStream, Feed
+from rolebus.runtime.run import Run, new_workspace
+from rolebus.runtime.stream import EventStream
 from rolebus.runtime.threads import block_on
+from rolebus.runtime.workers import fewer_collections
 from rolebus.schema import Message, address, as_message
 from rolebus.text import listing
 from rolebus.tools.tool import Tool, nested_tool
+
+if TYPE_CHECKING:
+    from rolebus.runs.replay import Replay
 
 __all__ = ["Team"]
 
 Until = Callable[[Message], object] | type[Action] | Action | str
 
 
-class _Unless(int):
-    """A default that a ready-made team, which ends itself, can tell from the same number given by the caller."""
-
-
-_ROUNDS = _Unless(DEFAULT_ROUNDS)
-_NO_LIMITS_GIVEN = Limits()
-
-# Set while the command line loads a script, to take its team instead of letting the script run it.
-interceptor: ContextVar[Callable[[Team, Terms, Order], NoReturn] | None] = ContextVar("rolebus_loading", default=None)
-
-
-class _Options(TypedDict, total=False):
+class RunArguments(TypedDict, total=False):
     run_id: str | None
     until: Until | None
     answers: Mapping[str, str] | str | None
@@ -60,7 +55,333 @@ class _Options(TypedDict, total=False):
     listen: bool
 
 
-def _predicate(until: Until | None) -> Callable[[Message], object] | None:
+class Team:
+    """Roles at work on an idea. `limits`, `hooks`, `llm` and `workspace` can be changed between runs.
+
+    Args:
+        roles: The first roles to hire.
+        env: An `Environment` of your own.
+        llm: The `LLM`, or the name of the model, of each role that has none of its own.
+        limits: What a run may use.
+        hooks: Functions of one event, or objects with methods such as `on_turn_started`.
+        ledger: The SQLite file or postgresql:// URL that records the runs. Without it, they last as long as the team.
+        broker: For remote roles and for `listen`: an mqtt:// URL, or a `Transport`.
+        workspace: The folder for the runs' files. The default is a new one for each run.
+        investment: The most that a run may spend, in US dollars.
+        session: The name of a conversation, which each run starts from and adds to.
+    """
+
+    def __init__(
+        self,
+        roles: Iterable[Role] = (),
+        *,
+        env: Environment | None = None,
+        llm: LLM | str | None = None,
+        limits: Limits | None = None,
+        hooks: Iterable[object] = (),
+        ledger: str | os.PathLike[str] | None = None,
+        broker: str | Transport | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+        investment: float | None = None,
+        session: str | None = None,
+    ) -> None:
+        if not isinstance(limits, Limits | None) or not isinstance(env, Environment | None):
+            raise UsageError("limits takes a Limits(...), and env an Environment(...).")
+        self.env = env or Environment()
+        self.current_run: Run | None = self.env.run_driver.current_run
+        self.env.run_driver = self
+        self.llm = llm
+        self.limits = limits or Limits()
+        self.hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
+        self.run_ledger = open_ledger(ledger)
+        self.remote_transport = None if broker is None else open_transport(broker)
+        self.workspace = workspace
+        self.session = session
+        # What each run's options start from. Ready-made teams, the command line and the server set theirs here.
+        self.base_options = RunOptions()
+        self._task: asyncio.Task[Any] | None = None
+        handlers(self.hooks)
+        self.hire(roles)
+        if investment is not None:
+            self.invest(investment)
+
+    @property
+    def llm(self) -> Any:
+        """The team's model. It can be set to an `LLM` or to a model's name."""
+        return self._llm
+
+    @llm.setter
+    def llm(self, llm: LLM | str | None) -> None:
+        self._llm = as_llm(llm)
+
+    def hire(self, roles: Iterable[Role]) -> None:
+        """Adds the `roles`, in order. That order also orders the messages of a round."""
+        self.env.add_roles(roles)
+
+    def invest(self, investment: float) -> None:
+        """Sets the most that a run may spend: `investment` US dollars."""
+        self.limits = self.limits.updated(max_cost=investment)
+
+    def run_project(self, idea: str | Message, send_to: Any = "") -> None:
+        """Sets the `idea` of the next run. `send_to` names the roles to give it to, if not those that watch for it."""
+        self.configure(idea=_addressed(idea, send_to))
+
+    async def run(
+        self,
+        n_round: int | None = DEFAULT_ROUNDS,
+        idea: str | Message = "",
+        send_to: Any = "",
+        *,
+        run_id: str | None = None,
+        until: Until | None = None,
+        answers: Mapping[str, str] | str | None = None,
+        follow_up: str | Message | None = None,
+        ask_again: bool = False,
+        listen: bool = False,
+    ) -> Result:
+        """Runs until nobody has news, a role ends the run, `until` holds, or a limit is reached.
+
+        With neither an idea nor a run id, the team's latest run goes on for `n_round` more rounds.
+
+        Args:
+            n_round: The most rounds since the idea or the latest follow-up; None for no limit.
+            idea: What the team is to work on.
+            send_to: The roles to give the idea or follow-up to, if not those that watch for it.
+            run_id: A name for the run. A known one resumes that run.
+            until: An action, or a function of one message. The run ends after a round with such a message.
+            answers: For a waiting run: the answers by question id, or the one answer.
+            follow_up: A message to add to the run.
+            ask_again: Whether unfinished turns get new model replies, instead of the recorded ones.
+            listen: Whether a team without news waits for messages from its broker.
+
+        Raises:
+            RunFailed: A role raised. The error has the `result` so far.
+        """
+        given = RunArguments(
+            run_id=run_id, until=until, answers=answers, follow_up=follow_up, ask_again=ask_again, listen=listen
+        )
+        return await self.execute(self.options_for(n_round, idea, send_to, **given))
+
+    def run_sync(
+        self,
+        n_round: int | None = DEFAULT_ROUNDS,
+        idea: str | Message = "",
+        send_to: Any = "",
+        **options: Unpack[RunArguments],
+    ) -> Result:
+        """`run`, with the same arguments, for code that is not async. It also works in a notebook."""
+        return block_on(lambda: self.run(n_round, idea, send_to, **options))
+
+    def stream(
+        self,
+        n_round: int | None = DEFAULT_ROUNDS,
+        idea: str | Message = "",
+        send_to: Any = "",
+        **options: Unpack[RunArguments],
+    ) -> EventStream:
+        """`run`, with the same arguments, as its events. The run waits for the reader, and stops if that leaves."""
+        return EventStream(lambda hook: self.execute(self.options_for(n_round, idea, send_to, **options), hook))
+
+    async def step(self, idea: str | Message = "", send_to: Any = "", **options: Unpack[RunArguments]) -> Result:
+        """`run`, for one more round: of a new run, of the run with this `run_id`, or of the team's latest."""
+        return await self.execute(
+            self.options_for(DEFAULT_ROUNDS, idea, send_to, **options).replace(more_rounds=1, listen=False)
+        )
+
+    def steer(self, text: str, role: str = "") -> None:
+        """Adds `text` to the next prompt of this `role`'s tool loop, or without one, of whichever loop is next."""
+        name = self.env.get_role(address(role)).name if role else ""
+        if (run := self.env.run_under_way()) and run.state.stopped is None:
+            run.context.emit(GuidanceAdded, name, text, commit=True)
+        else:
+            self.configure(guidance=[*self.base_options.guidance, (name, text)])
+
+    def cancel(self) -> None:
+        """Has the run under way return as `cancelled`. It can be called from any thread."""
+        if run := self.env.run_under_way():
+            run.cancel()
+
+    async def replay(self, run: str | os.PathLike[str]) -> Replay:
+        """Runs today's code against a run's recorded calls. `run` is a run id, or the path of an exported run."""
+        from rolebus.ledger.export import read_export
+        from rolebus.runs.replay import replay
+
+        await self._become_free()
+        for role in self.env.message_router.remote:
+            raise UsageError(f"A replay runs the roles' code here. Build the team with {role.name} itself.")
+        if isinstance(run, str) and run in self.run_ledger.run_ids():
+            read: Any = self.run_ledger.open(run).read
+        elif isinstance(run, os.PathLike) or run.lower().endswith(".jsonl"):
+            read = functools.partial(read_export, Path(run))
+        else:
+            raise no_such_run(self.run_ledger, run)
+        return await replay(lambda requests: read(requests=requests), self.env, self.llm)
+
+    def replay_sync(self, run: str | os.PathLike[str]) -> Replay:
+        """`replay` of this `run`, for code that is not async."""
+        return block_on(lambda: self.replay(run))
+
+    def fork(
+        self,
+        run_id: str,
+        round: int,
+        *,
+        edits: Mapping[str, str] | None = None,
+        new_run_id: str | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+    ) -> str:
+        """Copies a run up to the end of a round, and returns the id to run the copy by.
+
+        Args:
+            run_id: The run to copy.
+            round: The last round to keep; 0 keeps only the idea.
+            edits: New text for messages of that round, by id.
+            new_run_id: A name for the copy.
+            workspace: A new or empty folder for the copy's files.
+        """
+        from rolebus.runs.fork import fork
+
+        ledger, new = self.run_ledger, checked_run_id(new_run_id)
+        if run_id not in (known := ledger.run_ids()):
+            raise no_such_run(ledger, run_id)
+        if new in known:
+            raise UsageError(f'There is already a run "{new}".')
+        folder = Path(workspace).expanduser().absolute() if workspace else new_workspace(new)
+        fork(ledger.open(run_id), ledger.open(new), new, round_count("round", round) or 0, edits or {}, folder)
+        return new
+
+    # The way of every run, and what the outer packages use.
+
+    def configure(self, **changes: Any) -> None:
+        """Changes fields of the `RunOptions` that each run starts from."""
+        self.base_options = self.base_options.replace(**changes)
+
+    def options_for(
+        self, n_round: int | None, idea: str | Message, send_to: Any, **given: Unpack[RunArguments]
+    ) -> RunOptions:
+        """The arguments of `run`, with the team's own settings."""
+        base, run_id, follow_up = self.base_options, given.get("run_id"), given.get("follow_up")
+        first = _addressed(idea, send_to) if idea else base.idea
+        if first is None and base.default_idea and not (given.get("answers") or follow_up or self.env.unsent_posts):
+            begun = run_id in self.run_ledger.run_ids() if run_id else self.current_run is not None
+            first = None if begun else _addressed(base.default_idea, send_to)
+        rounds = round_count("n_round", n_round)
+        more = rounds if rounds is not DEFAULT_ROUNDS else None if given.get("listen") else base.default_rounds
+        return base.replace(
+            **given
+            | {"follow_up": _addressed(follow_up, send_to) if follow_up else None, "until": _test(given.get("until"))},
+            idea=first,
+            max_rounds=rounds,
+            more_rounds=more if run_id is None and first is None else base.more_rounds,
+            limits=self.limits,
+            llm=self.llm,
+            setting=self.env.desc,
+            hooks=self.hooks,
+            workspace=Path(self.workspace).expanduser().absolute() if self.workspace else None,
+            session=self.session,
+            launch=base.launch or _script(),
+        )
+
+    async def run_more(self, rounds: int | None) -> Result:
+        """For `env.run`."""
+        return await self.execute(self.options_for(None, "", "").replace(more_rounds=rounds, idea=None), may_idle=True)
+
+    async def execute(self, options: RunOptions, *hooks: object, may_idle: bool = False) -> Result:
+        """Opens the run that the options name, and advances it until it stops."""
+        env, scope = self.env, current_scope()
+        await self._become_free()
+        if not may_idle:
+            self._check_has_work(options)
+        env.message_router.check_waits()
+        live_run = self.current_run if self.current_run and self.current_run.context.parent is scope else None
+        run_id = checked_run_id(options.run_id or (live_run.context.run_id if live_run and not options.idea else None))
+        live_run = live_run if live_run and live_run.context.run_id == run_id and not live_run.stale else None
+        # A run inside a turn is recorded as part of that turn.
+        journal = live_run.log.journal if live_run else MemoryJournal() if scope else self.run_ledger.open(run_id)
+        self._task = asyncio.current_task()
+        try:
+            async with self._remote_roles(journal, options) as host:
+                run = self.current_run = open_run(env, self.run_ledger, journal, run_id, live_run, options)
+                options = prepared(env, run, options.replace(hooks=[*options.hooks, *hooks, *filter(None, [host])]))
+                self._open_session(run, options)
+                env.take_posts()
+                self.configure(idea=None, guidance=())
+                with fewer_collections(len(env.message_router.roles)):
+                    return await run.advance(options)
+        finally:
+            self._task = None
+            journal.release()
+
+    def _check_has_work(self, options: RunOptions) -> None:
+        if not self.env.message_router.roles:
+            raise UsageError("The team has no roles. Give it some: Team(roles=[...]) or team.hire([...]).")
+        named = options.idea or options.run_id or self.current_run
+        if not (named or self.env.unsent_posts or options.follow_up or options.listen):
+            raise UsageError("The team has nothing to do. Give it an idea: team.run(idea=...).")
+
+    def _open_session(self, run: Run, options: RunOptions) -> None:
+        started = run.state.started
+        if (name := started.session if started else options.session) is not None and run.context.parent is None:
+            if started is None:
+                join_session(self.env, self.run_ledger, run, name)
+            run.before_stop = update_session
+
+    def _remote_roles(self, journal: Journal, options: RunOptions) -> contextlib.AbstractAsyncContextManager[object]:
+        """Connects to the processes that bring the remote roles, and gives a hook for the run."""
+        if self.remote_transport is None:
+            if (remote := self.env.message_router.remote) or options.listen:
+                what = "Listening" if options.listen else f"{remote[0].name} is a remote role, which"
+                raise UsageError(f'{what} needs a broker: Team(broker="mqtt://host:1883/room"), or --broker.')
+            return contextlib.nullcontext()
+        if current_scope() is not None:
+            raise UsageError("A team inside a turn cannot have a broker.")
+        from rolebus.remote.host import Host
+
+        return Host(self.env, self.remote_transport, options.listen).opened(journal)
+
+    async def _become_free(self) -> None:
+        if self._task is not None and self._task.cancelling() and self._task is not asyncio.current_task():
+            await asyncio.wait([self._task])
+        if self._task is not None or self.env.run_under_way():
+            raise UsageError("This team is already running. Its roles hold one run at a time; build one for each.")
+
+    def needs_idea(self) -> bool:
+        return not (self.base_options.idea or self.base_options.default_idea or self.env.unsent_posts)
+
+    def abandon_run(self) -> None:
+        """Ends the run under way as a crash would, so that it is not recorded as cancelled. For any thread."""
+
+        def let_go() -> None:
+            if run := self.env.run_under_way():
+                run.log.journal.release()
+                run.cancel()
+
+        if (task := self._task) is not None:
+            with contextlib.suppress(RuntimeError):
+                task.get_loop().call_soon_threadsafe(let_go)
+
+    def twin_team(self, roles: list[Role] | None = None) -> Team:
+        """A team like this one that can hold a run of its own: with these roles, or else with copies of its own."""
+        twin = copy.copy(self)
+        twin.env, twin.current_run, twin.hooks = self.env.twin_environment(roles), None, list(self.hooks)
+        twin.env.run_driver = twin
+        return twin
+
+    def as_tool(self) -> Tool:
+        async def ask(task: str) -> Any:
+            # A team holds one run at a time.
+            async with here().run.root.resources.setdefault(self, asyncio.Lock()):
+                for role in self.env.roles.values():
+                    role.rc.memory.clear()
+                result = await self.run(idea=task)
+            if not result.success:
+                raise RunFailed(f"The team stopped as {result.stop_reason}: {result.error}", result)
+            return result.output
+
+        return nested_tool(ask, "team", f"Gives a task to the team of {listing(self.env.roles)}. {self.env.desc}")
+
+
+def _test(until: Until | None) -> Callable[[Message], object] | None:
     if isinstance(until, type | Action | str):
         return CausedBy(address(until))
     if until is not None and (not callable(until) or inspect.iscoroutinefunction(until)):
@@ -78,262 +399,3 @@ def _script() -> dict[str, Any] | None:
     main = sys.modules.get("__main__")
     path = getattr(main, "__file__", "") if getattr(main, "__spec__", None) is None else ""
     return {"script": str(Path(path).resolve()), "cwd": str(Path.cwd())} if path.endswith(".py") else None
-
-
-class Team:
-    """Roles at work on an idea. `limits`, `hooks`, `llm` and `workspace` can be changed between runs."""
-
-    def __init__(
-        self,
-        roles: Iterable[Role] = (),
-        *,
-        env: Environment | None = None,
-        llm: LLM | str | None = None,
-        limits: Limits | None = None,
-        hooks: Iterable[object] = (),
-        ledger: str | os.PathLike[str] | None = None,
-        broker: str | None = None,
-        workspace: str | os.PathLike[str] | None = None,
-        investment: float | None = None,
-        session: str | None = None,
-    ) -> None:
-        if not isinstance(limits, Limits | None) or not isinstance(env, Environment | None):
-            raise UsageError("limits takes a Limits(...), and env an Environment(...).")
-        self.env = env or Environment()
-        self.llm = llm
-        self.limits = limits or _NO_LIMITS_GIVEN
-        self._default_limits = _NO_LIMITS_GIVEN
-        if ledger is not None:
-            self.env._host.ledger = open_ledger(ledger)
-        if broker is not None:
-            from rolebus.environment.mqtt.address import Address
-
-            self.env._host.broker = Address(broker)
-        self.hooks = list(hooks) if isinstance(hooks, Iterable) else [hooks]
-        self.workspace = workspace
-        self._idea: Message | None = None
-        self.session = session
-        self._default_rounds: int | None = DEFAULT_ROUNDS
-        # For a team that can start without an idea.
-        self._default_idea = ""
-        self._iterations_at_a_time: int | None = None
-        self._allowed_tools: list[str] | None = None
-        self._launch: dict[str, Any] | None = None
-        # Has the last word on a stretch, for whoever runs teams for others.
-        self._adjust: Callable[[Terms, Order], None] | None = None
-        self.env._terms = self._terms
-        handlers(self.hooks)
-        self.hire(roles)
-        if investment is not None:
-            self.invest(investment)
-
-    def _needs_idea(self) -> bool:
-        return self._idea is None and not self._default_idea and not self.env._host.waiting()
-
-    @property
-    def llm(self) -> Any:
-        return self.env._host.llm
-
-    @llm.setter
-    def llm(self, llm: LLM | str | None) -> None:
-        self.env._host.llm = as_llm(llm)
-
-    def hire(self, roles: Iterable[Role]) -> None:
-        self.env.add_roles(roles)
-
-    def invest(self, investment: float) -> None:
-        """Sets the most that a run may spend, in US dollars."""
-        self.limits = dataclasses.replace(self.limits, max_cost=investment)
-
-    def run_project(self, idea: str | Message, send_to: Any = "") -> None:
-        """Sets the idea of the next run."""
-        self._idea = _addressed(idea, send_to)
-
-    async def run(
-        self,
-        n_round: int | None = _ROUNDS,
-        idea: str | Message = "",
-        send_to: Any = "",
-        *,
-        run_id: str | None = None,
-        until: Until | None = None,
-        answers: Mapping[str, str] | str | None = None,
-        follow_up: str | Message | None = None,
-        ask_again: bool = False,
-        listen: bool = False,
-    ) -> Result:
-        """Runs until nobody has news, a role ends the run, `until` holds for a message, or a limit is reached.
-
-        A known `run_id` resumes that run, and `n_round` counts from its idea. With neither an idea nor a run id, the
-        team's latest run goes on for `n_round` more rounds. With `listen`, a team without news waits for messages
-        from its broker. Raises RunFailed if a role raises.
-        """
-        return await self._run(
-            None,
-            n_round,
-            idea,
-            send_to,
-            run_id=run_id,
-            until=until,
-            answers=answers,
-            follow_up=follow_up,
-            ask_again=ask_again,
-            listen=listen,
-        )
-
-    def run_sync(
-        self, n_round: int | None = _ROUNDS, idea: str | Message = "", send_to: Any = "", **options: Unpack[_Options]
-    ) -> Result:
-        """`run` for code that is not async. It also works in a notebook."""
-        return block_on(lambda: self.run(n_round, idea, send_to, **options))
-
-    def stream(
-        self, n_round: int | None = _ROUNDS, idea: str | Message = "", send_to: Any = "", **options: Unpack[_Options]
-    ) -> EventStream:
-        """`run`, as its events. The run waits for the reader, and is cancelled if the reader leaves."""
-        return EventStream(lambda feed: self._run(feed, n_round, idea, send_to, **options))
-
-    async def step(self, idea: str | Message = "", send_to: Any = "", **options: Unpack[_Options]) -> Result:
-        """Plays one more round: of a new run, of the run with this `run_id`, or of the team's latest."""
-        return await self._run(None, _ROUNDS, idea, send_to, further=1, **options)
-
-    def steer(self, text: str, role: str = "") -> None:
-        """Adds guidance to the next prompt of this role's tool loop, or with no `role`, of whichever loop is next."""
-        host = self.env._host
-        name = self.env.get_role(address(role)).name if role else ""
-        if host.running and host.run is not None and host.run.stopped is None:
-            host.run.steer(name, text)
-        else:
-            host.guidance.append((name, text))
-
-    def as_tool(self) -> Tool:
-        async def ask(task: str) -> Any:
-            # A team holds one run at a time.
-            async with here().turn.gate.root.resources.setdefault(self, asyncio.Lock()):
-                for role in self.env.roles.values():
-                    role.rc.memory.clear()
-                result = await self.run(idea=task)
-            if not result.success:
-                raise RunFailed(f"The team stopped as {result.stop_reason}: {result.error}", result)
-            return result.output
-
-        return nested_tool(ask, "team", f"Gives a task to the team of {listing(self.env.roles)}. {self.env.desc}")
-
-    def cancel(self) -> None:
-        """Has the run under way return as `cancelled`. It can be called from any thread."""
-        host = self.env._host
-        if (task := host.task) is not None and (run := host.run) is not None:
-            task.get_loop().call_soon_threadsafe(run.cancel)
-
-    async def replay(self, run: str | os.PathLike[str]) -> Replay:
-        """Runs today's code against a run's recorded calls. `run` is a run id, or the path of an exported run."""
-        host = self.env._host
-        await host.become_free()
-        for role in self.env._routes.remote:
-            raise UsageError(f"A replay runs the roles' code here. Build the team with {role.name} itself.")
-        if isinstance(run, str) and run in host.ledger.run_ids():
-            read: Any = host.ledger.open(run).read
-        elif isinstance(run, os.PathLike) or run.lower().endswith(".jsonl"):
-            from rolebus.ledger.export import read_export
-
-            read = functools.partial(read_export, Path(run))
-        else:
-            raise no_such_run(host.ledger, run)
-        return await replay(lambda requests: read(requests=requests), self.env._routes, self.llm, self.env.desc)
-
-    def replay_sync(self, run: str | os.PathLike[str]) -> Replay:
-        return block_on(lambda: self.replay(run))
-
-    def fork(
-        self,
-        run_id: str,
-        round: int,
-        *,
-        edits: Mapping[str, str] | None = None,
-        new_run_id: str | None = None,
-        workspace: str | os.PathLike[str] | None = None,
-    ) -> str:
-        """Copies a run up to the end of `round`, and returns the id to run the copy by.
-
-        `edits` gives new text for messages of that round, by id. The copy gets a workspace of its own.
-        """
-        ledger, new = self.env._host.ledger, checked_run_id(new_run_id)
-        known = ledger.run_ids()
-        if run_id not in known:
-            raise no_such_run(ledger, run_id)
-        if new in known:
-            raise UsageError(f'There is already a run "{new}".')
-        folder = Path(workspace).expanduser().absolute() if workspace else new_workspace(new)
-        fork(ledger.open(run_id), ledger.open(new), new, round_count("round", round) or 0, edits or {}, folder)
-        return new
-
-    def _twin(self, roles: list[Role] | None = None) -> Team:
-        """A team like this one that can hold a run of its own: with these roles, or else with copies of its own."""
-        twin, host = copy.copy(self), self.env._host
-        twin.env = Environment(self.env.desc, roles or copies(self.env.roles.values()))
-        twin.env._terms, twin.llm, twin.hooks = twin._terms, self.llm, list(self.hooks)
-        twin.env._host.ledger, twin.env._host.posts = host.ledger, list(host.posts) if roles else host.waiting()
-        twin.env._host.broker = host.broker
-        return twin
-
-    def _terms(self, max_rounds: int | None, feed: Feed | None = None) -> Terms:
-        return Terms(
-            max_rounds=max_rounds,
-            limits=self.limits,
-            hooks=Hooks(self.hooks, feed) if self.hooks or feed else None,
-            llm=self.llm,
-            setting=self.env.desc,
-            workspace=Path(self.workspace).expanduser().absolute() if self.workspace else None,
-            launch=self._launch or _script(),
-            iterations=self._iterations_at_a_time,
-            session=self.session,
-            allowed_tools=self._allowed_tools,
-        )
-
-    async def _run(
-        self,
-        feed: Feed | None,
-        n_round: int | None,
-        idea: str | Message,
-        send_to: Any,
-        *,
-        run_id: str | None = None,
-        until: Until | None = None,
-        answers: Mapping[str, str] | str | None = None,
-        follow_up: str | Message | None = None,
-        ask_again: bool = False,
-        listen: bool = False,
-        further: int | None = None,
-    ) -> Result:
-        usual = None if listen else self._default_rounds
-        terms = self._terms(usual if n_round is _ROUNDS else round_count("n_round", n_round), feed)
-        terms.posts = [_addressed(follow_up, send_to)] if follow_up else []
-        terms.until, terms.ask_again = _predicate(until), ask_again
-        if not self.env._routes.roles:
-            raise UsageError("The team has no roles. Give it some: Team(roles=[...]) or team.hire([...]).")
-        host = self.env._host
-        first = _addressed(idea, send_to) if idea else self._idea
-        if first is None and self._default_idea and not (answers or follow_up or host.waiting()):
-            begun = run_id in host.ledger.run_ids() if run_id else host.run is not None
-            first = None if begun else _addressed(self._default_idea, send_to)
-        order = Order(
-            run_id=run_id,
-            idea=first,
-            answers=answers,
-            further=further or (terms.max_rounds if run_id is None and first is None else None),
-            default_limits=self.limits is self._default_limits,
-            default_rounds=n_round is _ROUNDS and not listen,
-            listen=listen and not further,
-        )
-        if (intercept := interceptor.get()) is not None:
-            intercept(self, terms, order)
-        if self._adjust is not None:
-            self._adjust(terms, order)
-        if first is None and run_id is None and host.run is None and not (host.waiting() or follow_up or listen):
-            raise UsageError("The team has nothing to do. Give it an idea: team.run(idea=...).")
-        project, self._idea = self._idea, None
-        try:
-            return await host.advance(terms, order)
-        except UsageError:
-            self._idea = project
-            raise

@@ -16,7 +16,7 @@ from rolebus.llm.prices import Price
 from rolebus.llm.providers.base import Provider
 from rolebus.llm.request import Reply, Request
 from rolebus.llm.window import size_of, tokens
-from rolebus.runtime.calls import Call
+from rolebus.runtime.gate import Call
 from rolebus.schema import as_text
 from rolebus.text import shorten
 
@@ -65,7 +65,7 @@ class _ScriptedProvider(Provider):
 
     async def send(self, request: Request, call: Call) -> Reply:
         tools = [tool["name"] for tool in request.tools or ()]
-        asked = ScriptedRequest(call.scope.turn.role if call.scope else "", request.messages, request.schema, tools)
+        asked = ScriptedRequest(call.scope.turn.name if call.scope else "", request.messages, request.schema, tools)
         self._llm.requests.append(asked)
         script = self.replies.get(asked.role, self.replies.get(None))
         if not script:

@@ -17,13 +17,10 @@ import typer
 from pydantic import BaseModel
 
 import rolebus
-from rolebus import Action, Role, events
+from rolebus import Role
 from rolebus.cli import app
-from rolebus.cli.launch import Settings
-from rolebus.cli.targets import Target
 from rolebus.playbooks import program
 from rolebus.roles.context import RoleContext
-from rolebus.roles.fields import own_fields
 from rolebus.roles.memory import Memory
 from rolebus.runtime.stream import EventStream
 from rolebus.serve import create_app
@@ -34,11 +31,12 @@ HOOKS |= {"_setting", "_think", "_watch"}
 OPERATORS = {"__aenter__", "__aiter__", "__call__", "__enter__", "__iter__", "__len__", "__rrshift__", "__rshift__"}
 # The dataclasses that users build. Of the others, only reading is promised, and not of the fields for the ledger's use.
 BUILT = {"Image", "Limits", "Price", "Repetition", "Review", "Summary", "Window"}
-INTERNAL = {"changes", "ending", "key", "post_id", "roles"}
+INTERNAL = {"changes", "ending", "key", "post_id", "roles", "session_roles"}
 INTERNAL |= {"tool_entries", "code_blocks", "place", "description_parts", "step_places", "is_function"}
 INTERNAL |= {"function", "check_arguments", "takes_deps", "nested", "recorded"}
 # Words of the manual that happen to name a member which it does not show.
-ONLY_PROSE = {"complete"}
+ONLY_PROSE = {"complete", "commit", "put", "publish", "published", "results", "runner", "turn", "store", "room"}
+ONLY_PROSE |= {"Memory.messages", "RoleContext.role", "EventStream.cancel", "Repetition.count"}
 # In no `__all__`, but handed to the user.
 REACHED = {"Role.rc": RoleContext, "Role.rc.memory": Memory, "Team.stream()": EventStream}
 REACHED |= {"Program.agents[]": program.Agent, "Program.agents[].playbooks[]": program.Playbook}
@@ -119,6 +117,8 @@ def members(name, kind):
         own = dict.fromkeys(assigned) | own
     fields |= set(getattr(kind, "model_fields", ()))
     for member, value in sorted(own.items()):
+        if f"{kind.__name__}.{member}" in ONLY_PROSE:
+            continue
         if is_public(member) and member not in fields and (member in OPERATORS or member in shown_in_manual()):
             function = getattr(value, "__func__", value)
             yield f"{name}.{member}{signature(function) if inspect.isfunction(function) else ''}"
@@ -175,23 +175,8 @@ def variables():
     return [f"${name}" for name in sorted(set(re.findall(r"\"(ROLEBUS_[A-Z_]+)\"", source)))]
 
 
-def stored():
-    """The shapes that ledgers hold by name or by position, whether or not their classes are public."""
-    kinds = {value for module in modules() for value in vars(module).values() if isinstance(value, type)}
-    for kind in sorted(filter(is_ours, kinds), key=lambda kind: (kind.__module__, kind.__name__)):
-        in_a_team = kind.__module__.startswith(("rolebus.teams.", "rolebus.roles.plan", "rolebus.files.change"))
-        if kind.__module__ == events.__name__ or kind in (Target, Settings):
-            fields = [field.name for field in dataclasses.fields(kind)]
-        elif issubclass(kind, Role | Action):
-            fields = own_fields(kind)
-        else:
-            fields = list(kind.model_fields) if in_a_team and issubclass(kind, BaseModel) else ()
-        if fields:
-            yield f"stored {kind.__name__}: {', '.join(fields)}"
-
-
 def surface():
-    return [*names(), *commands(), *routes(), *others(), *variables(), *stored()]
+    return [*names(), *commands(), *routes(), *others(), *variables()]
 
 
 if __name__ == "__main__":

@@ -14,24 +14,20 @@ from rolebus.errors import UsageError
 from rolebus.llm.asking import ask, ask_as_given
 from rolebus.llm.model import INHERITED, as_llm
 from rolebus.llm.window import conversation
-from rolebus.runtime.effects import once
-from rolebus.runtime.turn import current
+from rolebus.runtime import gate
+from rolebus.runtime.context import current_scope
+from rolebus.runtime.effects import run_once
 from rolebus.schema import Message, as_message
 from rolebus.text import suggestion
-
-if TYPE_CHECKING:
-    from rolebus.tools.tool import Tool
+from rolebus.tools.tool import Tool, nested_tool
 
 M = TypeVar("M", bound=BaseModel)
 
 _FLAGS = ("recorded", "safe_to_repeat")
 
-# Its item is replaced whenever an attribute of a role or an action is assigned.
-last_assignment = [object()]
 
-
-class Part(BaseModel):
-    """What roles and actions share: identity, ad-hoc attributes, and an `llm` that may be left to others."""
+class Component(BaseModel):
+    """What roles and actions share: identity, plain attributes, and an `llm` that may be left to others."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="allow", defer_build=True)
 
@@ -46,7 +42,7 @@ class Part(BaseModel):
         for name in given.keys() - cls.model_fields.keys() if isinstance(given, dict) else ():
             nearest = ' Did you mean "llm"?' if name == "model" else suggestion(name, cls.model_fields, cutoff=0.85)
             # A subclass may read an argument of its own; the plain class would only ignore it.
-            if nearest or (Part in cls.__bases__ and name not in _FLAGS):
+            if nearest or (Component in cls.__bases__ and name not in _FLAGS):
                 raise UsageError(f'{cls.__name__} has no field "{name}".{nearest}')
         part = build(given)
         part.__dict__["llm"] = as_llm(part.llm)
@@ -54,12 +50,19 @@ class Part(BaseModel):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, as_llm(value) if name == "llm" else value)
-        last_assignment[0] = object()
+
+    def inner_objects(self, top: object) -> dict[str, Any]:
+        """What is saved with it, as part of the role `top`, besides what its attributes hold."""
+        return {}
+
+    def is_saved_with(self, top: object) -> bool:
+        """Whether its attributes are saved with the role or environment that holds it."""
+        return True
 
     def system_messages(self) -> list[str]:
         """The persona of the role at work, if there is one."""
-        scope = current.get()
-        return [scope.turn.player.role.render_persona(scope.turn.gate.setting)] if scope else []
+        scope = current_scope()
+        return [scope.turn.role.render_persona(scope.run.options.setting)] if scope else []
 
     @overload
     async def _aask(self, prompt: str, system_msgs: Sequence[str] | None = None) -> str: ...
@@ -70,12 +73,18 @@ class Part(BaseModel):
     async def _aask(
         self, prompt: str, system_msgs: Sequence[str] | None = None, *, output: type[M] | None = None
     ) -> str | M:
-        """Asks the model in effect, as the role at work. With `output`, the answer is that validated model."""
+        """Asks the model in effect, as the role at work.
+
+        Args:
+            prompt: The question. It is never shortened.
+            system_msgs: System messages, after the role's persona.
+            output: A pydantic model, to get a validated instance of it instead of text.
+        """
         extra = [system_msgs] if isinstance(system_msgs, str) else system_msgs or ()
         return await ask_as_given(self.llm, prompt, [*self.system_messages(), *extra], output)
 
 
-def _flag(action: Action, name: str, default: bool) -> bool:
+def flag_of(action: Action, name: str, default: bool) -> bool:
     """A setting that may be a class attribute, a field or an argument. A plain getattr is slow to miss on a model."""
     given = action.__pydantic_extra__ or action.__dict__
     return bool(given.get(name, action.__dict__.get(name, type(action).__class_flags__.get(name, default))))
@@ -92,14 +101,14 @@ def _as_step(run: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(run)
     async def step(self: Action, *args: Any, **kwargs: Any) -> Any:
-        scope = current.get()
+        scope = current_scope()
         if scope is None or scope.action is self:
             return await body(self, *args, **kwargs)
         flagged = self.__class_flags__ or self.__pydantic_extra__ or "recorded" in self.__dict__
-        if flagged and _flag(self, "recorded", False):
-            repeat = _flag(self, "safe_to_repeat", True)
-            return await once(self.address_name(), functools.partial(body, self), args, kwargs, repeat, action=self)
-        return await scope.turn.gate.act(scope, self, self.address_name(), body, args, kwargs)
+        if flagged and flag_of(self, "recorded", False):
+            repeat = flag_of(self, "safe_to_repeat", True)
+            return await run_once(self.address_name(), functools.partial(body, self), args, kwargs, repeat, action=self)
+        return await gate.act(scope, self, self.address_name(), body, args, kwargs)
 
     step.is_step = True  # type: ignore[attr-defined]
     return step
@@ -109,8 +118,8 @@ async def _follow_instruction(self: Action, history: Sequence[Message] | Message
     if not self.instruction:
         raise UsageError(f"The action {self.name} has nothing to do. Give it an instruction, or a run method.")
     messages = [as_message(history)] if isinstance(history, str | Message) else history
-    scope = current.get()
-    prompt = conversation(messages, scope.turn.role if scope else "", self.instruction)
+    scope = current_scope()
+    prompt = conversation(messages, scope.turn.name if scope else "", self.instruction)
     return await ask(self.llm, prompt, self.system_messages(), str)
 
 
@@ -120,7 +129,7 @@ else:
     ModelMetaclass = type(BaseModel)
 
 
-class _Joinable(ModelMetaclass):
+class _ActionType(ModelMetaclass):
     """Lets a class stand for its instance beside `>>`, as it does in a role's actions."""
 
     def __rshift__(cls, other: Any) -> Action:
@@ -130,8 +139,15 @@ class _Joinable(ModelMetaclass):
         return Action.__rrshift__(cls(), other)
 
 
-class Action(Part, metaclass=_Joinable):
-    """Subclass it and write `async def run`, with any signature; or give an `instruction` for the model to follow."""
+class Action(Component, metaclass=_ActionType):
+    """One unit of work. Subclass it and write `async def run`, with any signature; or give an `instruction`.
+
+    Args:
+        name: What watchers know a plain `Action` by. For a subclass, they use the name of the class.
+        desc: What it is for, as told to a model that chooses among actions.
+        instruction: What the model is to do with the history, if there is no `run` of your own.
+        llm: An `LLM` or a model's name. The default is the role's.
+    """
 
     name: str = ""
     desc: str = ""
@@ -147,7 +163,8 @@ class Action(Part, metaclass=_Joinable):
 
     if TYPE_CHECKING:
 
-        async def run(self, *args: Any, **kwargs: Any) -> Any: ...
+        async def run(self, *args: Any, **kwargs: Any) -> Any:
+            """Does the work. A role passes what the signature asks for: text, a payload, a message or its history."""
 
     else:
         run = _as_step(_follow_instruction)
@@ -193,8 +210,6 @@ class Action(Part, metaclass=_Joinable):
         return " ".join((self.desc or self.instruction or own_doc.partition("\n\n")[0]).split())
 
     def as_tool(self) -> Tool:
-        from rolebus.tools.tool import nested_tool
-
         async def on_text(task: str) -> Any:
             return await self.run([Message(task)])
 

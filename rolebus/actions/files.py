@@ -121,6 +121,7 @@ class WriteFiles(Action):
     """
 
     async def run(self, work: Message) -> Written:
+        """Writes the `SourceFiles` that `work` carries, or else the files in its text."""
         work = as_message(work)
         if isinstance(given := work.instruct_content, SourceFiles):
             return Written(diffs=await Workspace().save(given.files))

@@ -73,6 +73,7 @@ class RunTests(Action):
     sandbox: Sandbox = Field(default_factory=lambda: Sandbox(timeout_seconds=TEST_SECONDS), exclude=True)
 
     async def run(self) -> TestRun:
+        """Runs the tests once."""
         return (await self.outcome(await self.choose_command())).tests or TestRun()
 
     async def choose_command(self) -> str:

@@ -11,15 +11,14 @@ from pydantic import Field
 from rolebus.actions.loop.loop import ToolLoop
 from rolebus.errors import UsageError
 from rolebus.ledger import open_ledger
-from rolebus.roles.acting import keep
+from rolebus.roles.copying import copies
 from rolebus.roles.role import Role
-from rolebus.runtime.limits import Limits
+from rolebus.runtime.options import DEFAULT_ROUNDS, Limits
 from rolebus.runtime.result import Result
-from rolebus.runtime.stream import EventStream, Feed
+from rolebus.runtime.stream import EventStream
 from rolebus.runtime.threads import block_on
 from rolebus.schema import USER_REQUIREMENT, Message
-from rolebus.snapshot import snapshot
-from rolebus.team import _ROUNDS, Team
+from rolebus.team import Team
 from rolebus.tools.tool import tool
 
 _FOR_THE_LOOP = ToolLoop.__pydantic_fields__.keys() - {"name", "desc", "llm", "system_prompt", "tools"}
@@ -34,9 +33,11 @@ class _Options(TypedDict, total=False):
 
 
 class Agent(Role):
-    """A role with tools. It also takes the arguments of `ToolLoop`. In a team, others watch it by its name.
+    """A role with tools. It also takes the arguments of `Role` and `ToolLoop`. In a team, others watch it by its name.
 
-    `limits`, `ledger`, `hooks`, `workspace` and `session` are for `solve`; in a team, the team's hold.
+    Args:
+        deps: What a tool gets for a parameter of that name, such as a client.
+        limits, ledger, hooks, workspace, session: As for `Team`. They are for `solve`; in a team, the team's hold.
     """
 
     system_prompt: str = Field("", exclude=True)
@@ -92,43 +93,46 @@ class Agent(Role):
         outcome = await self.work(self._task())
         if self._shared.is_solving(self) and not isinstance(outcome, str | Message | None):
             self.finish(outcome)
-        return keep(outcome, self.rc)
+        return self.rc.add_result(outcome)
 
     def as_team(self) -> Team:
         """A team of one fresh copy of the agent, on its ledger: for `replay`, `fork` and the like."""
-        twin = self.model_copy(update={name: snapshot(value) for name, value in self.rc._seat.state().items()})
+        twin = copies([self])[0]
         twin.watch = USER_REQUIREMENT
         team = Team([twin], limits=self.limits, hooks=self.hooks, workspace=self.workspace, session=self.session)
-        team.env._host.ledger = self._shared.ledger
+        team.run_ledger = self._shared.ledger
         return team
 
-    def _prepared(self, task: str, options: _Options) -> tuple[Team, dict[str, Any]]:
+    async def _solved(self, task: str, options: _Options, iterations: int | None, *hooks: object) -> Result:
         arguments: dict[str, Any] = dict(options)
         allowed, deps = arguments.pop("allowed_tools", None), arguments.pop("deps", None)
         team = self.as_team()
-        team.env.get_role(self.name).deps = self.deps if deps is None else deps
+        twin = team.env.get_role(self.name)
+        twin.deps = self.deps if deps is None else deps
         if allowed is not None:
             given = [allowed] if isinstance(allowed, str) else allowed
-            team._allowed_tools = sorted(each if isinstance(each, str) else tool(each).name for each in given)
-        return team, {**arguments, "idea": task}
-
-    async def _solved(self, task: str, options: _Options, iterations: int | None, feed: Feed | None = None) -> Result:
-        team, arguments = self._prepared(task, options)
-        twin = team.env.get_role(self.name)
-        team._iterations_at_a_time = iterations
+            allowed = sorted(each if isinstance(each, str) else tool(each).name for each in given)
+        team.configure(allowed_tools=allowed, more_iterations=iterations)
         self._shared.teams.append(team)
         try:
-            result = await team._run(feed, _ROUNDS, send_to="", **arguments)
+            result = await team.execute(team.options_for(DEFAULT_ROUNDS, task, "", **arguments), *hooks)
         finally:
             self._shared.teams.remove(team)
         result.state = result.state.get(self.name, {}) | ({"plan": twin.rc.plan} if twin.rc.plan else {})
         return result
 
     async def solve(self, task: str = "", **options: Unpack[_Options]) -> Result:
-        """Works on a task as a team of one, from a fresh memory. A known `run_id` resumes that run."""
+        """Works on a task as a team of one, from a fresh memory.
+
+        Args:
+            task: What to do.
+            options: `run_id`, `answers` and `follow_up`, as for `Team.run`; `allowed_tools`, the only tools for this
+                run; and `deps`, in place of the agent's own.
+        """
         return await self._solved(task, options, None)
 
     def solve_sync(self, task: str = "", **options: Unpack[_Options]) -> Result:
+        """`solve`, with the same arguments, for code that is not async."""
         return block_on(lambda: self.solve(task, **options))
 
     async def step(self, task: str = "", **options: Unpack[_Options]) -> Result:
@@ -136,7 +140,8 @@ class Agent(Role):
         return await self._solved(task, options, 1)
 
     def stream(self, task: str = "", **options: Unpack[_Options]) -> EventStream:
-        return EventStream(lambda feed: self._solved(task, options, None, feed))
+        """`solve`, with the same arguments, as its events."""
+        return EventStream(lambda hook: self._solved(task, options, None, hook))
 
     def steer(self, text: str) -> None:
         """Adds guidance to the next prompt of each task that the agent is solving."""

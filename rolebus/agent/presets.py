@@ -12,7 +12,8 @@ from rolebus.agent.agent import Agent
 from rolebus.llm.asking import ask_typed
 from rolebus.llm.request import Hints
 from rolebus.llm.window import single
-from rolebus.runtime.calls import NoUsableReply, warn
+from rolebus.runtime.context import warn
+from rolebus.runtime.gate import NoUsableReply
 from rolebus.templates import render
 from rolebus.text import shorten
 from rolebus.tools.builtin import execute_python

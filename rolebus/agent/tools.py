@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pydantic import BaseModel, ConfigDict
 
-from rolebus.actions.loop.session import active
+from rolebus.actions.loop.state import active
 from rolebus.errors import UsageError
 from rolebus.roles.plan import Plan, Task
-from rolebus.runtime.iterations import here
+from rolebus.runtime.context import here
 from rolebus.tools.tool import unrecorded_tool
 
 _OWN = ("read_artifact", "update_plan")
@@ -32,10 +32,10 @@ class Item(BaseModel):
 
 async def _update_plan(steps: list[Item]) -> str:
     turn = here().turn
-    tasks = [Task(id=n, action=turn.player.doing(), instruction=item.step) for n, item in enumerate(steps, 1)]
+    tasks = [Task(id=n, action=turn.role.rc.current_action(), instruction=item.step) for n, item in enumerate(steps, 1)]
     for task, item in zip(tasks, steps, strict=True):
         task.result = "done" if item.done else None
-    turn.player.role.rc.plan = Plan(tasks=tasks)
+    turn.role.rc.plan = Plan(tasks=tasks)
     return "\n".join(f"[{'x' if item.done else ' '}] {item.step}" for item in steps) or "The plan is empty."
 
 

@@ -14,22 +14,11 @@ from rolebus.errors import RolebusError, UsageError
 from rolebus.text import printable
 
 # Typer's own tracebacks can show local variables, which may hold a key.
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in (
     *(run.run, check.check, ledger_commands.runs, ledger_commands.show, resume.resume, resume.answer),
-    *(
-        ledger_commands.diff,
-        ledger_commands.undo,
-        ledger_commands.cancel,
-        resume.replay,
-        resume.fork,
-        ledger_commands.delete,
-    ),
-    *(join.join, cluster.worker, cluster.submit, serve.serve),
+    *(ledger_commands.diff, ledger_commands.undo, ledger_commands.cancel, resume.replay, resume.fork),
+    *(ledger_commands.delete, join.join, cluster.worker, cluster.submit, serve.serve),
 ):
     app.command()(_command)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -33,25 +33,24 @@ def _wiring(target: Target) -> tuple[Wiring, list[str]]:
         ), lines
     built = target.build()
     team, send_to = built.team, addresses(built.arguments.get("send_to"))
-    given = [*team.env._host.waiting(), *filter(None, [team._idea])]
+    given = [*team.env.unsent_posts, *filter(None, [team.base_options.idea])]
     # Agents call each other by name.
     named = [name for name, role in team.env.roles.items() if isinstance(role, PlaybookRole)]
-    if remote := [role.name for role in team.env._host.routes.remote]:
+    if remote := [role.name for role in team.env.message_router.remote]:
         everyone = Wiring(list(team.env.roles.values()), frozenset(team.env.roles))
         return everyone, [f"Remote, so their actions and watches are not known here: {listing(remote)}"]
     addressed = frozenset(send_to).union(named, *(message.send_to for message in given))
     return Wiring(list(team.env.roles.values()), addressed), []
 
 
+@options.with_flags("personas", "roles", "humans")
 def check(
     target: options.TargetName,
     mermaid: Annotated[bool, typer.Option("--mermaid", help="Print only the Mermaid diagram.")] = False,
-    persona: options.Personas = None,
-    role: options.Roles = None,
-    human: options.Humans = None,
+    **flags: Any,
 ) -> None:
     """Draw a team, and report roles that nothing can wake. It needs no model. Exit status 1 means there are some."""
-    wiring, further = _wiring(Target(target, personas=persona or [], roles=role or [], humans=human or []))
+    wiring, further = _wiring(Target.of(target, flags))
     diagram, text = mermaid_of(wiring), "\n".join([text_of(wiring), *further])
     print(printable(diagram if mermaid else f"{text}\n\n```mermaid\n{diagram}\n```"), flush=True)
     asleep = wiring.problems()

@@ -23,8 +23,8 @@ from rolebus.cli.view import amounts, watching
 from rolebus.errors import RolebusError, RunFailed, UsageError
 from rolebus.ledger import open_ledger
 from rolebus.logs import logger
+from rolebus.runs.summary import RunSummary
 from rolebus.runtime.result import Result
-from rolebus.runtime.summary import RunSummary
 from rolebus.runtime.threads import block_on
 from rolebus.schema import StopReason, as_text
 from rolebus.team import Team
@@ -59,14 +59,14 @@ def _users_traceback(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def _cancelled_by_sigterm(team: Team) -> Iterator[None]:
-    before = signal.signal(signal.SIGTERM, lambda *_: team.cancel() if team.env._host.running else sys.exit(1))
+    before = signal.signal(signal.SIGTERM, lambda *_: team.cancel() if team.env.run_under_way() else sys.exit(1))
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
-def drive(built: Built, *, json: bool, quiet: bool, step: bool = False, **given: Any) -> NoReturn:
+def run_team(built: Built, *, json: bool, quiet: bool, step: bool = False, **given: Any) -> NoReturn:
     team, arguments = built.team, built.arguments | given
     check_sandboxes(team)
     cause = None
@@ -80,14 +80,15 @@ def drive(built: Built, *, json: bool, quiet: bool, step: bool = False, **given:
     except RunFailed as failure:
         result, cause = failure.result, failure.__cause__
     except KeyboardInterrupt:
-        run = team.env._host.run
-        if run is None or run.stopped is None:
+        run = team.current_run
+        if run is None or run.state.stopped is None:
             raise
         result = run.result()
     if cause is not None and not isinstance(cause, RolebusError):
         print(printable(_users_traceback(cause)), end="", file=sys.stderr)
-    ledger = getattr(team.env._host.ledger, "location", None)
-    conclude(result, ledger, json=json, quiet=quiet, step=step, misused=isinstance(cause, UsageError))
+    report_and_exit(
+        result, team.run_ledger.location, json=json, quiet=quiet, step=step, misused=isinstance(cause, UsageError)
+    )
 
 
 def log_plainly() -> None:
@@ -97,7 +98,7 @@ def log_plainly() -> None:
     )
 
 
-def stay_up(serve: Callable[[], Awaitable[None]]) -> None:
+def run_service(serve: Callable[[], Awaitable[None]]) -> None:
     """Runs a service until it ends, or until Ctrl-C or SIGTERM, which are no failure."""
 
     async def main() -> None:
@@ -111,9 +112,9 @@ def stay_up(serve: Callable[[], Awaitable[None]]) -> None:
         block_on(main)
 
 
-def conclude(
+def report_and_exit(
     result: Result | RunSummary,
-    ledger: str | None,
+    ledger: str,
     *,
     json: bool,
     quiet: bool,
@@ -126,10 +127,10 @@ def conclude(
     raise typer.Exit(2 if misused else _EXIT_STATUS.get(result.stop_reason, 1))
 
 
-def _next_command(result: Result | RunSummary, ledger: str | None, stepped: bool) -> str:
-    if ledger is None:
+def _next_command(result: Result | RunSummary, ledger: str, stepped: bool) -> str:
+    if not ledger:
         return ""
-    usual = getattr(open_ledger(ledger_at(None)), "location", None)
+    usual = open_ledger(ledger_at(None)).location
     run = shlex.join([result.run_id, *([] if ledger == usual else ["--ledger", ledger])])
     if result.stop_reason in (StopReason.COMPLETED, StopReason.FAILED):
         return _after_delivery(result.output, result.workspace, run) if isinstance(result.output, Delivery) else ""

@@ -7,7 +7,6 @@ from collections import deque
 from dataclasses import dataclass
 
 from rolebus.actions import Action
-from rolebus.environment.routing import kinds_of
 from rolebus.roles.role import Role, RoleReactMode
 from rolebus.schema import ALL, NONE, SELF, USER_REQUIREMENT, choices
 from rolebus.text import listing, suggestion
@@ -24,7 +23,7 @@ class Edge:
 
 
 def causes(role: Role) -> list[str]:
-    return role.rc._seat.causes()
+    return list(role.rc.runner.causes())
 
 
 def _sends(role: Role) -> list[str]:
@@ -41,7 +40,7 @@ class Wiring:
         for role in roles:
             for cause in causes(role):
                 self._makers.setdefault(cause, []).append(role.name)
-            for name in (role.name, *kinds_of(role)):
+            for name in (role.name, *role.class_names()):
                 self._members.setdefault(name, []).append(role.name)
         self.edges = [
             Edge(source, cause, role.name, cause in role.watch or ALL in role.watch)
@@ -97,7 +96,7 @@ class Wiring:
 
     def unknown_sends(self) -> list[str]:
         """A sentence for each entry of a `sends` that matches no role."""
-        if any(role.rc._seat.remote for role in self.roles.values()):
+        if any(role.rc.runner.remote for role in self.roles.values()):
             # It may be the class of a remote role, which is known only once that has joined.
             return []
         return [

@@ -11,15 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rolebus.cli.options import given_for
 from rolebus.cli.targets import Built, Target
 from rolebus.cli.tracing import tracing
-from rolebus.environment.mqtt.address import Address
 from rolebus.errors import UsageError
 from rolebus.events import Event, RunStarted
 from rolebus.ledger import open_ledger
-from rolebus.ledger.memory import MemoryLedger
-from rolebus.runtime.limits import Limits
-from rolebus.runtime.summary import terms_of
+from rolebus.remote import open_transport
+from rolebus.runtime.state import RunState
 from rolebus.team import Team
 from rolebus.text import printable, without_password
 
@@ -47,6 +46,10 @@ class Settings:
     max_iterations: int | None = None
     broker: str | None = None
 
+    @classmethod
+    def of(cls, flags: dict[str, Any]) -> Settings:
+        return cls(**given_for(cls, flags))
+
     def limits(self) -> dict[str, Any]:
         return {name: value for name, value in self.given().items() if name in _LIMITS}
 
@@ -58,45 +61,42 @@ def launch(
     target: Target,
     settings: Settings,
     ledger: str | Path | None,
-    limits: Limits | None = None,
     run_id: str | None = None,
 ) -> Built:
-    """`limits` hold where the team's own code sets none. A known `run_id` brings its limits and its model."""
+    """A known `run_id` brings the model and the limits that earlier flags gave it."""
     # As variables, they also reach the sandboxes that a user's own actions make.
     for name, value in (("ROLEBUS_SANDBOX", settings.sandbox), ("ROLEBUS_PYTHON", settings.python)):
         if value is not None:
             os.environ[name] = value
     built = target.build()
-    team, host = built.team, built.team.env._host
+    team = built.team
     if (hook := tracing()) is not None and hook not in team.hooks:
         team.hooks = [*team.hooks, hook]
-    host.broker = Address(settings.broker) if settings.broker else host.broker
-    if ledger or isinstance(host.ledger, MemoryLedger):
+    team.remote_transport = open_transport(settings.broker) if settings.broker else team.remote_transport
+    if ledger or not team.run_ledger.location:
         path = ledger or ledger_at(None)
-        host.ledger = open_ledger(path)
+        team.run_ledger = open_ledger(path)
         if path == _DEFAULT_LEDGER and not _DEFAULT_LEDGER.parent.exists():
             with contextlib.suppress(OSError):
                 _DEFAULT_LEDGER.parent.mkdir()
                 _DEFAULT_LEDGER.with_name(".gitignore").write_text("*\n")
-    if run_id and run_id in host.ledger.run_ids():
-        earlier, limits = _recorded(list(host.ledger.open(run_id).read(typed=False)))
+    if run_id and run_id in team.run_ledger.run_ids():
+        earlier = _recorded(list(team.run_ledger.open(run_id).read(typed=False)))
         kept = {name: value for name, value in earlier.get("settings", {}).items() if name in ("model", *_LIMITS)}
         settings = Settings(**kept | settings.given())
     team.llm = settings.model or team.llm
-    base = limits if limits is not None and team.limits == team._default_limits else team.limits
-    team.limits = dataclasses.replace(base, **settings.limits())
+    team.limits = team.limits.updated(**settings.limits())
     # A ledger never turns isolation off: that has to be asked for each time.
     broker = settings.broker and without_password(settings.broker)
     recorded = dataclasses.replace(settings, sandbox=None, broker=broker).given()
-    team._launch = {"target": dataclasses.asdict(target), "settings": recorded, "cwd": str(Path.cwd())}
+    team.configure(launch={"target": dataclasses.asdict(target), "settings": recorded, "cwd": str(Path.cwd())})
     return built
 
 
-def _recorded(history: list[Event]) -> tuple[dict[str, Any], Limits | None]:
-    """How the run's last stretch was launched, and its limits."""
-    terms = terms_of(history)
-    with _understood():
-        return (terms.launch or {}, Limits(**terms.limits)) if terms else ({}, None)
+def _recorded(history: list[Event]) -> dict[str, Any]:
+    """How the run was launched last."""
+    options = RunState.of(history).options
+    return (options and options.launch) or {}
 
 
 @contextlib.contextmanager
@@ -114,7 +114,7 @@ def teams_of(target: Target, settings: Settings, ledger: str | None) -> tuple[Bu
         roles = set(first.team.env.roles.values())
         if roles.isdisjoint(launch(target, settings, ledger).team.env.roles.values()):
             return first, lambda: launch(target, settings, ledger).team
-    return first, first.team._twin
+    return first, first.team.twin_team
 
 
 def relaunch(
@@ -130,7 +130,7 @@ def relaunch(
 
     With `whole`, the roles that `--remote` left to other processes are built here.
     """
-    recorded, limits = _recorded(history)
+    recorded = _recorded(history)
     if other is None and not {"target", "script"} & recorded.keys():
         raise UsageError("This run does not say where its team is, as from a notebook. Give --target file.py[:name].")
     with _understood():
@@ -157,9 +157,9 @@ def relaunch(
         )
     if merged.python and not settings.python:
         print(printable(f"Code will run on {merged.python}."), file=sys.stderr)
-    built, started = launch(target, merged, ledger or ":memory:", limits), history[0]
+    built, started = launch(target, merged, ledger or ":memory:"), history[0]
     own = isinstance(started, RunStarted) and (started.forked_from or started.run_id == built.meant_for)
-    if not own and built.meant_for in built.team.env._host.ledger.run_ids():
+    if not own and built.meant_for in built.team.run_ledger.run_ids():
         raise UsageError(
             f'The script builds the team of the run "{built.meant_for}" first, which may not be this run\'s. '
             "Resume it from Python, or give --target file.py:name."

@@ -62,12 +62,10 @@ def show(
     if jsonl:
         print(recorded.export(run), end="")
     elif html:
-        from rolebus.page.document import shareable
+        from rolebus.serve.page.document import shareable
 
         running = recorded.summary(run).status == "running"
-        sys.stdout.buffer.write(
-            shareable(recorded._ledger.open(run).read(requests=True, typed=False), running).encode()
-        )
+        sys.stdout.buffer.write(shareable(recorded.store.open(run).read(requests=True, typed=False), running).encode())
     elif json:
         print(recorded.summary(run).model_dump_json(indent=2, ensure_ascii=True))
     else:

@@ -7,81 +7,69 @@ import dataclasses
 import json as json_format
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from rolebus.cli import options
-from rolebus.cli.cluster import hand_back
-from rolebus.cli.execution import drive
+from rolebus.cli.cluster import queue_again
+from rolebus.cli.execution import run_team
 from rolebus.cli.launch import Settings, ledger_at, relaunch
-from rolebus.cli.targets import given, pairs
+from rolebus.cli.targets import Target, pairs
 from rolebus.errors import UsageError
 from rolebus.runs import Runs
-from rolebus.runtime.summary import queued
+from rolebus.runtime.state import RunState
 from rolebus.text import printable
 
 
+@options.with_flags("model", "rounds", "test_command", "allow_install", "broker", "Limits", "Running code")
 def resume(
     run: options.RunId,
     follow_up: Annotated[str | None, typer.Option(metavar="TEXT", help="Add a message to the run.")] = None,
     ask_again: Annotated[bool, typer.Option("--ask-again", help="Get new replies for the unfinished turns.")] = False,
-    model: options.Model = None,
     ledger: options.Ledger = None,
     target: options.OtherTarget = None,
     step: options.Step = False,
     json: options.Json = False,
     quiet: options.Quiet = False,
-    rounds: options.Rounds = None,
-    test_command: options.TestCommand = None,
-    allow_install: options.AllowInstall = False,
-    max_cost: options.MaxCost = None,
-    max_tokens: options.MaxTokens = None,
-    max_steps: options.MaxSteps = None,
-    max_iterations: options.MaxIterations = None,
-    timeout: options.Timeout = None,
-    sandbox: options.SandboxLevel = None,
-    python: options.Python = None,
-    broker: options.Broker = None,
     temporal: options.Temporal = None,
     queue: Annotated[str | None, typer.Option(metavar="NAME", help="Leave it to the workers of this queue.")] = None,
+    **flags: Any,
 ) -> None:
     """Go on with a run, under its earlier flags unless new ones are given. Finished calls are not made again."""
     path = ledger_at(ledger)
-    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations, broker)
-    history = Runs(path).events(run)
-    software = given(test_command=test_command, allow_install=allow_install)
-    if target is None and (queue or queued(history)):
+    history, settings, rounds = Runs(path).events(run), Settings.of(flags), flags["rounds"]
+    software = Target.of("", flags).software
+    if target is None and (queue or RunState.of(history).queued):
         if software:
             raise UsageError("Workers run their own team. To change its flags here, give --target.")
         if step:
-            raise UsageError("Workers play a run until it stops. To step it here, give --target.")
+            raise UsageError("Workers go on with a run until it stops. To step it here, give --target.")
         orders = {"follow_up": follow_up, "ask_again": ask_again, "max_rounds": rounds, "queue": queue}
-        hand_back(run, path, temporal, settings, json=json, quiet=quiet, **orders)
+        queue_again(run, path, temporal, settings, json=json, quiet=quiet, **orders)
     built = relaunch(history, path, settings, target, rounds, software=software)
-    drive(built, json=json, quiet=quiet, step=step, run_id=run, follow_up=follow_up, ask_again=ask_again)
+    run_team(built, json=json, quiet=quiet, step=step, run_id=run, follow_up=follow_up, ask_again=ask_again)
 
 
+@options.with_flags("model", "sandbox", "broker")
 def answer(
     run: options.RunId,
     text: Annotated[str, typer.Argument(metavar="ANSWER")],
     question: Annotated[str | None, typer.Option(metavar="ID", help="Which question, if several are open.")] = None,
-    model: options.Model = None,
     ledger: options.Ledger = None,
     target: options.OtherTarget = None,
     json: options.Json = False,
     quiet: options.Quiet = False,
-    sandbox: options.SandboxLevel = None,
-    broker: options.Broker = None,
     temporal: options.Temporal = None,
+    **flags: Any,
 ) -> None:
     """Answer a waiting run's question, and go on with the run."""
     path = ledger_at(ledger)
-    history, settings = Runs(path).events(run), Settings(model, sandbox=sandbox, broker=broker)
+    history, settings = Runs(path).events(run), Settings.of(flags)
     answers = {question: text} if question else text
-    if target is None and queued(history):
-        hand_back(run, path, temporal, settings, json=json, quiet=quiet, answers=answers)
-    drive(relaunch(history, path, settings, target), json=json, quiet=quiet, run_id=run, answers=answers)
+    if target is None and RunState.of(history).queued:
+        queue_again(run, path, temporal, settings, json=json, quiet=quiet, answers=answers)
+    run_team(relaunch(history, path, settings, target), json=json, quiet=quiet, run_id=run, answers=answers)
 
 
 def replay(
@@ -109,13 +97,13 @@ def replay(
     raise typer.Exit(1 if found else 0)
 
 
+@options.with_flags("model", "max_cost", "max_tokens", "sandbox")
 def fork(
     run: options.RunId,
     round: Annotated[int, typer.Option(metavar="N", help="The last round to keep; 0 keeps only the idea.")],
     edit: Annotated[
         list[str] | None, typer.Option(metavar="ID=TEXT", help="New text for a message of that round.")
     ] = None,
-    model: options.Model = None,
     run_id: options.NewRunId = None,
     workspace: options.Workspace = None,
     ledger: options.Ledger = None,
@@ -123,12 +111,10 @@ def fork(
     step: options.Step = False,
     json: options.Json = False,
     quiet: options.Quiet = False,
-    max_cost: options.MaxCost = None,
-    max_tokens: options.MaxTokens = None,
-    sandbox: options.SandboxLevel = None,
+    **flags: Any,
 ) -> None:
     """Branch a run after a round, and run the branch. It has its own workspace, and pays only for what follows."""
     path, folder = ledger_at(ledger), workspace and workspace.absolute()
-    built = relaunch(Runs(path).events(run), path, Settings(model, max_cost, max_tokens, sandbox=sandbox), target)
+    built = relaunch(Runs(path).events(run), path, Settings.of(flags), target)
     new = built.team.fork(run, round, edits=pairs("--edit", edit or []), new_run_id=run_id, workspace=folder)
-    drive(built, json=json, quiet=quiet, step=step, run_id=new)
+    run_team(built, json=json, quiet=quiet, step=step, run_id=new)

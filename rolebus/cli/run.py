@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from rolebus.cli import options
-from rolebus.cli.execution import drive
+from rolebus.cli.execution import run_team
 from rolebus.cli.launch import Settings, launch
-from rolebus.cli.targets import Target, given
+from rolebus.cli.targets import Target
 from rolebus.errors import UsageError
 from rolebus.team import Team
 from rolebus.text import decode
@@ -35,57 +36,27 @@ def _idea(idea: str | None, path: Path | None) -> str:
 
 def idea_for(team: Team, target: str, idea: str | None, path: Path | None) -> str:
     text = _idea(idea, path)
-    if not text and team._needs_idea():
+    if not text and team.needs_idea():
         raise UsageError(f'The team needs an idea: {target} "what to do", or --idea-file FILE.')
     return text
 
 
+@options.with_flags("model", "Team", "Software", "Playbooks", "MQTT", "Limits", "Running code")
 def run(
     target: options.TargetName,
     idea: options.Idea = None,
     idea_file: options.IdeaFile = None,
-    model: options.Model = None,
     workspace: options.Workspace = None,
     ledger: options.Ledger = None,
     run_id: options.NewRunId = None,
     step: options.Step = False,
     json: options.Json = False,
     quiet: options.Quiet = False,
-    rounds: options.Rounds = None,
-    persona: options.Personas = None,
-    role_model: options.RoleModels = None,
-    role: options.Roles = None,
-    human: options.Humans = None,
-    test_command: options.TestCommand = None,
-    allow_install: options.AllowInstall = False,
-    approve: options.Approve = False,
-    whole_files: options.WholeFiles = False,
-    tools: options.Tools = None,
-    variable: options.Variables = None,
-    allow_python: options.AllowPython = False,
-    allow_servers: options.AllowServers = False,
-    broker: options.Broker = None,
-    remote: options.Remotes = None,
-    listen: options.Listen = False,
-    max_cost: options.MaxCost = None,
-    max_tokens: options.MaxTokens = None,
-    max_steps: options.MaxSteps = None,
-    max_iterations: options.MaxIterations = None,
-    timeout: options.Timeout = None,
-    sandbox: options.SandboxLevel = None,
-    python: options.Python = None,
+    **flags: Any,
 ) -> None:
     """Run a team on an idea. Exit status: 0 completed, 2 usage error, 3 waiting for a person, 1 anything else."""
-    chosen = Target(target, rounds, persona or [], role_model or [], role or [], human or [])
-    chosen.tools, chosen.variables = tools or [], variable or []
-    chosen.allow_python, chosen.allow_servers = allow_python, allow_servers
-    chosen.software = given(
-        test_command=test_command, allow_install=allow_install, approve=approve, whole_files=whole_files
-    )
-    chosen.remotes, chosen.listen = remote or [], listen
-    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations, broker)
-    built = launch(chosen, settings, ledger, run_id=run_id)
+    built = launch(Target.of(target, flags), Settings.of(flags), ledger, run_id=run_id)
     team = built.team
-    text = _idea(idea, idea_file) if listen else idea_for(team, f"rolebus run {target}", idea, idea_file)
+    text = _idea(idea, idea_file) if flags["listen"] else idea_for(team, f"rolebus run {target}", idea, idea_file)
     team.workspace = workspace or team.workspace
-    drive(built, json=json, quiet=quiet, step=step, idea=text, run_id=run_id)
+    run_team(built, json=json, quiet=quiet, step=step, idea=text, run_id=run_id)

@@ -49,6 +49,7 @@ def _run(app: Any, listener: socket.socket) -> None:
     Server(settings).run([listener])
 
 
+@options.with_flags("model", "Playbooks", "Limits", "Running code")
 def serve(
     targets: Annotated[
         list[str] | None, typer.Argument(metavar="[TARGET]...", help="What may be run. With none, runs are only shown.")
@@ -58,18 +59,7 @@ def serve(
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A name that it goes by.")] = None,
     max_runs: Annotated[int, typer.Option(min=1, metavar="N", help="The most runs at once.")] = 128,
     ledger: options.Ledger = None,
-    model: options.Model = None,
-    tools: options.Tools = None,
-    variable: options.Variables = None,
-    allow_python: options.AllowPython = False,
-    allow_servers: options.AllowServers = False,
-    max_cost: options.MaxCost = None,
-    max_tokens: options.MaxTokens = None,
-    max_steps: options.MaxSteps = None,
-    max_iterations: options.MaxIterations = None,
-    timeout: options.Timeout = None,
-    sandbox: options.SandboxLevel = None,
-    python: options.Python = None,
+    **flags: Any,
 ) -> None:
     """Show runs on a web page, and serve teams over an HTTP API and as OpenAI-compatible models."""
     with needing_extra("serve", "Serving"):
@@ -82,19 +72,16 @@ def serve(
     token = os.environ.get("ROLEBUS_TOKEN") or None
     if token is None and (allow_host or not is_loopback(host)):
         raise UsageError("To be reached from other machines, the server needs a token. Set ROLEBUS_TOKEN.")
-    settings = Settings(model, max_cost, max_tokens, max_steps, timeout, sandbox, python, max_iterations)
     served: dict[str, Served] = {}
     ledgers = {}
     for target in map(Target, targets or ()):
-        if target.is_playbook:
-            target.tools, target.variables = tools or [], variable or []
-            target.allow_python, target.allow_servers = allow_python, allow_servers
+        target = Target.of(target.name, flags) if target.is_playbook else target
         if (name := _name(target)) in served:
             raise UsageError(f'Two targets would both be served as "{name}". Rename one.')
-        first, build = teams_of(target, settings, ledger)
+        first, build = teams_of(target, Settings.of(flags), ledger)
         check_sandboxes(first.team)
         served[name] = Served(name, build, first.arguments)
-        own = open_stored(first.team.env._host.ledger)
+        own = open_stored(first.team.run_ledger)
         ledgers[own.location] = own
     if len(ledgers) > 1:
         raise UsageError("The targets have different ledgers, and a server has one. Name it with --ledger.")

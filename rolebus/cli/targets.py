@@ -15,17 +15,17 @@ from typing import Any, NoReturn
 from rolebus import teams
 from rolebus.actions import Action
 from rolebus.agent import Agent, CodeAct, MemAct
-from rolebus.environment.host import Order
-from rolebus.environment.remote import RemoteRole
+from rolebus.cli.options import given_for
 from rolebus.errors import UsageError
 from rolebus.importing import PYTHON_FILE, blamed_on, import_file
 from rolebus.playbooks import load
 from rolebus.playbooks.loading import tools_in
 from rolebus.playbooks.source import SUFFIXES
+from rolebus.remote.role import RemoteRole
 from rolebus.roles import Role
-from rolebus.runtime.engine import Terms
+from rolebus.runtime.options import DEFAULT_ROUNDS, RunOptions
 from rolebus.runtime.people import ask_user
-from rolebus.team import Team, interceptor
+from rolebus.team import Team
 from rolebus.teams.options import configure, role_named
 from rolebus.text import listing, suggestion
 from rolebus.tools import edit_file, execute_python, list_files, read_file, run_shell, search_files, tool, write_file
@@ -37,8 +37,8 @@ def _alone(build: Callable[[], Agent]) -> Callable[..., Team]:
     def team(rounds: int | None = None, **options: Any) -> Team:
         if rounds is not None or options["roles"]:
             raise UsageError("An agent takes neither --rounds nor --role. --max-iterations limits it.")
-        made, casting = build().as_team(), typing.cast(Any, options)
-        configure(list(made.env.roles.values()), casting)
+        made, given = build().as_team(), typing.cast(Any, options)
+        configure(list(made.env.roles.values()), given)
         return made
 
     return team
@@ -75,6 +75,11 @@ class Target:
     remotes: list[str] = field(default_factory=list)
     listen: bool = False
 
+    @classmethod
+    def of(cls, name: str, flags: dict[str, Any]) -> Target:
+        software = {flag: flags.get(flag) for flag in ("test_command", "allow_install", "approve", "whole_files")}
+        return cls(name, **given_for(cls, flags), software=given(**software))
+
     @property
     def is_playbook(self) -> bool:
         return self.name.lower().endswith(SUFFIXES)
@@ -104,7 +109,7 @@ class Target:
         if self.remotes:
             away = named(built.team, self.remotes)
             staff = [RemoteRole(name=r.name) if r in away else r for r in built.team.env.roles.values()]
-            built.team = built.team._twin(staff)
+            built.team = built.team.twin_team(staff)
         built.arguments |= {"listen": True} if self.listen else {}
         return built
 
@@ -136,8 +141,8 @@ class Target:
             found = Team(found) if isinstance(found, list) else found
             found = found.as_team() if isinstance(found, Agent) else found
             built = Built(found, {}) if isinstance(found, Team) else Built(Team([found]), {"send_to": found.name})
-        except _Taken as taken:
-            built = taken.built
+        except _Intercepted as intercepted:
+            built = intercepted.built
         if any(options.values()):
             configure(list(built.team.env.roles.values()), options)
         built.arguments |= rounds
@@ -160,22 +165,18 @@ def named(team: Team, names: list[str]) -> list[Role]:
     return [role_named(name, team.env.roles.values()) for name in names]
 
 
-class _Taken(BaseException):
+class _Intercepted(BaseException):
     """Stops a script at the point where it would run its team."""
 
     def __init__(self, built: Built) -> None:
         self.built = built
 
 
-def _take(team: Team, terms: Terms, order: Order) -> NoReturn:
-    arguments: dict[str, Any] = {"until": terms.until}
-    if order.idea is not None:
-        arguments["send_to"] = order.idea.send_to
-    if order.listen:
-        arguments["listen"] = True
-    if not order.default_rounds:
-        arguments["n_round"] = terms.max_rounds
-    raise _Taken(Built(team, arguments, order.run_id, taken=True))
+async def _intercept(team: Team, options: RunOptions, *hooks: object, **_: object) -> NoReturn:
+    """Stands in for `Team.execute` while a file is imported."""
+    arguments = {"until": options.until} | given(send_to=options.idea and options.idea.send_to, listen=options.listen)
+    arguments |= {} if options.max_rounds is DEFAULT_ROUNDS else {"n_round": options.max_rounds}
+    raise _Intercepted(Built(team, arguments, options.run_id, taken=True))
 
 
 def given(**flags: Any) -> dict[str, Any]:
@@ -210,13 +211,14 @@ def _load(spec: str, kinds: tuple[type, ...], script: bool = False) -> Any:
     match = PYTHON_FILE.fullmatch(spec)
     if match is None or not Path(match["path"]).is_file():
         raise UsageError(f'There is no Python file "{match["path"] if match else spec}".')
-    loading = interceptor.set(_take if Team in kinds else None)
+    execute = Team.execute
+    setattr(Team, "execute", _intercept if Team in kinds else execute)  # noqa: B010
     try:
         with contextlib.redirect_stdout(sys.stderr), blamed_on(path := Path(match["path"])):
             found = _pick(import_file(path, script), match["name"], kinds)
             found = found() if callable(found) else found
     finally:
-        interceptor.reset(loading)
+        setattr(Team, "execute", execute)  # noqa: B010
     if not isinstance(found, kinds):
         raise UsageError(f"{spec} must give a {' or a '.join(kind.__name__ for kind in kinds)}, not {found!r}.")
     return found

@@ -10,19 +10,18 @@ from time import monotonic
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from rolebus.environment.host import Order
 from rolebus.errors import LedgerError, RunFailed, UsageError
 from rolebus.events import Event, RunStopped
 from rolebus.ledger.stored import StoredLedger
 from rolebus.logs import logger
-from rolebus.runs import stopped
-from rolebus.runtime.engine import Terms
+from rolebus.runs.browse import stop_events
+from rolebus.runtime.options import DEFAULT_ROUNDS, Limits
 from rolebus.runtime.threads import in_thread
 from rolebus.schema import StopReason
 from rolebus.team import Team, Until
 from rolebus.text import printable
 
-_UNWINDING_SECONDS = 5
+_SHUTDOWN_SECONDS = 5
 _TRIES = 30
 
 
@@ -30,24 +29,24 @@ class _AlreadyStopped(Exception):
     """The run was cancelled in the queue, or an earlier try saw it to its end."""
 
 
-class Stretch:
+class RunActivity:
     def __init__(self, team: Team, until: Until | None, ledger: StoredLedger, run_id: str) -> None:
         self._team, self._until, self._ledger, self._run_id = team, until, ledger, run_id
         info = activity.info()
         self._attempt = info.attempt
-        self._patience = info.heartbeat_timeout.total_seconds() if info.heartbeat_timeout else 60
-        self._beaten = monotonic()
+        self._timeout = info.heartbeat_timeout.total_seconds() if info.heartbeat_timeout else 60
+        self._last_heartbeat = monotonic()
         self._abandoned = False
 
-    async def play(self) -> None:
+    async def run(self) -> None:
         """Roles get a thread and a loop of their own, so that one which blocks does not stop the heartbeat."""
         done = in_thread(lambda: asyncio.run(self._advance()))
         try:
             while not done.done():
                 self._unless_lost()
-                self._beaten = monotonic()
+                self._last_heartbeat = monotonic()
                 activity.heartbeat()
-                await asyncio.wait([done], timeout=min(self._patience / 4, 1))
+                await asyncio.wait([done], timeout=min(self._timeout / 4, 1))
             done.result()
         except LedgerError as error:
             logger.warning("{} The run {} is left to the next worker.", printable(str(error)), self._run_id)
@@ -55,15 +54,15 @@ class Stretch:
         finally:
             if not done.done():
                 self._abandoned = True
-                self._team.env._host.abandon()
+                self._team.abandon_run()
                 done.add_done_callback(lambda _: done.exception())
-                await asyncio.wait([done], timeout=_UNWINDING_SECONDS)
+                await asyncio.wait([done], timeout=_SHUTDOWN_SECONDS)
 
     def _unless_lost(self) -> None:
-        if self._abandoned or monotonic() - self._beaten > self._patience:
+        if self._abandoned or monotonic() - self._last_heartbeat > self._timeout:
             raise LedgerError("This worker has missed its heartbeat, or is stopping.")
 
-    def _admit(self, history: list[Event]) -> None:
+    def _check_history(self, history: list[Event]) -> None:
         self._unless_lost()
         last = history[-1] if history else None
         # An error that a retry finds may be the ledger's own.
@@ -72,22 +71,18 @@ class Stretch:
 
     async def _advance(self) -> None:
         with tempfile.TemporaryDirectory(prefix="rolebus-", ignore_cleanup_errors=True) as folder:
-
-            def adjust(terms: Terms, order: Order) -> None:
-                terms.workspace, terms.roaming, terms.attended = Path(folder), True, False
-                # With the flags that shaped the team here, which a replay or a fork needs.
-                terms.launch = self._team._launch
-                order.idea, order.admit = None, self._admit
-                order.default_limits = order.default_rounds = True
-
-            self._team.env._host.ledger, self._team._adjust = self._ledger, adjust
+            team, run_id = self._team, self._run_id
+            team.run_ledger = self._ledger
+            team.configure(portable=True, attended=False, check_history=self._check_history)
+            # The run keeps the idea, the limits and the rounds that it was submitted with.
+            options = team.options_for(DEFAULT_ROUNDS, "", "", run_id=run_id, until=self._until)
             try:
-                result = await self._team.run(run_id=self._run_id, until=self._until)
+                result = await team.execute(options.replace(idea=None, limits=Limits(), workspace=Path(folder)))
             except _AlreadyStopped:
                 return
             except RunFailed as failure:
-                if (run := self._team.env._host.run) is not None and run.gate.failure is not None:
-                    raise run.gate.failure from None
+                if (run := team.current_run) is not None and run.budget.failure is not None:
+                    raise run.budget.failure from None
                 result = failure.result
             except UsageError as error:
                 self._refuse(error)
@@ -95,13 +90,13 @@ class Stretch:
         logger.info("The run {} stopped as {}.", self._run_id, result.stop_reason)
 
     def _refuse(self, error: UsageError) -> None:
-        """Says in the ledger why the run cannot be played, since another try would not help."""
+        """Says in the ledger why the run cannot go on, since another try would not help."""
         logger.error("{}", printable(str(error)))
         try:
             known = bool(self._ledger.commits(self._run_id))
             if known:
-                why = f"A worker cannot play the run. {error}"
-                self._ledger.amend(self._run_id, lambda history: stopped(history, StopReason.ERROR, why))
+                why = f"A worker cannot go on with the run. {error}"
+                self._ledger.amend(self._run_id, lambda history: stop_events(history, StopReason.ERROR, why))
         except UsageError:
             known = False
         if not known:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import dataclasses
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from datetime import timedelta
@@ -16,32 +15,33 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from rolebus.cluster.activity import Stretch
-from rolebus.cluster.resumption import Amendment
+from rolebus.cluster.activity import RunActivity
+from rolebus.cluster.resumption import Resumption
 from rolebus.cluster.workflow import ACTIVITY, WAKE, WORKFLOW, RunWorkflow
-from rolebus.environment.environment import round_count
-from rolebus.environment.host import Order, checked_run_id
 from rolebus.errors import RunFailed, TransportError, UsageError
 from rolebus.events import Event, RoundStarted, RunQueued, RunStopped
 from rolebus.logs import logger
 from rolebus.runs import Runs, RunSummary
-from rolebus.runtime.engine import Terms
-from rolebus.runtime.limits import Limits
-from rolebus.runtime.summary import queued, summarise
+from rolebus.runs.resume import checked_run_id
+from rolebus.runs.summary import summarise
+from rolebus.runtime.options import DEFAULT_ROUNDS, Limits, round_count
+from rolebus.runtime.state import RunState
 from rolebus.runtime.threads import in_thread
 from rolebus.schema import Message
-from rolebus.team import _ROUNDS, Team, Until
+from rolebus.team import Team, Until
 
-_LOOKS = 25
-_PATIENCE = timedelta(seconds=15)
+_POLLS = 25
+_TIMEOUT = timedelta(seconds=15)
 
 
 class Cluster:
     """The runs of one team: a ledger that all machines reach, and a task queue on Temporal.
 
-    `queue` is needed to submit and to work. `temporal` is host:port; without it, and for the namespace, TLS and an
-    API key, Temporal's own settings hold.
-    A worker that is silent for `heartbeat_seconds` loses the runs that were submitted with that value.
+    Args:
+        ledger: A postgresql:// URL, or on one machine a SQLite file.
+        queue: The name of the task queue. It is needed to submit and to work.
+        temporal: host:port. Without it, and for the namespace, TLS and an API key, Temporal's own settings hold.
+        heartbeat_seconds: A worker that is silent for this long loses the runs that were submitted with that value.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Cluster:
     async def _temporal(self, advice: str = "") -> AsyncIterator[Client]:
         where = f"Cannot use Temporal at {self._settings['target_host']}"
         try:
-            async with asyncio.timeout(_PATIENCE.total_seconds()):
+            async with asyncio.timeout(_TIMEOUT.total_seconds()):
                 self._client = self._client or await Client.connect(**self._settings)
         except (RuntimeError, ValueError, TimeoutError) as error:
             cause = "the connection was refused" if "ConnectionRefused" in str(error) else str(error)[:300]
@@ -93,23 +93,21 @@ class Cluster:
         send_to: Any = "",
         *,
         run_id: str | None = None,
-        n_round: int | None = _ROUNDS,
+        n_round: int | None = DEFAULT_ROUNDS,
     ) -> str:
         """Records the start of a run under the team's limits, queues it, and returns its id. No role acts here.
 
-        The same `run_id` again starts nothing new.
+        The other arguments are those of `Team.run`. The same `run_id` again starts nothing new.
         """
-
-        def only_start(terms: Terms, order: Order) -> None:
-            order.further, order.admit = 0, unless_begun
 
         def unless_begun(history: list[Any]) -> None:
             if history:
                 raise _Begun
 
-        twin = team._twin()
-        twin.env._host.ledger, twin.env._host.broker, twin._adjust, twin.hooks = self.runs._ledger, None, only_start, []
-        first = Amendment(queue=self._own_queue(), heartbeat_seconds=self._heartbeat)
+        twin = team.twin_team()
+        twin.run_ledger, twin.remote_transport, twin.hooks = self.runs.store, None, []
+        twin.configure(more_rounds=0, check_history=unless_begun)
+        first = Resumption(queue=self._own_queue(), heartbeat_seconds=self._heartbeat)
         run_id = checked_run_id(run_id)
 
         def unless_taken_up(history: list[Event]) -> list[Event]:
@@ -121,7 +119,7 @@ class Cluster:
                 await twin.run(n_round, idea, send_to, run_id=run_id)
             except (_Begun, RunFailed) as error:
                 # Another submitter of the same id may have taken it over.
-                if not await in_thread(lambda: self.runs._ledger.commits(run_id)):
+                if not await in_thread(lambda: self.runs.store.commits(run_id)):
                     raise error.__cause__ or error from None
         await self._queue_up(run_id, unless_taken_up)
         return run_id
@@ -136,42 +134,44 @@ class Cluster:
         limits: Limits | None = None,
         n_round: int | None = None,
     ) -> None:
-        """Queues a stopped run again, where it was before. `limits` replace the recorded ones. It needs no team."""
-        amendment = Amendment(answers=answers, follow_up=follow_up, ask_again=ask_again)
-        amendment.limits = dataclasses.asdict(limits) if limits else {}
-        amendment.max_rounds = round_count("n_round", n_round)
-        await self._resume(run_id, amendment)
+        """Queues a stopped run again, where it was before. It needs no team.
 
-    async def _resume(self, run_id: str, amendment: Amendment) -> None:
+        `limits` and `n_round` change those that they name. The other arguments are those of `Team.run`.
+        """
+        resumption = Resumption(answers=answers, follow_up=follow_up, ask_again=ask_again, limits=limits or Limits())
+        resumption.max_rounds = round_count("n_round", n_round)
+        await self.queue_again(run_id, resumption)
+
+    async def queue_again(self, run_id: str, resumption: Resumption) -> None:
         history = await self._history(run_id)
-        if queued(history) is None:
-            amendment.queue, amendment.heartbeat_seconds = amendment.queue or self._queue, self._heartbeat
-        running = await in_thread(lambda: self.runs._ledger.running(run_id))
-        if amendment.events(history) and running:
+        if RunState.of(history).queued is None:
+            resumption.queue, resumption.heartbeat_seconds = resumption.queue or self._queue, self._heartbeat
+        running = await in_thread(lambda: self.runs.store.running(run_id))
+        if resumption.events(history) and running:
             raise UsageError(f'The run "{run_id}" is running. Wait until it has stopped, or cancel it.')
-        await self._queue_up(run_id, amendment.events)
+        await self._queue_up(run_id, resumption.events)
 
     async def _queue_up(self, run_id: str, decide: Callable[[list[Event]], list[Event]]) -> None:
         """The ledger first, so that a crash in between leaves a run that can be queued again."""
         async with self._temporal(f' The run "{run_id}" is recorded; resume it to queue it.') as client:
-            await in_thread(lambda: self.runs._ledger.amend(run_id, decide))
+            await in_thread(lambda: self.runs.store.amend(run_id, decide))
             history = await self._history(run_id)
-            if type(history[-1]) is not RunStopped and (place := queued(history)) is not None:
+            if type(history[-1]) is not RunStopped and (place := RunState.of(history).queued) is not None:
                 await client.start_workflow(
                     WORKFLOW,
                     args=[run_id, place.heartbeat_seconds],
                     id=f"{place.queue}/{run_id}",
                     task_queue=place.queue,
                     start_signal=WAKE,
-                    rpc_timeout=_PATIENCE,
+                    rpc_timeout=_TIMEOUT,
                 )
 
     async def wait(self, run_id: str) -> RunSummary:
         """Returns when the run has stopped, for any reason. With no worker on the queue, that is never."""
         stranded = 0
         while type((history := await self._history(run_id))[-1]) is not RunStopped:
-            place = queued(history)
-            if place is None or stranded > _LOOKS:
+            place = RunState.of(history).queued
+            if place is None or stranded > _POLLS:
                 raise UsageError(f'The run "{run_id}" has not stopped, but Temporal does not have it. Resume it.')
             await asyncio.sleep(0.2 * bool(stranded))
             async with self._temporal(f' The run "{run_id}" goes on without this.') as client:
@@ -185,8 +185,8 @@ class Cluster:
                         raise
             stranded += 1
         # The worker lets go a moment after it has recorded the stop, and only then can the run be resumed.
-        for _ in range(_LOOKS):
-            if not await in_thread(lambda: self.runs._ledger.running(run_id)):
+        for _ in range(_POLLS):
+            if not await in_thread(lambda: self.runs.store.running(run_id)):
                 break
             await asyncio.sleep(0.05)
         return await in_thread(lambda: summarise(history, running=False))
@@ -196,21 +196,27 @@ class Cluster:
         await in_thread(lambda: self.runs.cancel(run_id))
 
     async def work(self, team: Team | Callable[[], Team], *, concurrency: int = 20, until: Until | None = None) -> None:
-        """Plays queued runs until it is cancelled, each with a copy of the team or with a new one from the function."""
-        build = team._twin if isinstance(team, Team) else team
+        """Works on queued runs until it is cancelled.
+
+        Args:
+            team: A team, which is copied for each run, or a function that builds one.
+            concurrency: The most runs at once.
+            until: As for `Team.run`.
+        """
+        build = team.twin_team if isinstance(team, Team) else team
         if not isinstance(concurrency, int) or concurrency < 1:
             raise UsageError(f"concurrency must be a whole number of at least 1; got {concurrency!r}.")
         if not callable(build) or not isinstance(first := build(), Team):
             raise UsageError("A worker needs a Team, or a function that returns one.")
-        if first.env._host.broker is not None:
+        if first.remote_transport is not None:
             raise UsageError("A room holds one run at a time, so a worker's team cannot have a broker.")
         queue = self._own_queue()
         # An unusable ledger is reported now, not with each run.
-        self.runs._ledger.running("")
+        self.runs.store.running("")
 
         @activity.defn(name=ACTIVITY)
         async def advance(run_id: str) -> None:
-            await Stretch(build(), until, self.runs._ledger, run_id).play()
+            await RunActivity(build(), until, self.runs.store, run_id).run()
 
         async with self._temporal() as client:
             worker = Worker(
@@ -225,7 +231,7 @@ class Cluster:
                 max_heartbeat_throttle_interval=timedelta(seconds=1),
                 disable_eager_activity_execution=True,
             )
-            logger.info('Working on the queue "{}", with the ledger {}.', queue, self.runs._ledger.location)
+            logger.info('Working on the queue "{}", with the ledger {}.', queue, self.runs.store.location)
             try:
                 await worker.run()
             except RuntimeError as error:

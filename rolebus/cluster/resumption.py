@@ -5,59 +5,45 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from time import time
-from typing import Any
 
 from rolebus.errors import UsageError
-from rolebus.events import (
-    CallsDiscarded,
-    Event,
-    MessagePublished,
-    QuestionAnswered,
-    RoundFinished,
-    RunQueued,
-    RunStopped,
-    TermsSet,
-)
+from rolebus.events import CallsDiscarded, Event, MessagePublished, QuestionAnswered, RunQueued
+from rolebus.runtime.options import DEFAULT_ROUNDS, Limits, RunOptions
 from rolebus.runtime.people import matched_answers
-from rolebus.runtime.record import Record
-from rolebus.runtime.summary import queued, terms_of
+from rolebus.runtime.resuming import options_in_effect
+from rolebus.runtime.state import RunState
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
 
 
 @dataclasses.dataclass(kw_only=True)
-class Amendment:
-    """`limits` has only those that change. Without `queue`, the run goes back to where it was queued last."""
+class Resumption:
+    """Without `queue`, the run goes back to where it was queued last."""
 
     queue: str | None = None
     heartbeat_seconds: float = 20
     answers: Mapping[str, str] | str | None = None
     follow_up: str | None = None
     ask_again: bool = False
-    limits: dict[str, Any] = dataclasses.field(default_factory=dict)
+    limits: Limits = dataclasses.field(default_factory=Limits)
     max_rounds: int | None = None
 
     def events(self, history: list[Event]) -> list[Event]:
         """Empty for a run that has completed and gets nothing new. Raises for an answer that fits no question."""
-        last, record = history[-1], Record()
-        for event in history:
-            record.clear() if type(event) is RoundFinished else record.absorb(event)
-        now = time(), last.round
-        answers = {} if self.answers is None else matched_answers(record, self.answers)
-        if type(last) is RunStopped and last.stop_reason is StopReason.COMPLETED and not self.follow_up:
+        state = RunState.of(history)
+        now, answers = (time(), state.round), matched_answers(state.calls, self.answers)
+        if state.stopped and state.stopped.stop_reason is StopReason.COMPLETED and not self.follow_up:
             return []
         added: list[Event] = [QuestionAnswered(*now, id, answer) for id, answer in answers.items()]
+        post = None
         if self.follow_up:
-            posts = sum(type(event) is MessagePublished and not event.role for event in history)
-            message = seal(Message(self.follow_up), f"{last.round}::{posts + 1}", "", USER_REQUIREMENT)
-            added.append(MessagePublished(*now, "", message))
+            post = seal(Message(self.follow_up), f"{state.round}::{len(state.posts) + 1}", "", USER_REQUIREMENT)
+            added.append(MessagePublished(*now, "", post))
         if self.ask_again:
-            added.append(CallsDiscarded(*now, record.replies))
-        if self.limits or self.max_rounds is not None:
-            terms = terms_of(history)
-            assert terms is not None
-            rounds = terms.max_rounds if self.max_rounds is None else self.max_rounds
-            added.append(TermsSet(*now, terms.limits | self.limits, rounds, terms.launch))
-        before = queued(history)
+            added.append(CallsDiscarded(*now, state.calls.replies()))
+        if post or self.limits.as_given() or self.max_rounds is not None:
+            rounds = DEFAULT_ROUNDS if self.max_rounds is None else self.max_rounds
+            added.append(options_in_effect(state, RunOptions(limits=self.limits, max_rounds=rounds, follow_up=post))[0])
+        before = state.queued
         if self.queue is not None:
             return [*added, RunQueued(*now, self.queue, before.heartbeat_seconds if before else self.heartbeat_seconds)]
         if before is None:

@@ -1,100 +1,181 @@
 """`Environment`: the roles, and the messages between them."""
 
-from __future__ import annotations
+import copy
+import inspect
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Protocol, Self
 
-from collections.abc import Callable, Iterable
-
-from rolebus.environment.host import Host, Order
-from rolebus.environment.routing import Routes
+from rolebus.environment.router import Router
 from rolebus.errors import UsageError
+from rolebus.ledger.memory import MemoryJournal
+from rolebus.roles.copying import copies
 from rolebus.roles.role import Role
-from rolebus.runtime.engine import Terms
-from rolebus.runtime.limits import Limits
+from rolebus.runtime.context import Turn, current_scope
+from rolebus.runtime.options import RunOptions, round_count
 from rolebus.runtime.result import Result
-from rolebus.runtime.turn import Turn, current
-from rolebus.schema import Message, as_message
+from rolebus.runtime.run import Run, new_run_id
+from rolebus.schema import USER_REQUIREMENT, Message, as_message, seal
+from rolebus.snapshot import snapshot
 from rolebus.text import suggestion
 
 
-def round_count(name: str, value: object) -> int | None:
-    if value is None or (isinstance(value, int) and value >= 0):
-        return value
-    hint = " To give the idea, write idea=..." if isinstance(value, str) else ""
-    raise UsageError(f"{name} is a number of rounds, or None for no limit; got {value!r}.{hint}")
+class Driver(Protocol):
+    """Whoever owns an environment's runs: usually its team."""
+
+    llm: Any
+    current_run: Run | None
+
+    async def run_more(self, rounds: int | None) -> Result: ...
 
 
 class Environment:
-    """`desc` is the setting, which every role's model is told."""
+    """The place where roles meet. Attributes that you give it, as in a subclass, are saved with a run.
+
+    Args:
+        desc: The setting, which every role's model is told.
+        roles: The first roles to join.
+    """
+
+    # All in `__dict__` is the user's.
+    __slots__ = ("__dict__", "__weakref__", "message_router", "run_driver", "unsent_posts")
 
     def __init__(self, desc: str = "", roles: Iterable[Role] = ()) -> None:
+        # A list or dict that a subclass declares is each environment's own, as on a role.
+        for kind in reversed(type(self).__mro__):
+            declared = (
+                name for name in inspect.get_annotations(kind) if type(vars(kind).get(name)) in (list, dict, set)
+            )
+            vars(self).update({name: snapshot(getattr(self, name)) for name in declared})
         self.desc = desc
-        self._routes = Routes()
-        self._host = Host(self._routes)
-        # A team puts its own here, with its limits, hooks and model.
-        self._terms: Callable[[int | None], Terms] = lambda k: Terms(max_rounds=k, limits=Limits(), setting=self.desc)
+        self.message_router = Router(self)
+        self.run_driver: Driver = _WithoutTeam(self)
+        # Published while no run was under way.
+        self.unsent_posts: list[Message] = []
         self.add_roles(roles)
 
     def add_role(self, role: Role) -> None:
+        """Hires one `role`."""
         self.add_roles([role])
 
     def add_roles(self, roles: Iterable[Role]) -> None:
-        """Hires all of the roles, in order, or refuses and hires none. A role leaves any environment it was in."""
+        """Hires all of the `roles`, in order, or refuses and hires none. A role leaves any environment it was in."""
         hired = [roles] if isinstance(roles, Role) else list(roles)
-        if self._host.running:
+        if self.run_under_way():
             raise UsageError("Roles cannot join during a run. Inside a turn, use role.run() or a Team of their own.")
         for role in hired:
             if not isinstance(role, Role):
                 raise UsageError(f"Expected a Role instance, such as Writer(); got {role!r}.")
-            if role.rc.env is not None and role.rc.env._host.running:
+            if role.rc.env is not None and role.rc.env.run_under_way():
                 raise UsageError(f"{role.name} is at work in another team.")
-        self._routes.add(hired)
+        self.message_router.add(hired)
         for role in hired:
-            role.rc.env = self
-            if role.rc._seat.waiting:
-                self._host.expect(role.rc._seat)
+            rc = role.rc
+            posts = [*rc.runner.inbox, *(rc.env.take_posts(role.name) if rc.env else ())]
+            self.unsent_posts += [seal(post, "waiting", "", USER_REQUIREMENT) for post in posts]
+            rc.env = self
+            rc.runner.inbox.clear()
 
     @property
     def roles(self) -> dict[str, Role]:
         """The roles by name, in hire order."""
-        return dict(self._routes.roles)
+        return dict(self.message_router.roles)
 
     def get_role(self, name: str) -> Role:
-        if name not in self._routes.roles:
-            raise UsageError(f'No role is named "{name}".{suggestion(name, self._routes.roles)}')
-        return self._routes.roles[name]
-
-    def _turn(self) -> Turn | None:
-        """The turn of one of this environment's roles that the caller is in."""
-        scope = current.get()
-        return next((at.turn for at in scope.outwards() if at.turn.router is self._routes), None) if scope else None
+        """The role of this `name`. An unknown name is an error."""
+        if name not in (roles := self.message_router.roles):
+            raise UsageError(f'No role is named "{name}".{suggestion(name, roles)}')
+        if (turn := self._callers_turn()) is not None and turn.role is not roles[name]:
+            turn.others += ((name, roles[name].rc.runner.attributes),)
+        return roles[name]
 
     def publish_message(self, message: Message | str, peekable: bool = True) -> None:
-        """Sends a message, which roles see in the next round. In a role's turn, it is that role's message.
+        """Sends the `message`, which roles see in the next round. In a role's turn, it is that role's message.
 
         `peekable` has no effect. Scripts written for MetaGPT pass it.
         """
-        turn = self._turn()
-        if turn is None or turn.closed:
-            self._host.post(as_message(message))
+        turn, draft = self._callers_turn(), as_message(message)
+        if turn is not None and not turn.closed:
+            turn.role.rc.publish(turn, draft)
+            return
+        self.message_router.check(post := seal(draft, "waiting", "", USER_REQUIREMENT), "")
+        if (run := self.run_under_way()) and run.state.stopped is None:
+            run.post(post)
+            run.log.commit()
         else:
-            self._routes.player(turn.role).publish(turn, as_message(message))
+            self.unsent_posts.append(post)
 
     async def run(self, k: int | None = 1) -> Result:
-        """Plays up to `k` more rounds."""
-        return await self._host.advance(self._terms(None), Order(further=round_count("k", k)))
+        """Runs up to `k` more rounds."""
+        return await self.run_driver.run_more(round_count("k", k))
 
     @property
     def is_idle(self) -> bool:
         """Whether another round would do nothing."""
-        run = self._host.run
-        if self._host.waiting() and self._host.pending():
+        run = self.run_driver.current_run
+        if self.unsent_posts and self.roles_with_news():
             return False
-        return run is None or not (run.bus.open or (run.bus.ending is None and run.bus.anyone_ready()))
+        return run is None or not (run.state.round_open or (run.state.ending is None and run.bus.find_ready()))
 
     @property
     def history(self) -> list[Message]:
         """The latest run's messages. In a turn, those of the rounds before it."""
-        run = self._host.run
-        if run is not None and self._turn() is not None:
-            return run.bus.messages(settled=True)
-        return (run.bus.messages() if run else []) + self._host.waiting()
+        run = self.run_driver.current_run
+        if run is not None and self._callers_turn() is not None:
+            return list(run.state.transcript)
+        return (run.state.messages() if run else []) + self.unsent_posts
+
+    def run_under_way(self) -> Run | None:
+        run = self.run_driver.current_run
+        return run if run is not None and run.running else None
+
+    def roles_with_news(self) -> set[str]:
+        run, router = self.run_driver.current_run, self.message_router
+        names = set(run.pending() if run and run.state.ending is None else ())
+        sent = Counter(run.posts_sent() if run else ())
+        for message in self.unsent_posts:
+            sent.update((post := router.resolve(message, "", lambda: sent)).send_to)
+            names.update(name for name, wakes in router.recipients(post, "") if wakes)
+        return names
+
+    def take_posts(self, name: str | None = None) -> list[Message]:
+        """Removes and returns the unsent posts; or those that are for this role alone."""
+        taken = [post for post in self.unsent_posts if name is None or post.send_to == {name}]
+        self.unsent_posts = [post for post in self.unsent_posts if name is not None and post.send_to != {name}]
+        return taken
+
+    def twin_environment(self, roles: list[Role] | None) -> Self:
+        """One of the same class, with its own copy of the attributes, and these roles or else copies of these."""
+        twin, posts = copy.copy(self), list(self.unsent_posts)
+        attributes, *staff = copies([vars(self), *([] if roles else self.roles.values())])
+        Environment.__init__(twin, self.desc, roles or staff)
+        vars(twin).update(attributes)
+        twin.unsent_posts = posts
+        return twin
+
+    def _callers_turn(self) -> Turn | None:
+        """The turn of one of this environment's runs that the caller is in."""
+        scope = current_scope()
+        scopes = scope.outwards() if scope else ()
+        return next((at.turn for at in scopes if at.run.addresses is self.message_router), None)
+
+
+class _WithoutTeam:
+    """Drives an environment that has no team: one run, in memory, under the default limits."""
+
+    llm = None
+
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self.current_run: Run | None = None
+
+    async def run_more(self, rounds: int | None) -> Result:
+        env, router = self._env, self._env.message_router
+        if env.run_under_way():
+            raise UsageError("This environment is already running.")
+        router.check_waits()
+        if self.current_run is None or self.current_run.context.parent is not current_scope():
+            self.current_run = Run(new_run_id(), router, MemoryJournal())
+            self.current_run.warnings += router.misspelt_watches()
+        options = RunOptions(posts=env.take_posts(), max_rounds=None, more_rounds=rounds, setting=env.desc)
+        return await self.current_run.advance(options)

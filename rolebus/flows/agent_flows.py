@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from rolebus.actions.action import Named
+from rolebus.actions.loop.iterations import emit_once
 from rolebus.actions.loop.loop import ToolLoop
-from rolebus.actions.loop.session import active, granted
+from rolebus.actions.loop.state import active, granted
 from rolebus.errors import UsageError
 from rolebus.events import Thought
 from rolebus.flows import chat_flow, prompts
@@ -23,7 +24,6 @@ from rolebus.llm.model import INHERITED
 from rolebus.llm.window import single
 from rolebus.roles.deciding import ask_for_plan, valid_plan
 from rolebus.roles.plan import MAX_TASKS, Plan, Task
-from rolebus.runtime.iterations import announce, count_afresh
 from rolebus.schema import Message
 from rolebus.templates import render
 from rolebus.tools.tool import unrecorded_tool
@@ -86,7 +86,7 @@ def introduce(chat: ChatState, progress: PlanState) -> str:
     # A plan is in an order in which it can be done, so the first open task is ready.
     task = next(task for task in progress.plan.tasks if task.result is None)
     progress.current = task.id
-    announce(Thought, f"Task {task.id} of {len(progress.plan.tasks)}: {task.instruction}")
+    emit_once(Thought, f"Task {task.id} of {len(progress.plan.tasks)}: {task.instruction}")
     return render(prompts.INTRO, whole=chat.task, brief=progress.plan.task_text(task))
 
 
@@ -99,9 +99,9 @@ async def _revise_plan(tasks: list[Part], deps: PlanState) -> str:
 
 
 async def _stop_plan(reason: str, deps: PlanState) -> str:
-    session = active.get()
-    assert session is not None
-    deps.stopped = session.answer = reason
+    loop = active.get()
+    assert loop is not None
+    deps.stopped = loop.answer = reason
     return "Stopped."
 
 
@@ -112,7 +112,6 @@ class DoTask(Named):
     open_ended: ClassVar[bool] = True
 
     async def run(self, brief: str, chat: ChatState, progress: PlanState) -> str:
-        count_afresh()
         later = [task for task in progress.plan.tasks if task.result is None and task.id != progress.current]
         system = [chat.system, self.loop.system_prompt]
         tools = list(self.loop.tools)

@@ -16,7 +16,7 @@ from rolebus.flows.state import State
 from rolebus.llm.asking import ask
 from rolebus.llm.model import INHERITED
 from rolebus.llm.window import conversation
-from rolebus.runtime.turn import current
+from rolebus.runtime.context import current_scope
 from rolebus.schema import Message
 from rolebus.templates import check_template, render
 
@@ -48,8 +48,8 @@ class SelfContainedFlow(Flow):
 
 
 def speaker() -> str:
-    scope = current.get()
-    return scope.turn.role if scope else ""
+    scope = current_scope()
+    return scope.turn.name if scope else ""
 
 
 def load_session(history: list[Message], chat: ChatState) -> None:
@@ -77,8 +77,8 @@ def build_messages(chat: ChatState) -> None:
 
 
 def system_of(chat: ChatState) -> list[str]:
-    scope = current.get()
-    return [*(scope.turn.player.role.system_messages() if scope else ()), chat.system]
+    scope = current_scope()
+    return [*(scope.turn.role.system_messages() if scope else ()), chat.system]
 
 
 async def call_model(chat: ChatState) -> str:
@@ -89,10 +89,10 @@ async def call_model(chat: ChatState) -> str:
 
 def commit_memory(answer: str) -> Message:
     """Puts the answer into the role's memory, whatever later nodes make of it."""
-    scope = current.get()
+    scope = current_scope()
     if scope is None:
         return Message(answer)
-    role = scope.turn.player.role
+    role = scope.turn.role
     said = Message(answer, role=role.profile or role.name)
     in_order(lambda: role.rc.memory.add(said))
     return said

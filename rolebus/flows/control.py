@@ -15,7 +15,7 @@ from rolebus.errors import RolebusError, UsageError
 from rolebus.flows.flow import Flow, Node
 from rolebus.flows.signatures import NodeInput, Signature
 from rolebus.flows.state import State
-from rolebus.runtime.turn import Stop, current
+from rolebus.runtime.context import current_scope
 from rolebus.runtime.workers import all_of
 from rolebus.schema import StopReason
 from rolebus.text import shorten
@@ -70,9 +70,9 @@ class _Loop(_Control):
         while await self._is_true(condition, state):
             if done == self.max_loops:
                 detail = f"{self.name} went round {done} times, which is its max_loops."
-                if (scope := current.get()) is None:
+                if (scope := current_scope()) is None:
                     raise RolebusError(detail)
-                raise scope.turn.halt(Stop(StopReason.MAX_ITERATIONS, detail, scope.turn.gate))
+                raise scope.turn.halt(StopReason.MAX_ITERATIONS, detail)
             await self._run_node(body, state)
             done += 1
             # A body that never waits must still let a timeout or a cancel in.

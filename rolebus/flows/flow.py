@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, Field
 
-from rolebus.actions.action import Action, Named, _flag
+from rolebus.actions.action import Action, Named, flag_of
 from rolebus.actions.inputs import RunParameter, parameters_of, return_types
 from rolebus.errors import UsageError
 from rolebus.flows.context import is_auto_created
@@ -91,7 +91,7 @@ class Flow(Named):
         if not actions:
             raise UsageError(f"{type(self).__name__} needs at least one node.")
         # Its record would hold its result, but not what it did to the state that it shares with the flow around it.
-        for node in (node for node in actions if isinstance(node, Flow) and _flag(node, "recorded", False)):
+        for node in (node for node in actions if isinstance(node, Flow) and flag_of(node, "recorded", False)):
             raise UsageError(f"{node.name} is a flow inside a flow, so it cannot be recorded whole. Record its nodes.")
         tags = suspend_before if isinstance(suspend_before, list | tuple | set | frozenset) else [suspend_before]
         names = frozenset(tag if isinstance(tag, str) else as_action(tag).name for tag in tags)

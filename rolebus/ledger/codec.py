@@ -77,11 +77,6 @@ def _foreign(data: dict[str, Any]) -> Foreign:
     return value
 
 
-def savable_class(kind: type) -> bool:
-    known: Any = (*_PLAIN, list, dict, deque, *_COLLECTIONS.values(), *(entry[0] for entry in _TEXTS.values()))
-    return issubclass(kind, known) or any(suits(kind) for suits in _BY_CLASS.values())
-
-
 def named(what: str, write: Callable[[Any], Any], value: Any) -> Any:
     """`write(value)`, with an error that says what could not be saved."""
     try:
@@ -108,7 +103,7 @@ def encode(value: Any, other: Callable[[Any], Any] | None = None, names: bool = 
         return {"$": "foreign", "value": json.loads(value.source)}
     if kind is list:
         return [inner(item) for item in value]
-    if kind is dict and "$" not in value and all(type(key) is str for key in value):
+    if kind is dict and all(type(key) is str and key not in ("$", "$float") for key in value):
         return {key: inner(item) for key, item in value.items()}
     if kind in _MAPPINGS.values():
         return {"$": kind.__name__, "value": [[inner(key), inner(item)] for key, item in value.items()]}

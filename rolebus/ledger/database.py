@@ -12,19 +12,33 @@ from pathlib import Path
 from rolebus.errors import LedgerError, UsageError
 from rolebus.ledger.base import APPLICATION_ID, OPENED
 from rolebus.ledger.format import FORMAT, damaged, too_new
+from rolebus.ledger.stored import sessions_of_format_1
 
 _BUSY_SECONDS = 30
 # A check of every page is quick up to this size. Beyond it, damage shows in the run that is read.
 _CHECKED_BYTES = 8_000_000
 
-_SCHEMA = [
+# A new ledger is made as format 1 and then migrated, so that every ledger has the same tables.
+_FORMAT_1 = [
     "CREATE TABLE runs (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE NOT NULL,"
     " epoch INTEGER NOT NULL DEFAULT 0, owner INTEGER, cancel INTEGER NOT NULL DEFAULT 0)",
     # The key is the run's number times 2**32, plus the commit's place in the run: one page write a commit.
     "CREATE TABLE commits (key INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, events TEXT NOT NULL)",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
 ]
+_FORMAT_2 = [
+    "ALTER TABLE runs DROP COLUMN owner",
+    "ALTER TABLE runs ADD COLUMN session TEXT",
+    "ALTER TABLE runs ADD COLUMN session_place INTEGER",
+    "CREATE INDEX by_session ON runs (session) WHERE session IS NOT NULL",
+    "CREATE TABLE chunks (digest BLOB PRIMARY KEY, data BLOB NOT NULL)",
+    "PRAGMA user_version = 2",
+]
+_ENDS = """
+SELECT number, CAST(first.events AS BLOB), (
+    SELECT CAST(events AS BLOB) FROM commits WHERE key BETWEEN first.key AND first.key + 4294967295 ORDER BY key DESC)
+FROM runs JOIN commits AS first ON first.key = number * 4294967296 ORDER BY number
+"""
 
 
 @contextlib.contextmanager
@@ -44,18 +58,18 @@ def translation(path: Path, error: sqlite3.Error) -> Exception:
     return LedgerError(f"Cannot use the ledger {path}: {error}. Everything before this is intact.")
 
 
-def _identify(db: sqlite3.Connection, path: Path) -> bool:
-    """True for a ledger, False for an empty database, and an error for anything else."""
+def _identify(db: sqlite3.Connection, path: Path) -> int:
+    """The ledger's format, or 0 for an empty database. Anything else is an error."""
     application, version, tables = db.execute(
         "SELECT * FROM pragma_application_id, pragma_user_version, (SELECT count(*) FROM sqlite_master)"
     ).fetchone()
     if not application and not version and not tables:
-        return False
+        return 0
     if application != APPLICATION_ID:
         raise UsageError(f"{path} is a SQLite database, but not a rolebus ledger. It was left as it is.")
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise too_new(path, version)
-    return True
+    return int(version)
 
 
 def _inspect(path: Path) -> None:
@@ -68,7 +82,7 @@ def _inspect(path: Path) -> None:
 
 
 def connect(path: Path, create: bool, check: bool) -> sqlite3.Connection | None:
-    """A connection in autocommit mode, or None if there is no ledger yet and none is to be created."""
+    """A connection in autocommit mode. With `create` the ledger is made or migrated; without, it may be None."""
     if not path.exists():
         if not create:
             return None
@@ -89,31 +103,40 @@ def connect(path: Path, create: bool, check: bool) -> sqlite3.Connection | None:
         db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         on_failure.callback(db.close)
         db.execute("PRAGMA trusted_schema = OFF")
-        if not _identify(db, path):
-            if not create:
-                return None
-            _create(db, path)
-        elif (
+        if not (version := _identify(db, path)) and not create:
+            return None
+        if (
             check
             and path.stat().st_size <= _CHECKED_BYTES
             and (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok"
         ):
             raise damaged(path, " ".join(verdict.split()))
+        db.execute("PRAGMA synchronous = FULL")
         if create:
+            if version < FORMAT:
+                _migrate(db, path)
             _use_log(db)
             # A short log is soon written over, and syncing that takes about half as long as syncing a file that grows.
             db.execute("PRAGMA wal_autocheckpoint = 100")
-        db.execute("PRAGMA synchronous = FULL")
         on_failure.pop_all()
     return db
 
 
-def _create(db: sqlite3.Connection, path: Path) -> None:
-    db.execute("BEGIN IMMEDIATE")
-    if not _identify(db, path):
-        for statement in _SCHEMA:
-            db.execute(statement)
-    db.execute("COMMIT")
+@contextlib.contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def _migrate(db: sqlite3.Connection, path: Path) -> None:
+    with transaction(db):
+        # Another process may have been quicker.
+        if (version := _identify(db, path)) < FORMAT:
+            for statement in _FORMAT_2 if version else _FORMAT_1 + _FORMAT_2:
+                db.execute(statement)
+            sessions = sessions_of_format_1(db.execute(_ENDS))
+            db.executemany("UPDATE runs SET session = ?, session_place = 0 WHERE number = ?", sessions)
 
 
 def _use_log(db: sqlite3.Connection) -> None:

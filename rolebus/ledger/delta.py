@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-# Literal text, or [start, end] of a stretch of the earlier text.
+# Literal text, or [start, end] of a part of the earlier text.
 Delta = list[str | list[int]]
 
 _PROBE = 32
@@ -12,7 +12,7 @@ _FULL_SEARCHES = 200
 
 
 def _longest(limit: int, same: Callable[[int, int], bool]) -> int:
-    """How far two texts agree, up to `limit`; `same(a, b)` compares their stretch from a to b."""
+    """How far two texts agree, up to `limit`; `same(a, b)` compares their parts from a to b."""
     # First a bound within a small multiple of the answer, so that a short match costs little; then a binary search.
     length, bound = 0, min(_PROBE, limit)
     while same(length, bound):

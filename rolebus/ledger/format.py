@@ -1,4 +1,7 @@
-"""Ledger format 1: each event is a JSON array of its class name and its fields, in order."""
+"""The ledger's format: each event is a JSON array of its class name and its fields, in order.
+
+Format 2 reads every row of format 1, so a migration changes only the tables.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +12,22 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from rolebus import events
+from rolebus.edits import Edit, Edits
 from rolebus.errors import UsageError
-from rolebus.events import Changes, Ending, Event, Plain
-from rolebus.ledger.codec import Decoder, encode, named
+from rolebus.events import Changes, Ending, Event
+from rolebus.ledger.codec import Decoder, Unsavable, encode, named
 from rolebus.ledger.packing import Packer, dumps
 from rolebus.schema import EVERYONE, Message, Question, StopReason, Usage, build
 
-FORMAT = 1
+FORMAT = 2
 
 _KINDS: dict[str, Any] = {
     kind.__name__: kind for kind in vars(events).values() if isinstance(kind, type) and issubclass(kind, Event)
 }
 _GETTERS = {kind: attrgetter(*(field.name for field in dataclasses.fields(kind))) for kind in _KINDS.values()}
+_KINDS |= {"TermsSet": events.OptionsSet, "Marked": events.MarkerRecorded}
+# After an attribute's name: its value is a list of edits, or in format 1 what it has gained. Else it is the new value.
+_EDITED, _GAINED = "~", "+"
 _MESSAGE_FIELDS = ("id", "content", "role", "cause_by", "sent_from")
 _message_values = itemgetter(*_MESSAGE_FIELDS)
 
@@ -36,11 +43,11 @@ def message_row(message: Message) -> Any:
     return row
 
 
-def plain_row(plain: Plain) -> list[Any]:
-    row = list(plain)
-    # Several times quicker than rounding to a number of digits.
-    row[0], row[1] = row[0].__name__, round(row[1] * 1000) / 1000
-    return row
+def _edit_row(edit: Edit) -> list[Any]:
+    try:
+        return [encode(list(edit.path)), edit.kind, encode(edit.value)]
+    except Unsavable:
+        return [[], "lost", None]
 
 
 class Writer:
@@ -51,7 +58,9 @@ class Writer:
 
     def row(self, event: Event) -> list[Any]:
         """Fields that are None are left off the end. If it raises, nothing has been packed."""
-        row = plain_row((type(event), *_GETTERS[type(event)](event)))
+        row: list[Any] = [type(event).__name__, *_GETTERS[type(event)](event)]
+        # Several times quicker than rounding to a number of digits.
+        row[1] = round(row[1] * 1000) / 1000
         if type(event) is events.StepStarted:
             if event.request is not None:
                 row[8] = self._packer.pack(("request", event.role), dumps(event.request))
@@ -66,9 +75,16 @@ class Writer:
         elif type(event) is events.TurnFinished:
             if event.ending is not None:
                 row[5] = [named(f"The output of {event.role}", encode, event.ending.output), event.ending.error]
-            row[4] = event.changes and self._changes(event.role, event.changes)
+            row[4] = event.changes and self.changes(event.role, event.changes)
         elif type(event) is events.RoleEntered:
-            row[4] = self._changes(event.role, event.changes)
+            row[4] = self.changes(event.role, event.changes)
+        elif type(event) is events.AttributesChanged:
+            row[4] = self.fields(event.role, event.fields)
+        elif type(event) is events.SessionUpdated:
+            # It is read without the rest of its run, so it refers to nothing before it.
+            row[4] = {role: Writer(Packer()).changes(role, changes) for role, changes in event.roles.items()}
+            alone = Writer(Packer())
+            row[5] = [[at, {role: alone.fields(role, each) for role, each in stop.items()}] for at, stop in event.stops]
         elif type(event) is events.QuestionAsked:
             row[3] = dataclasses.astuple(event.question)
         elif type(event) is events.FilesChanged:
@@ -77,14 +93,16 @@ class Writer:
             row.pop()
         return row
 
-    def _changes(self, role: str, changes: Changes) -> list[Any]:
+    def changes(self, role: str, changes: Changes) -> list[Any]:
         memory = changes.memory and [
             entry if isinstance(entry, int) else named(f"A message in {role}'s memory", message_row, entry)
             for entry in changes.memory
         ]
-        texts = {name: dumps(named(f"{role}'s field {name}", encode, value)) for name, value in changes.fields.items()}
-        fields = {name: self._packer.pack(("field", role, name), text) for name, text in texts.items()}
-        return [fields, memory, changes.rewritten]
+        return [self.fields(role, changes.fields), memory, changes.rewritten]
+
+    def fields(self, role: str, fields: Edits) -> dict[str, Any]:
+        texts = {name + _EDITED: dumps(list(map(_edit_row, edits))) for name, edits in fields.items()}
+        return {name: self._packer.pack(("field", role, name), text) for name, text in texts.items()}
 
 
 class Reader:
@@ -94,7 +112,7 @@ class Reader:
         """`requests` can name the steps whose requests are wanted."""
         self._packer = packer
         self._requests = requests
-        self._decode = decoder
+        self.decode = decoder
 
     def event(self, row: list[Any]) -> Event:
         kind = _KINDS[row[0]]
@@ -107,11 +125,17 @@ class Reader:
             event.request = json.loads(text) if wanted else None
         elif kind is events.StepFinished:
             event.usage = event.usage and Usage(*event.usage)
-            event.value = self._decode(event.value)
+            event.value = self.decode(event.value)
         elif kind is events.TurnFinished or kind is events.RoleEntered:
-            event.changes = event.changes and self._changes(event.role, *event.changes)
+            event.changes = event.changes and self.changes(event.role, *event.changes)
             if kind is events.TurnFinished and event.ending:
-                event.ending = Ending(self._decode(event.ending[0]), event.ending[1])
+                event.ending = Ending(self.decode(event.ending[0]), event.ending[1])
+        elif kind is events.AttributesChanged:
+            event.fields = self.fields(event.role, event.fields)
+        elif kind is events.SessionUpdated:
+            event.roles = {r: Reader(Packer(), False, self.decode).changes(r, *row) for r, row in event.roles.items()}
+            alone = Reader(Packer(), False, self.decode)
+            event.stops = [(at, {r: alone.fields(r, each) for r, each in stop.items()}) for at, stop in event.stops]
         elif kind is events.QuestionAsked:
             event.question = Question(*event.question)
         elif kind is events.RunStopped:
@@ -125,13 +149,13 @@ class Reader:
 
     def message(self, data: Any) -> Message:
         if isinstance(data, dict):
-            whole = self._decode(data)
+            whole = self.decode(data)
             if isinstance(whole, Message):
                 return whole
             data = [whole[name] for name in (*_MESSAGE_FIELDS, "send_to", "instruct_content")]
             payload = data[6]
         else:
-            payload = self._decode(data[6]) if len(data) > 5 else None
+            payload = self.decode(data[6]) if len(data) > 5 else None
         send_to = frozenset(data[5]) if len(data) > 5 else EVERYONE
         values = {
             "content": data[1],
@@ -145,13 +169,18 @@ class Reader:
         message: Message = build(Message, values)
         return message
 
-    def _changes(self, role: str, fields: dict[str, Any], memory: list[Any] | None, rewritten: bool) -> Changes:
-        texts = {name: self._packer.unpack(("field", role, name), delta) for name, delta in fields.items()}
-        return Changes(
-            {name: self._decode(json.loads(text)) for name, text in texts.items()},
-            memory and [entry if isinstance(entry, int) else self.message(entry) for entry in memory],
-            rewritten,
-        )
+    def changes(self, role: str, fields: dict[str, Any], memory: list[Any] | None, rewritten: bool) -> Changes:
+        messages = memory and [entry if isinstance(entry, int) else self.message(entry) for entry in memory]
+        return Changes(self.fields(role, fields), messages, rewritten)
+
+    def fields(self, role: str, stored: dict[str, Any]) -> Edits:
+        fields: Edits = {}
+        for name, delta in stored.items():
+            value = self.decode(json.loads(self._packer.unpack(("field", role, name), delta)))
+            rows = value if name.endswith(_EDITED) else [([], "add" if name.endswith(_GAINED) else "set", value)]
+            edits = fields.setdefault(name.rstrip(_EDITED + _GAINED), [])
+            edits += [Edit(tuple(path), kind, part) for path, kind, part in rows]
+        return fields
 
 
 # What a row of the wrong shape raises while it is read.
@@ -164,5 +193,5 @@ def damaged(path: object, detail: object) -> UsageError:
 
 def too_new(path: object, version: object) -> UsageError:
     return UsageError(
-        f"The ledger {path} has format {version}, and this rolebus reads format {FORMAT}. Upgrade rolebus."
+        f"The ledger {path} has format {version}, and this rolebus reads formats up to {FORMAT}. Upgrade rolebus."
     )

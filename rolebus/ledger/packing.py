@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from typing import Any
 
@@ -16,6 +17,11 @@ def dumps(value: Any) -> str:
     except PydanticSerializationError:
         # The quick encoder refuses lone surrogates.
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def digest(value: Any, size: int = 10) -> str:
+    """A hash of a JSON value, of `size` bytes."""
+    return hashlib.blake2b(dumps(value).encode(errors="surrogatepass"), digest_size=size).hexdigest()
 
 
 class Packer:

@@ -2,32 +2,61 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 from rolebus.errors import LedgerError, UsageError
-from rolebus.events import Event, Plain
+from rolebus.events import Event, SessionUpdated
+from rolebus.ledger import chunks
+from rolebus.ledger.base import Journal
 from rolebus.ledger.codec import Decoder
-from rolebus.ledger.format import MALFORMED, Reader, Writer, damaged, plain_row
-from rolebus.ledger.packing import Packer, dumps
+from rolebus.ledger.format import MALFORMED, Reader, Writer, damaged
+from rolebus.ledger.packing import Packer, digest, dumps
 
 
-class Hold(Protocol):
+class Commit(NamedTuple):
+    """The row for some events. `data` may refer to `chunks`. With `session`, it has the run's update of that one."""
+
+    place: int
+    checksum: int
+    data: bytes
+    chunks: dict[bytes, bytes]
+    session: str | None
+
+
+class RunWriter(Protocol):
     """One writer's connection to one run."""
 
     def claim(self) -> int:
         """Raises the run's epoch, and says how many commits it has."""
 
-    def append(self, place: int, checksum: int, data: bytes) -> bool:
+    def append(self, commit: Commit) -> bool:
         """False if the epoch is no longer this writer's. Raises LedgerError."""
 
     def asked_to_stop(self) -> bool | None:
         """None if the epoch is no longer this writer's. Raises LedgerError."""
 
     def release(self) -> None: ...
+
+
+def _rows_in(data: bytes) -> Any:
+    return json.loads(data.decode(errors="surrogatepass"))
+
+
+def sessions_of_format_1(ends: Iterable[tuple[Any, ...]]) -> list[tuple[str, int]]:
+    """Each session with the number of its latest completed run, from every run's number, first and last commit."""
+    latest = {}
+    for number, first, last in ends:
+        # A damaged run is reported when it is read, and must not keep the others from going on.
+        with contextlib.suppress(*MALFORMED):
+            session, stop = _rows_in(first)[0][8], _rows_in(last)[-1]
+            if session is not None and stop[0] == "RunStopped" and stop[3] == "completed":
+                latest[digest(session)] = number
+    return list(latest.items())
 
 
 class StoredLedger(ABC):
@@ -56,7 +85,22 @@ class StoredLedger(ABC):
         """The newest runs: each one's id, something that changes when it does, and whether it is running."""
 
     @abstractmethod
-    def hold(self, run_id: str) -> Hold: ...
+    def chunks(self, digests: Collection[bytes]) -> dict[bytes, bytes]: ...
+
+    @abstractmethod
+    def session_rows(self, session: str) -> list[tuple[str, int, bytes]]:
+        """For each run that has added to the session: its id, and the checksum and data of the commit that says so."""
+
+    @abstractmethod
+    def writer(self, run_id: str) -> RunWriter: ...
+
+    def session(self, name: str) -> list[tuple[str, SessionUpdated | None]]:
+        rows, reader = self.session_rows(digest(name)), Reader(Packer(), False, Decoder(typed=True))
+        found: list[tuple[str, Any]] = []
+        for (run_id, _, _), data in zip(rows, self._whole(rows, f'the session "{name}"'), strict=True):
+            updates = (reader.event(row) for row in _rows_in(data) if row[0] == SessionUpdated.__name__)
+            found.append((run_id, next(updates, None)))
+        return found
 
     def open(self, run_id: str) -> StoredJournal:
         return StoredJournal(self, run_id)
@@ -67,7 +111,7 @@ class StoredLedger(ABC):
         try:
             while added := decide(list(journal.read(typed=False))):
                 if journal.claim():
-                    journal.append_all(added)
+                    journal.extend(added)
                     if journal.commit_if_ours():
                         return
         finally:
@@ -76,15 +120,20 @@ class StoredLedger(ABC):
     def commits(self, run_id: str, start: int = 0) -> list[bytes]:
         """The run's commits, each checked to be whole and in its place."""
         rows = self.rows(run_id, start)
-        for expected, (place, checksum, data) in enumerate(rows, start):
-            if place != expected or zlib.crc32(data or b"") != checksum:
-                raise damaged(self.location, f'commit {expected} of the run "{run_id}" is missing or altered')
-        return [data for _, _, data in rows]
+        if [row[0] for row in rows] != list(range(start, start + len(rows))):
+            raise damaged(self.location, f'a commit of the run "{run_id}" is missing')
+        return self._whole(rows, f'the run "{run_id}"')
+
+    def _whole(self, rows: list[tuple[Any, int, bytes]], owner: str) -> list[bytes]:
+        commits = chunks.join([data or b"" for _, _, data in rows], self.chunks)
+        if any(zlib.crc32(data) != row[1] for row, data in zip(rows, commits, strict=True)):
+            raise damaged(self.location, f"a commit of {owner} is altered")
+        return commits
 
     def events_in(self, run_id: str, commits: list[bytes], reader: Reader) -> Iterator[Event]:
         try:
             for data in commits:
-                yield from map(reader.event, json.loads(data.decode(errors="surrogatepass")))
+                yield from map(reader.event, _rows_in(data))
         except MALFORMED as error:
             raise damaged(self.location, f'the run "{run_id}" holds an unknown event: {error!r}') from error
 
@@ -116,17 +165,17 @@ class Tail:
         return self.events
 
 
-class StoredJournal:
+class StoredJournal(Journal):
     durable = True
 
     def __init__(self, ledger: StoredLedger, run_id: str) -> None:
         self._ledger = ledger
         self._run_id = run_id
-        self.location = ledger.location
-        self._hold: Hold | None = None
+        self._connection: RunWriter | None = None
         self._commits = 0
         self._writer = Writer(Packer())
         self._rows: list[list[Any]] = []
+        self._session: str | None = None
 
     def read(self, *, requests: bool = False, typed: bool = True) -> Iterator[Event]:
         commits = self._ledger.commits(self._run_id)
@@ -135,42 +184,39 @@ class StoredJournal:
         self._commits, self._writer, self._rows = len(commits), Writer(packer), []
 
     def claim(self) -> bool:
-        self._hold = self._hold or self._ledger.hold(self._run_id)
-        return self._hold.claim() == self._commits and not self._rows
+        self._connection = self._connection or self._ledger.writer(self._run_id)
+        return self._connection.claim() == self._commits and not self._rows
 
-    def append(self, event: Event) -> None:
-        self._rows.append(self._writer.row(event))
-
-    append_call = append
-
-    def append_plain(self, plain: Plain) -> None:
-        self._rows.append(plain_row(plain))
-
-    def append_all(self, events: list[Event]) -> None:
-        self._rows += [self._writer.row(event) for event in events]
+    def extend(self, events: list[Event]) -> None:
+        self._rows += list(map(self._writer.row, events))
+        if type(events[0]) is SessionUpdated:
+            self._session = digest(events[0].session)
 
     def commit(self) -> None:
         if self._rows and not self.commit_if_ours():
             raise self._lost()
 
     def commit_if_ours(self) -> bool:
-        data = dumps(self._rows).encode(errors="surrogatepass")
+        # Another thread may append meanwhile.
+        count = len(self._rows)
+        data = dumps(self._rows[:count]).encode(errors="surrogatepass")
+        commit = Commit(self._commits, zlib.crc32(data), *chunks.split(data), self._session)
         # After a failure the rows stay, so that a later commit can still save a result that has been paid for.
-        if self._hold is None or not self._hold.append(self._commits, zlib.crc32(data), data):
+        if self._connection is None or not self._connection.append(commit):
             return False
-        self._commits += 1
-        self._rows = []
+        del self._rows[:count]
+        self._commits, self._session = self._commits + 1, None
         return True
 
     def _lost(self) -> LedgerError:
         return LedgerError(f'The run "{self._run_id}" has been taken over, cancelled or deleted by another writer.')
 
     def told_to_stop(self) -> bool:
-        if self._hold is None or (asked := self._hold.asked_to_stop()) is None:
+        if self._connection is None or (asked := self._connection.asked_to_stop()) is None:
             raise self._lost()
         return asked
 
     def release(self) -> None:
-        hold, self._hold = self._hold, None
-        if hold is not None:
-            hold.release()
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.release()

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
@@ -15,9 +16,10 @@ from rolebus.llm import prompts
 from rolebus.llm.output import outline, parse
 from rolebus.llm.request import Chat, Hints, Reply, Request, TooLong
 from rolebus.llm.window import Prompt, fitted, size_of, tokens
-from rolebus.runtime.calls import Call, NoUsableReply, Slot, last_key, through_gate
+from rolebus.runtime import gate
+from rolebus.runtime.context import current_scope
+from rolebus.runtime.gate import Call, NoUsableReply, last_key
 from rolebus.runtime.people import ask_user
-from rolebus.runtime.turn import current
 from rolebus.schema import Usage
 from rolebus.templates import render
 
@@ -37,7 +39,7 @@ class Model(Protocol):
 
     def in_effect(self) -> tuple[Model, dict[str, Any]]: ...
     def name_and_room(self) -> tuple[str, int]: ...
-    def request_slot(self) -> Slot: ...
+    def request_slot(self) -> AbstractAsyncContextManager[None]: ...
     def estimate(self, request: Request) -> Usage: ...
     async def complete(self, request: Request, call: Call) -> dict[str, Any]: ...
 
@@ -117,8 +119,8 @@ async def ask_with_tools(
 
 
 def _is_person() -> bool:
-    scope = current.get()
-    return scope is not None and scope.turn.player.role.is_human
+    scope = current_scope()
+    return scope is not None and scope.turn.role.is_human
 
 
 def _corrected(prompt: Prompt, reply: str, problem: str, schema: dict[str, Any] | None) -> Prompt:
@@ -142,10 +144,11 @@ async def _fit_and_call(llm: Model, name: str, room: int, prompt: Prompt, texts:
     chat = prompt(room - fixed)
     for shrinks in range(_SHRINKS + 1):
         messages = [{"role": "system", "content": system}, *chat] if system else chat
-        request = dataclasses.replace(request, messages=messages)
-        complete = functools.partial(llm.complete, request)
+        request = request._replace(messages=messages)
+        complete, estimate = functools.partial(llm.complete, request), functools.partial(llm.estimate, request)
+        asked = {"messages": messages, **recorded}
         try:
-            reply = await through_gate("model", name, {"messages": messages, **recorded}, complete, llm.request_slot())
+            reply = await gate.call("model", name, asked, complete, llm.request_slot(), estimate=estimate)
         except TooLong as error:
             room = fixed + sum(map(size_of, chat)) // 2
             smaller = prompt(room - fixed)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Self, TypeVar, overload
 
 from pydantic import BaseModel
@@ -20,8 +20,8 @@ from rolebus.llm.providers.base import Provider
 from rolebus.llm.providers.embedded import server
 from rolebus.llm.request import Chat, NoNativeTools, Request, TooLong
 from rolebus.llm.window import request_size, size_of
-from rolebus.runtime.calls import Call, Slot, warn
-from rolebus.runtime.turn import current
+from rolebus.runtime.context import current_scope, warn
+from rolebus.runtime.gate import Call, chosen_model
 from rolebus.schema import Usage, address
 
 M = TypeVar("M", bound=BaseModel)
@@ -167,11 +167,11 @@ class LLM:
             reserved = int((llm.body_fields | options).get("max_tokens") or min(window // 4, 8192))
             return str(llm.model), min(window - min(reserved, window // 2), llm.learnt_room or window)
 
-        scope = current.get()
+        scope = current_scope()
         if scope is None:
             return choose()
-        place = "/".join([scope.turn.role, *map(address, scope.actions()), self.model or ""])
-        return scope.turn.gate.record.model(scope, place, choose)
+        place = "/".join([scope.turn.name, *map(address, scope.actions()), self.model or ""])
+        return chosen_model(scope, place, choose)
 
     def window_size(self) -> int:
         """The context window: as given, as the provider knows it, as listed, or assumed."""
@@ -190,7 +190,7 @@ class LLM:
         output = (self.body_fields | request.options).get("max_tokens") or _ASSUMED_OUTPUT
         return self.usage_of(request_size(request), int(output))
 
-    def request_slot(self) -> Slot:
+    def request_slot(self) -> AbstractAsyncContextManager[None]:
         """A context manager to hold during `complete`. It waits while `max_concurrency` requests are under way."""
         return self._pool.slot()
 
@@ -199,7 +199,7 @@ class LLM:
         # Many servers refuse calls in the history of a request that offers no tools.
         flatten = not request.tools and any(turn["role"] == "tool" for turn in request.messages)
         messages = flattened(request.messages) if flatten else request.messages
-        own = dataclasses.replace(request, messages=messages, options=self.body_fields | request.options)
+        own = request._replace(messages=messages, options=self.body_fields | request.options)
         try:
             if not request.tools or self.tool_mode in ("auto", "native"):
                 try:
@@ -240,15 +240,15 @@ def as_llm(value: object) -> LLM:
 def _outwards_from(own: LLM) -> Iterator[LLM]:
     """`own`, then the action's, the role's and the team's; in a nested run, then those of the run around it."""
     yield own
-    if (scope := current.get()) is not None:
+    if (scope := current_scope()) is not None:
         for at in scope.outwards():
-            for holder in (*at.actions(), at.turn.player.role, at.turn.gate):
+            for holder in (*at.actions(), at.turn.role, at.run.options):
                 yield as_llm(getattr(holder, "llm", None))
 
 
 def _default_model() -> LLM:
-    scope = current.get()
-    name = "recorded" if scope and scope.turn.gate.record.replaying else os.environ.get("ROLEBUS_MODEL")
+    scope = current_scope()
+    name = "recorded" if scope and scope.run.cache.replaying else os.environ.get("ROLEBUS_MODEL")
     if not name and not server.installed():
         raise UsageError(
             "No model is set. Either name one on an OpenAI-compatible server, with --model, LLM(model) or "

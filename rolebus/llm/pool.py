@@ -7,7 +7,7 @@ import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from rolebus.runtime.turn import current
+from rolebus.runtime.context import current_scope
 
 
 class Pool:
@@ -35,10 +35,10 @@ class Pool:
 
     def _keep_for_run(self, loop: asyncio.AbstractEventLoop) -> None:
         """A run keeps the connections of its own loop open until it stops. Another loop may be closed by then."""
-        scope = current.get()
-        if scope is None or scope.turn.closed or self in (root := scope.turn.gate.root).resources:
+        scope = current_scope()
+        if scope is None or scope.turn.closed or self in (root := scope.run.root).resources:
             return
-        if root.interrupted is not None and root.interrupted.get_loop() is loop:
+        if root.on_own_loop():
             root.resources[self] = loop
             self._users[loop] += 1
             root.closing.push_async_callback(self._release, loop)

@@ -110,7 +110,7 @@ def as_prompt(request: Request, constrained: bool) -> Request:
     schema = _schema(tools, request.must_call) if constrained and not code_tool else None
     hints = dataclasses.replace(request.hints, show_schema=False, temperature=0)
     chat.insert(0, {"role": "system", "content": f"{system}\n\n{guide}".strip()})
-    return dataclasses.replace(request, messages=chat, tools=None, schema=schema, hints=hints)
+    return request._replace(messages=chat, tools=None, schema=schema, hints=hints)
 
 
 def read_reply(reply: Reply, request: Request) -> Reply:

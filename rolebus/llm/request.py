@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from rolebus.errors import ModelError
 
@@ -27,8 +27,7 @@ class Hints:
     show_schema: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(NamedTuple):
     messages: Chat
     schema: dict[str, Any] | None
     hints: Hints

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rolebus.llm.request import Chat, Request
-from rolebus.runtime.calls import warn
+from rolebus.runtime.context import warn
 from rolebus.schema import Message
 from rolebus.text import shorten
 

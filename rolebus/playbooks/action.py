@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from pydantic_core import to_jsonable_python
 
 from rolebus.actions.action import Named
-from rolebus.actions.loop.calling import carry_out
-from rolebus.errors import ModelError, UsageError
+from rolebus.actions.loop.calling import call_tool
+from rolebus.errors import ModelError, UsageError, describe
 from rolebus.llm.asking import ask
 from rolebus.llm.window import single
 from rolebus.playbooks import expressions, triggers
@@ -18,9 +18,9 @@ from rolebus.playbooks.forms import Form, call_in, fill_in, form_of, inline_valu
 from rolebus.playbooks.frames import Frame, Suspended
 from rolebus.playbooks.program import Placeholder
 from rolebus.playbooks.tool_loop import named_tools, run_tool_loop, tool_name
-from rolebus.runtime.effects import once
-from rolebus.runtime.gate import describe
-from rolebus.runtime.iterations import count_afresh, here
+from rolebus.runtime import gate
+from rolebus.runtime.context import here
+from rolebus.runtime.effects import run_once
 from rolebus.schema import as_text
 from rolebus.text import sentence
 
@@ -76,7 +76,7 @@ async def _use_tool(execution: Execution, name: str, args: list[Any], named: dic
     if name in tools and len(args) > len(parameters):
         raise UsageError(f"{failure} {name} takes {len(parameters)} arguments, but was given {len(args)}.")
     call = {"id": "", "name": name, "arguments": dict(zip(parameters, args, strict=False)) | named}
-    (outcome,) = await carry_out([call], tools, None, 2)
+    outcome = await call_tool(call, None, tools, None, 2)
     if outcome.get("error"):
         raise UsageError(f"{failure} {outcome['text']}")
     return str(outcome["text"])
@@ -95,7 +95,7 @@ async def _call_function(execution: Execution) -> None:
             return {"error": f"{execution.playbook.place}: {execution.playbook.name} raised {describe(error)}"}
         return {"frame": frame.model_dump()}
 
-    outcome = await once(execution.playbook.name, body, [frame.arguments], {}, safe_to_repeat=True)
+    outcome = await run_once(execution.playbook.name, body, [frame.arguments], {}, safe_to_repeat=True)
     if "error" in outcome:
         raise PythonFailed(outcome["error"])
     frame.__dict__.update(Frame.model_validate(outcome["frame"]).__dict__)
@@ -111,7 +111,7 @@ async def _record_step(execution: Execution) -> None:
             return True
         return False
 
-    if not await here().turn.gate.act(here(), _Step(name), name, finished, (), {}):
+    if not await gate.act(here(), _Step(name), name, finished, (), {}):
         raise Suspended
 
 
@@ -142,7 +142,6 @@ async def _call_triggered(execution: Execution) -> None:
 
 async def _run_step(execution: Execution, step: str) -> None:
     frame = execution.frame
-    count_afresh()
     if frame.waits and frame.loop is None:
         result, variable = await _await_result(execution), frame.variable
     else:

@@ -8,12 +8,15 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+from rolebus.actions.loop.iterations import emit_once
+from rolebus.actions.loop.state import active
 from rolebus.errors import RolebusError, UsageError
 from rolebus.events import ArtifactSaved
 from rolebus.playbooks.frames import USER, Frame, Letter, Meeting, Suspended, Wait
 from rolebus.playbooks.program import MEETING_NAMES, USER_NAMES, Agent, Playbook, name_key
-from rolebus.runtime.calls import Call, through_gate
-from rolebus.runtime.iterations import announce, count_afresh, here
+from rolebus.runtime import gate
+from rolebus.runtime.context import here
+from rolebus.runtime.gate import Call
 from rolebus.runtime.people import ask_user
 from rolebus.runtime.workers import all_of
 from rolebus.schema import ALL, Message, as_text
@@ -33,10 +36,6 @@ running: ContextVar[Execution] = ContextVar("rolebus_playbook")
 
 class InvalidOperation(UsageError):
     """A playbook asked for something that cannot be done. The model that chose it is told why."""
-
-
-# The model is told the error's name, which is therefore part of the keys of recorded calls.
-InvalidOperation.__name__ = "Refused"
 
 
 class PythonFailed(RolebusError):
@@ -142,7 +141,9 @@ class Execution:
         prompt = "\n\n".join(filter(None, [*self.frame.unshown, question])) or "Your turn."
         self.frame.unshown = []
         answer = await ask_user(prompt)
-        count_afresh()
+        if loop := active.get():
+            # A dialogue may be longer than the limit, since a person is there to end it.
+            loop.iterations.used = 0
         self._send(prompt, [])
         self._send(answer, [], sender=USER)
         self.log(f"You asked: {question} The user answered: {answer}" if question else f"The user said: {answer}")
@@ -191,7 +192,7 @@ class Execution:
         if len(content.encode(errors="replace")) > MAX_ARTIFACT_BYTES:
             raise InvalidOperation(f"An artifact holds at most {MAX_ARTIFACT_BYTES:,} bytes.")
         await Workspace().save({name: content})
-        announce(ArtifactSaved, name, content)
+        emit_once(ArtifactSaved, name, content)
         self.log(f'You saved Artifact["{name}"]: {summary}')
         return f'Artifact["{name}"]'
 
@@ -199,11 +200,11 @@ class Execution:
         name = re.sub(r"""^Artifact\[["'](.*)["']\]$""", r"\1", name.strip())
 
         async def perform(call: Call) -> Any:
-            saved = {event.name: event.content for event in here().turn.gate.root.noted if type(event) is ArtifactSaved}
+            saved = here().run.root.state.artifacts
             return {"content": saved[name]} if name in saved else {"known": listing(saved) or "none"}
 
         # Through the gate, since a turn that is entered again would find what it saved later.
-        found = await through_gate("effect", "load artifact", {"artifact": name}, perform)
+        found = await gate.call("effect", "load artifact", {"artifact": name}, perform)
         if "content" not in found:
             raise InvalidOperation(f'There is no artifact "{name}". Saved so far: {found["known"]}.')
         return str(found["content"])

@@ -13,7 +13,7 @@ from rolebus.playbooks.execution import Execution, InvalidOperation, bind_argume
 from rolebus.playbooks.expressions import VARIABLE
 from rolebus.playbooks.program import Playbook, name_key
 from rolebus.playbooks.tool_loop import tool_name
-from rolebus.runtime.calls import warn
+from rolebus.runtime.context import warn
 from rolebus.schema import as_text
 from rolebus.text import suggestion
 

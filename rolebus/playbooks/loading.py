@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import rolebus.tools
-from rolebus.errors import UsageError
+from rolebus.errors import UsageError, describe
 from rolebus.importing import PYTHON_FILE, import_file
 from rolebus.logs import logger
 from rolebus.playbooks import checks, triggers
@@ -24,7 +24,6 @@ from rolebus.playbooks.parser import parse
 from rolebus.playbooks.program import Agent, Program, name_key
 from rolebus.playbooks.role import NO_IDEA, PlaybookRole
 from rolebus.playbooks.tool_loop import tool_name
-from rolebus.runtime.gate import describe
 from rolebus.schema import ALL, USER_REQUIREMENT
 from rolebus.team import Team
 from rolebus.text import listing, suggestion
@@ -211,5 +210,5 @@ def load(
     for warning in warnings + checks.unused_variables(program, variables):
         logger.warning("{}", warning)
     team = Team(roles, **team_options)
-    team._default_rounds, team._default_idea = ROUNDS, NO_IDEA
+    team.configure(default_rounds=ROUNDS, default_idea=NO_IDEA)
     return team

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any, Self
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -11,11 +10,11 @@ from rolebus.playbooks import messaging, prompts, triggers
 from rolebus.playbooks.execution import RESPOND, Execution, playbook_named
 from rolebus.playbooks.frames import USER, Frame, Letter
 from rolebus.playbooks.program import Agent, Playbook, name_key
-from rolebus.roles.context import RoleContext
 from rolebus.roles.role import Role
-from rolebus.roles.seat import Seat
+from rolebus.roles.runner import RoleRunner
 from rolebus.runtime.people import ask_user
 from rolebus.schema import ALL, IDEA_ID, Message
+from rolebus.snapshot import snapshot
 from rolebus.templates import render
 from rolebus.tools.tool import Tool
 
@@ -23,10 +22,13 @@ from rolebus.tools.tool import Tool
 NO_IDEA = "Start."
 
 
-class _Seat(Seat):
-    def state(self) -> dict[str, Any]:
-        """What `Result.state` shows. The other fields are bookkeeping."""
-        return {"variables": super().state()["variables"]}
+class _Runner(RoleRunner):
+    def fields(self) -> dict[str, Any]:
+        """The other fields are bookkeeping."""
+        return {"variables": snapshot(self.role.variables)}
+
+    def awaited(self) -> list[str]:
+        return list(self.role.awaited_roles())
 
 
 class PlaybookRole(Role):
@@ -52,18 +54,10 @@ class PlaybookRole(Role):
     frames_begun: int = 0
     messages_read: int = 0
 
-    @functools.cached_property
-    def rc(self) -> RoleContext:
-        return RoleContext(self, _Seat)
-
-    def __copy__(self) -> Self:
-        """A role that is a tool is copied for each call, and the copies must share no playbook under way."""
-        copy = super().__copy__()
-        copy.__dict__.update(Seat.state(self.rc._seat))
-        return copy
+    runner_class: ClassVar[type[RoleRunner]] = _Runner
 
     def _team(self) -> dict[str, Role]:
-        return {self.name: self} if self.rc.env is None or self.rc._seat.alone else self.rc.env._routes.roles
+        return {self.name: self} if self.rc.env is None or self.rc.runner.alone else self.rc.env.message_router.roles
 
     def agents(self) -> dict[str, Agent]:
         """The team's roles that come from a playbook file, itself included, by name."""
@@ -94,7 +88,7 @@ class PlaybookRole(Role):
         return list(dict.fromkeys(names))
 
     async def _react(self) -> None:
-        memory = self.rc.memory._messages
+        memory = self.rc.memory.messages
         if any(message.id == IDEA_ID for message in memory[self.messages_read :]):
             self.frames, self.inbox, self.heard = [], [], {}
         self.messages_read = len(memory)
@@ -113,7 +107,7 @@ class PlaybookRole(Role):
         self.frames += new
         ready = {frame.id for frame in new}
         sent: list[Letter] = []
-        turn = self._turn("_react")
+        turn = self._open_turn("_react")
         while turn.ending is None and (ready := ready | messaging.deliver(self.inbox, self.frames, self.agents())):
             frame = next(frame for frame in self.frames if frame.id in ready)
             ready.remove(frame.id)
@@ -190,7 +184,7 @@ class PlaybookRole(Role):
     async def _frames_for_judged_triggers(self, news: list[Letter], started: bool) -> list[Frame]:
         unanswered = (each for each in news if each.kind == "say" and any(each is letter for letter in self.inbox))
         fresh = [each for each in unanswered if each.meeting is None and (each.sender or not started)]
-        if not fresh or self._turn("_react").ending:
+        if not fresh or self._open_turn("_react").ending:
             return []
         frames, lines = [], [f"{letter.sender or USER}: {letter.text}" for letter in fresh]
         asked = next((each for each in fresh if each.sender and ALL not in each.to), None)

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rolebus.actions.loop.calling import Outcome
-from rolebus.actions.loop.history import Exchange
 from rolebus.actions.loop.loop import ToolLoop
-from rolebus.actions.loop.session import Session, granted
+from rolebus.actions.loop.state import LoopState, granted
+from rolebus.ledger.packing import digest
 from rolebus.llm.calls import ToolCallDict as Call
 from rolebus.llm.model import INHERITED
 from rolebus.llm.window import conversation
@@ -22,7 +22,6 @@ from rolebus.playbooks import prompts
 from rolebus.playbooks.execution import Execution, InvalidOperation, bind_arguments, running
 from rolebus.playbooks.frames import Suspended
 from rolebus.playbooks.program import MEETING_NAMES, Playbook, name_key
-from rolebus.runtime.record import digest
 from rolebus.schema import as_text
 from rolebus.templates import render
 from rolebus.text import shorten
@@ -167,7 +166,7 @@ async def _tools_for(execution: Execution, task: str, built_in: bool) -> dict[st
     return {tool.name: tool for tool in (*tools, *given.values(), *playbooks)}
 
 
-class _Session(Session):
+class _PlaybookLoop(LoopState):
     execution: Execution
 
     async def observe(self, calls: list[Call], outcomes: list[Outcome]) -> None:
@@ -176,7 +175,7 @@ class _Session(Session):
         try:
             await self.execution.resolve(list(waits.values()))
         except Suspended:
-            frame.loop = self._save() | {"calls": calls, "outcomes": outcomes}
+            frame.loop = self.dump() | {"calls": calls, "outcomes": outcomes}
             raise
         for index, outcome in enumerate(outcomes):
             if (wait := waits.get(outcome["text"])) is not None:
@@ -188,28 +187,6 @@ class _Session(Session):
         elif frame.done:
             self.answer = ""
 
-    def _save(self) -> dict[str, Any]:
-        return {
-            "turns": [exchange.turns for exchange in self.transcript.exchanges],
-            "guidance": [list(entry) for entry in self.transcript.guidance],
-            "batches": self.batches,
-            "ids": sorted(self._ids),
-            "artifacts": self._artifacts,
-            "room": self._room,
-        }
-
-    async def restore(self, saved: dict[str, Any]) -> None:
-        for turns in saved["turns"]:
-            self.transcript.exchanges.append(exchange := Exchange())
-            for turn in turns:
-                exchange.add(turn)
-        self.transcript.guidance = [(after, text) for after, text in saved["guidance"]]
-        self.batches, self._ids = saved["batches"], set(saved["ids"])
-        self._room = saved.get("room", self._room)
-        for name, text in saved.get("artifacts", {}).items():
-            self._keep(name, text)
-        await self.observe(saved["calls"], saved["outcomes"])
-
 
 async def run_tool_loop(execution: Execution, step: str = "", form: str = "any") -> str:
     """The model's answer to one step, or with none, to the playbook's description. It may raise Suspended."""
@@ -217,12 +194,13 @@ async def run_tool_loop(execution: Execution, step: str = "", form: str = "any")
     saved, frame.loop = frame.loop, None
     task = saved["task"] if saved else _task(execution, step, form)
     tools = await _tools_for(execution, step or frame.description or "", built_in=form == "any")
-    session = _Session(_LOOP, conversation(role.chat_history(), role.name, task), tools, None)
-    session.execution = execution
+    state = _PlaybookLoop(_LOOP, conversation(role.chat_history(), role.name, task), task, tools, None)
+    state.execution = execution
     try:
         if saved:
-            await session.restore(saved)
-        return await _LOOP._drive(session)
+            state.load(saved)
+            await state.observe(saved["calls"], saved["outcomes"])
+        return await _LOOP.run_from(state)
     except Suspended:
         frame.loop = (frame.loop or {}) | {"task": task}
         raise

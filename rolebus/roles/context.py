@@ -1,51 +1,57 @@
-"""`role.rc`: where a role stands."""
+"""`role.rc`: what a role has in hand, and how the results of its actions become messages."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+from pydantic import BaseModel
 
 from rolebus.actions.action import Action
+from rolebus.errors import UsageError
 from rolebus.roles.memory import Memory
-from rolebus.roles.seat import Seat
-from rolebus.schema import Message
-
-if TYPE_CHECKING:
-    from rolebus.roles.plan import Plan, Task
-    from rolebus.roles.role import Role
-
-
-class _Planning:
-    """The one part of `rc` that is saved like a field."""
-
-    def __init__(self) -> None:
-        self.plan: Plan | None = None
+from rolebus.roles.plan import Plan, Task
+from rolebus.runtime.context import Turn, current_scope
+from rolebus.schema import ALL, Message, address, as_text, build, seal
 
 
 class RoleContext:
-    """`todo` is the action under way, `state` its index or -1, and `news` what the role is reacting to."""
+    """A role's `rc`.
 
-    def __init__(self, role: Role, seat: type[Seat] | None = None) -> None:
+    Attributes:
+        news: The messages that the role is reacting to.
+        todo: The action under way. `state` is its index, or -1.
+        memory: All that the role remembers.
+        plan: In `plan_and_act`, the latest plan. `task` is its task under way.
+        env: The environment that the role has joined, or None.
+    """
+
+    # Only `plan`, and what users add, is in `__dict__`. That is saved like the role's own attributes.
+    __slots__ = (
+        *("__dict__", "env", "failed_code", "memory", "news", "published", "results", "role", "runner"),
+        *("state", "task", "todo", "turn"),
+    )
+
+    def __init__(self, role: Any) -> None:
+        self.role = role
+        self.runner: Any = None
+        self.env: Any = None
+        self.memory = Memory(self._seal_note)
+        self.plan: Plan | None = None
+        self.news: list[Message] = []
+        self.end_turn()
+
+    def end_turn(self) -> None:
+        self.turn: Turn | None = None
         self.todo: Action | None = None
         self.state = -1
-        self.news: list[Message] = []
-        self.env: Any = None
-        self._planning = _Planning()
         self.task: Task | None = None
         # In this turn's plans: the task whose code failed, until some code passes.
-        self._failing: Task | None = None
-        self._seat: Seat = (seat or Seat)(role, self)
-        self.memory = Memory(self._seat.note)
-
-    @property
-    def plan(self) -> Plan | None:
-        return self._planning.plan
-
-    @plan.setter
-    def plan(self, plan: Plan | None) -> None:
-        self._planning.plan = plan
+        self.failed_code: Task | None = None
+        # The results of this turn's actions, with their causes; and the messages that it has published, by id().
+        self.results: list[tuple[Message, str]] = []
+        self.published: dict[int, Message] = {}
 
     @property
     def history(self) -> list[Message]:
+        """All of the memory, oldest first."""
         return self.memory.get()
 
     @property
@@ -55,5 +61,63 @@ class RoleContext:
 
     @property
     def watch(self) -> frozenset[str]:
-        watched: frozenset[str] = self._seat.role.watch
-        return watched
+        """The names of the actions that the role watches."""
+        return frozenset(self.role.watch)
+
+    def current_action(self) -> str:
+        """The outermost action that is running, else `todo`, else the last that gave a result."""
+        scope = current_scope()
+        if scope is not None and scope.action is not None and scope.turn is self.turn:
+            return address(list(scope.actions())[-1])
+        return self.todo.address_name() if self.todo is not None else self.results[-1][1] if self.results else ""
+
+    def is_done(self) -> bool:
+        """Whether the role has called `finish` or `fail`. Raises a stop that its code has swallowed."""
+        if self.turn is not None and self.turn.stop is not None:
+            raise self.turn.stop
+        return self.turn is not None and self.turn.ending is not None
+
+    def add_result(self, result: object) -> Message | None:
+        """The message for an action's result. It enters memory once, however often it is added."""
+        if result is None:
+            return None
+        if self.results and self.results[-1][0] is result:
+            return self.results[-1][0]
+        cause = self.current_action()
+        said = result if isinstance(result, Message) else self._draft(result, cause)
+        self.results.append((said, cause))
+        if not said.id and id(said) not in self.published:
+            self.memory.add(said)
+        return said
+
+    def _draft(self, result: object, cause: str) -> Message:
+        is_text = type(result) is str
+        if not is_text and not isinstance(result, str | BaseModel | dict | list | tuple | int | float):
+            raise UsageError(
+                f"{cause} returned a {type(result).__name__}. "
+                "An action returns text, a pydantic model, a dict, a Message or None."
+            )
+        name = self.role.name
+        values = {
+            "content": result if is_text else as_text(result),
+            "role": self.role.profile or name,
+            "cause_by": cause,
+            "sent_from": name,
+            "send_to": {ALL},
+            "instruct_content": result if not is_text and isinstance(result, BaseModel | dict) else None,
+            "id": "",
+        }
+        draft: Message = build(Message, values)
+        return draft
+
+    def publish(self, turn: Turn, draft: Message) -> None:
+        """Sends a message from the role's turn, and remembers it."""
+        cause = draft.cause_by or next((cause for said, cause in self.results[::-1] if said is draft), "")
+        self.memory.put(draft, turn.send(draft, cause or self.current_action() or turn.name))
+        self.published[id(draft)] = draft
+
+    def _seal_note(self, draft: Message, id: str) -> Message:
+        """The form of a message that enters memory without being published."""
+        if self.turn is None:
+            return seal(draft, id, "", "")
+        return seal(draft, id, self.turn.name, draft.cause_by or self.current_action() or self.turn.name)

@@ -1,24 +1,22 @@
-"""Copies of roles for another run: each has its own data and actions, and shares its equipment."""
-
-from __future__ import annotations
+"""The one way to copy roles for another run: a copy has its own data and actions, and shares tools and clients."""
 
 import copy
 from collections.abc import Iterable
 from typing import Any
 
-from rolebus.actions.action import Part
-from rolebus.roles.fields import saved_fields
-from rolebus.roles.role import Role
+from rolebus.actions.action import Component
+from rolebus.roles.objects import not_state
 from rolebus.snapshot import snapshot
 
 
 def _copied(value: Any, is_data: bool, made: dict[int, Any]) -> Any:
     if id(value) in made:
         return made[id(value)]
-    if isinstance(value, Part):
+    if isinstance(value, Component):
         twin = made[id(value)] = copy.copy(value)
-        data = saved_fields(value.__class__)[0]
-        twin.__dict__.update({name: _copied(held, name in data, made) for name, held in twin.__dict__.items()})
+        shared = not_state(type(value))
+        for held in filter(None, (twin.__dict__, twin.__pydantic_extra__, twin.__pydantic_private__)):
+            held.update({name: _copied(item, name not in shared, made) for name, item in held.items()})
         return twin
     new = value
     if type(value) in (list, tuple):
@@ -32,7 +30,7 @@ def _copied(value: Any, is_data: bool, made: dict[int, Any]) -> Any:
     return made.setdefault(id(value), value if same and not is_data else new)
 
 
-def copies(roles: Iterable[Role]) -> list[Role]:
+def copies(roles: Iterable[Any]) -> list[Any]:
     """What the roles share among themselves, their copies share too. A copy starts with an empty memory."""
     made: dict[int, Any] = {}
-    return [_copied(role, False, made) for role in roles]
+    return [_copied(role, True, made) for role in roles]

@@ -1,1 +1,1 @@
-"""The gate, limits and the round engine. Nothing here is public under this path."""
+"""The round loop, a turn, and the gate that every call passes. docs/internals.md walks through it."""

@@ -1,164 +1,158 @@
-"""One run's messages: the transcript, who has news, and the bookkeeping of a round."""
+"""`MessageBus`: which roles have news, and which of them may act in the next round."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 
-from rolebus.events import Ending
-from rolebus.runtime.mailbox import Mailbox, count_given
-from rolebus.runtime.protocols import Player, Router
+from rolebus.events import MessagePublished
+from rolebus.runtime.protocols import Router, Runner
 from rolebus.schema import ALL, EVERYONE, Message
 from rolebus.text import listing
 
-_by_rank = attrgetter("rank")
+_NONE_SENT: Counter[str] = Counter()
+
+
+class Mailbox:
+    """What has reached one role in one run."""
+
+    __slots__ = ("_arrived", "message_count", "queue", "rank", "runner", "sent", "turns")
+
+    def __init__(self, runner: Runner, rank: int) -> None:
+        self.runner = runner
+        self.rank = rank
+        # The turns that the role has finished in this round, and the messages that they published.
+        self.turns = self.message_count = 0
+        # How many messages its finished turns have sent to each name, for `AnyOf`.
+        self.sent = _NONE_SENT
+        # Each message, whether it is news, and whether it is already in memory. The first one is always news.
+        self.queue: list[tuple[Message, bool, bool]] | deque[tuple[Message, bool, bool]] = []
+        self._arrived: set[tuple[str, str]] | None = None
+
+    def put(self, message: Message, wakes: bool, own: bool) -> None:
+        if wakes or self.queue:
+            self.queue.append((message, wakes, own))
+            if wakes and self._arrived is not None:
+                self._arrived.update((("cause_by", message.cause_by), ("sent_from", message.sent_from)))
+        else:
+            self.runner.remember([message])
+
+    def missing(self) -> list[str]:
+        """The causes or senders that the role is still waiting for."""
+        if (wait := self.runner.waits_for()) is None:
+            return []
+        if self._arrived is None:
+            news = [message for message, wakes, _ in self.queue if wakes]
+            self._arrived = {(field, getattr(each, field)) for each in news for field in ("cause_by", "sent_from")}
+        field, wanted = wait
+        return sorted(value for value in wanted if (field, value) not in self._arrived)
+
+    def peek(self) -> tuple[int, list[Message], list[Message]]:
+        """For the next turn: how many messages it uses up, those of them to remember, and its news."""
+        queue = self.queue
+        if len(queue) == 1 or self.runner.role.each:
+            message, _, own = queue[0]
+            return 1, [] if own else [message], [message]
+        return len(queue), [entry[0] for entry in queue if not entry[2]], [entry[0] for entry in queue if entry[1]]
+
+    def finish_turn(self, used: int, published: list[Message]) -> None:
+        """Removes what a finished turn used, and lets what was only seen behind it into memory."""
+        self.turns += 1
+        self._arrived = None
+        for message in published:
+            self.message_count += 1
+            if message.send_to is not EVERYONE:
+                self.sent = self.sent or Counter()
+                self.sent.update(message.send_to)
+        if used == len(self.queue):
+            self.queue = []
+            return
+        queue = self.queue = self.queue if isinstance(self.queue, deque) else deque(self.queue)
+        for _ in range(used):
+            queue.popleft()
+        while queue and not queue[0][1]:
+            self.runner.remember([queue.popleft()[0]])
 
 
 def _blockers(box: Mailbox, busy: dict[str, list[str]]) -> Iterator[str]:
     """The other roles that keep one with `wait_for="idle"` waiting."""
-    _, watched = box.player.waits_for() or ("", ())
-    return (name for cause in watched for name in busy.get(cause, ()) if name != box.player.name)
+    _, watched = box.runner.waits_for() or ("", ())
+    return (name for cause in watched for name in busy.get(cause, ()) if name != box.runner.name)
 
 
-class Bus:
-    def __init__(self, router: Router, enter: Callable[[Player], None]) -> None:
+class MessageBus:
+    def __init__(self, router: Router, on_enter: Callable[[Runner], None]) -> None:
         self.router = router
         # Called when a role first has anything to do with the run, so that idle roles cost nothing.
-        self.enter = enter
+        self.on_enter = on_enter
         self.boxes: dict[str, Mailbox] = {}
-        self.round = 0
-        self.open = False
+        # The roles of the round under way, or those that `find_ready` has found for the next.
         self.active: list[Mailbox] = []
-        self.posts = 0
-        self.last_post: Message | None = None
-        # How many posts have gone to each name.
-        self.given: dict[str, int] = {}
-        self.ending: tuple[str, Ending] | None = None
-        self._transcript: list[Message] = []
-        self._last_said: Message | None = None
         self._woken: dict[str, Mailbox] = {}
         # Roles that wait for others to be idle are looked at every round. Those that lack a message are not.
         self._held: dict[str, Mailbox] = {}
         self._lacking: dict[str, Mailbox] = {}
-        self._said: list[tuple[int, int, str, list[Message], Ending | None]] = []
-        self._posted: list[Message] = []
 
-    def _deliver(self, message: Message, sender: str) -> None:
-        self._transcript.append(message)
-        for name, wakes in self.router.recipients(message, sender):
-            box = self.boxes.get(name)
-            if box is None:
-                box = self.boxes[name] = Mailbox(self.router.player(name), self.router.rank(name))
-                self.enter(box.player)
-            box.put(message, wakes, name == sender)
-            if wakes:
-                self._woken[name] = box
+    def deliver(self, published: Iterable[MessagePublished]) -> None:
+        for event in published:
+            message, sender = event.message, event.role
+            for name, wakes in self.router.recipients(message, sender):
+                box = self.boxes.get(name)
+                if box is None:
+                    box = self.boxes[name] = Mailbox(self.router.runner(name), self.router.rank(name))
+                    self.on_enter(box.runner)
+                box.put(message, wakes, name == sender)
+                if wakes:
+                    self._woken[name] = box
 
-    def post(self, message: Message) -> None:
-        """Takes a message from outside the team. It reopens a run that had ended."""
-        self.posts += 1
-        self.last_post = message
-        count_given(self.given, message)
-        if self.open:
-            self._posted.append(message)
-        else:
-            self.ending = None
-            self._deliver(message, "")
+    def find_ready(self) -> bool:
+        """Between two rounds: whether any role can act."""
+        active = self.active = []
+        held = self._held = {}
+        for name, box in self._woken.items():
+            if (wait := box.runner.waits_for()) is None:
+                active.append(box)
+            elif wait[0] == "idle":
+                held[name] = box
+            elif box.missing():
+                self._lacking[name] = box
+            else:
+                active.append(box)
+        if held:
+            busy = self._busy()
+            active += [held.pop(name) for name, box in list(held.items()) if not any(_blockers(box, busy))]
+        if len(active) > 1:
+            active.sort(key=attrgetter("rank"))
+        return bool(active)
 
-    def anyone_ready(self) -> bool:
-        if not self.open:
-            active = self.active = []
-            held = self._held = {}
-            for box in self._woken.values():
-                if (wait := box.player.waits_for()) is None:
-                    active.append(box)
-                elif wait[0] == "idle":
-                    held[box.player.name] = box
-                elif box.missing():
-                    self._lacking[box.player.name] = box
-                else:
-                    active.append(box)
-            if held:
-                busy = self._busy()
-                active += [held.pop(name) for name, box in list(held.items()) if not any(_blockers(box, busy))]
-            if len(active) > 1:
-                active.sort(key=_by_rank)
-        return self.open or bool(self.active)
+    def open_round(self) -> None:
+        self._woken = self._held
+        for box in self.active:
+            box.turns = box.message_count = 0
 
     def _busy(self) -> dict[str, list[str]]:
         """For each cause, the roles with news that have that action. Roles without news are not looked at."""
         self._lacking = {name: box for name, box in self._lacking.items() if box.queue}
         busy: dict[str, list[str]] = {}
         for name, box in (self._lacking | self._woken).items():
-            for cause in (*box.player.causes(), ALL):
+            for cause in (*box.runner.causes(), ALL):
                 busy.setdefault(cause, []).append(name)
         return busy
 
     def waits(self) -> Iterator[tuple[str, str]]:
         """Once nobody is ready: the roles that still wait, in hire order, each with what it waits for."""
         busy = self._busy()
-        waiting = (box for box in self.boxes.values() if box.queue or box.player.stateful)
-        for box in sorted(waiting, key=_by_rank):
-            if (name := box.player.name) in self._held:
+        waiting = (box for box in self.boxes.values() if box.queue or box.runner.has_fields)
+        for box in sorted(waiting, key=attrgetter("rank")):
+            if (name := box.runner.name) in self._held:
                 yield name, f"{listing(sorted(set(_blockers(box, busy)), key=self.router.rank))} to be idle"
-            elif names := box.missing() if box.queue else box.player.awaiting():
+            elif names := box.missing() if box.queue else box.runner.awaited():
                 yield name, listing(names)
 
-    def open_round(self) -> None:
-        self.round += 1
-        self.open = True
-        self._woken = self._held
-        for box in self.active:
-            box.round, box.turns, box.sequence = self.round, 0, 0
-
-    def finish_turn(self, box: Mailbox, used: int, published: list[Message], ending: Ending | None) -> None:
-        box.turns += 1
-        box.sequence += len(published)
-        box.drop(used)
-        for message in published:
-            if message.send_to is not EVERYONE:
-                count_given(box.given, message)
-        if published or ending:
-            self._said.append((box.rank, box.turns, box.player.name, published, ending))
-
-    def close_round(self) -> list[Message]:
-        """Delivers what the round's turns published, in hire order, and returns it."""
-        said, self._said = self._said, []
-        said.sort()
-        self.open = False
-        first = len(self._transcript)
-        for _, _, sender, published, ending in said:
-            for message in published:
-                self._deliver(message, sender)
-                self._last_said = message
-            if ending and (self.ending is None or (ending.error is not None and self.ending[1].error is None)):
-                self.ending = sender, ending
-        spoken = self._transcript[first:]
-        if self._posted:
-            posted, self._posted = self._posted, []
-            for message in posted:
-                self._deliver(message, "")
-        return spoken
-
-    def _undelivered(self) -> list[Message]:
-        return [message for _, _, _, published, _ in sorted(self._said) for message in published]
-
-    def messages(self, settled: bool = False) -> list[Message]:
-        """The transcript; unless `settled`, with what an unfinished round has published so far."""
-        return self._transcript + ([] if settled else self._undelivered() + self._posted)
-
-    def since(self, count: int) -> list[Message]:
-        """The delivered messages after the first `count`."""
-        return self._transcript[count:]
-
-    def last_said(self) -> Message | None:
-        undelivered = self._undelivered()
-        return undelivered[-1] if undelivered else self._last_said
-
-    def pending(self) -> list[str]:
-        """The roles that have news, or will once the round closes."""
+    def pending(self, undelivered: Iterable[MessagePublished]) -> list[str]:
+        """The roles that have news, or will once the round's messages are delivered."""
         names = {name for name, box in self.boxes.items() if box.queue}
-        unsent = [(sender, message) for _, _, sender, published, _ in self._said for message in published]
-        for sender, message in unsent + [("", message) for message in self._posted]:
-            names.update(name for name, wakes in self.router.recipients(message, sender) if wakes)
+        for event in undelivered:
+            names.update(name for name, wakes in self.router.recipients(event.message, event.role) if wakes)
         return sorted(names, key=self.router.rank)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import secrets
 from collections.abc import Awaitable, Callable
@@ -11,11 +10,11 @@ from pathlib import PurePath
 from typing import Any, TypeVar, overload
 
 from rolebus.errors import UsageError
-from rolebus.runtime.calls import Call, warn
-from rolebus.runtime.people import ask_user
-from rolebus.runtime.record import digest
+from rolebus.ledger.packing import digest
+from rolebus.runtime import gate
+from rolebus.runtime.context import Scope, current_scope, scope_var, warn
+from rolebus.runtime.people import ask_user, is_no, is_yes
 from rolebus.runtime.threads import in_thread
-from rolebus.runtime.turn import Scope, current
 from rolebus.snapshot import snapshot
 
 T = TypeVar("T")
@@ -44,7 +43,9 @@ async def effect(function: Callable[..., T], /, *args: Any, safe_to_repeat: bool
 async def effect(function: Callable[..., Any], /, *args: Any, safe_to_repeat: bool = True, **kwargs: Any) -> Any:
     """Calls the function and records its result, which a resumed or replayed turn gets instead of a second call.
 
-    If it was cut off or failed, it runs again with a warning; unless `safe_to_repeat` is False, when a person decides.
+    Args:
+        function: Sync or async. A sync one runs on a thread. It gets `args` and `kwargs`.
+        safe_to_repeat: Whether it runs again, with a warning, if it was cut off or failed. If not, a person decides.
     """
     if not callable(function):
         raise UsageError("effect takes a function and its arguments: effect(time.time), not effect(time.time()).")
@@ -65,10 +66,12 @@ async def effect(function: Callable[..., Any], /, *args: Any, safe_to_repeat: bo
         getattr(function, "keywords", {}),
         owner if isinstance(owner, str | PurePath) else None,
     ]
-    return await once(getattr(named, "__name__", type(named).__name__), body, args, kwargs, safe_to_repeat, bound=bound)
+    return await run_once(
+        getattr(named, "__name__", type(named).__name__), body, args, kwargs, safe_to_repeat, bound=bound
+    )
 
 
-async def _keyed(key: str, work: Awaitable[T]) -> T:
+async def _with_key(key: str, work: Awaitable[T]) -> T:
     token = _key.set(key)
     try:
         return await work
@@ -76,19 +79,19 @@ async def _keyed(key: str, work: Awaitable[T]) -> T:
         _key.reset(token)
 
 
-async def keyed(call: Call, owner: Any, work: Awaitable[T]) -> T:
+async def with_idempotency_key(call: gate.Call, owner: Any, work: Awaitable[T]) -> T:
     """Does a call's work inside its step, with its idempotency key."""
     scope = call.scope
     assert scope is not None
-    root = scope.turn.gate.root
-    token = current.set(Scope(scope.turn, call.step, owner, scope))
+    root = scope.run.root
+    token = scope_var.set(Scope(scope.turn, call.step, owner, scope))
     try:
-        return await _keyed(digest([root.run_id, root.born, call.key], 16), work)
+        return await _with_key(digest([root.run_id, root.state.started.time, call.key], 16), work)
     finally:
-        current.reset(token)
+        scope_var.reset(token)
 
 
-async def once(
+async def run_once(
     name: str,
     body: Callable[..., Awaitable[Any]],
     args: Any,
@@ -99,34 +102,29 @@ async def once(
 ) -> Any:
     from rolebus.ledger.codec import encode, named
 
-    scope = current.get()
+    scope = current_scope()
     if scope is None:
-        return await _keyed(secrets.token_hex(16), body(*args, **kwargs))
-    gate = scope.turn.gate
+        return await _with_key(secrets.token_hex(16), body(*args, **kwargs))
 
-    async def perform(call: Call) -> Any:
-        value = await keyed(call, action or name, body(*args, **kwargs))
-        if gate.root.journal.durable:
+    async def perform(call: gate.Call) -> Any:
+        value = await with_idempotency_key(call, action or name, body(*args, **kwargs))
+        if scope.run.root.log.journal.durable:
             named(f"The result of {name}", encode, value)
         return snapshot(value)
 
-    async def repeat(doubts: int) -> bool:
-        times = f" {doubts} times" if doubts > 1 else ""
+    async def may_repeat(tries: int) -> bool:
+        times = f" {tries} times" if tries > 1 else ""
         doubt = f"{name} was started{times} before, but not recorded like this. It may have taken effect."
         if safe_to_repeat:
-            warn(f"{scope.turn.role}'s {doubt} It runs again.")
+            warn(f"{scope.turn.name}'s {doubt} It runs again.")
             return True
-        while (answer := (await ask_user(f"{doubt} Run it again? (yes or no)")).strip().lower()) not in _ANSWERS:
+        while not (is_yes(answer := await ask_user(f"{doubt} Run it again? (yes or no)")) or is_no(answer)):
             continue
-        return _ANSWERS[answer]
+        return is_yes(answer)
 
     # Arguments can be large or secret, so the record holds only their digest.
     arguments = digest(
         encode([bound, args, dict(sorted(kwargs.items()))], other=lambda value: type(value).__name__, names=False)
     )
     request = {"call": name, "arguments": arguments}
-    kind = "effect" if action is None else "action"
-    return await gate.call(scope, kind, name, request, perform, contextlib.nullcontext(), repeat)
-
-
-_ANSWERS = {"yes": True, "y": True, "no": False, "n": False}
+    return await gate.call("effect" if action is None else "action", name, request, perform, may_repeat=may_repeat)

@@ -1,282 +1,276 @@
-"""The gate that every action and call passes: check limits, look up, run, record."""
+"""The gate, which every action and call passes: check the limits, look it up, run it, record it."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Collection, Hashable
-from pathlib import Path
+from collections.abc import AsyncIterator, Awaitable, Callable
 from time import perf_counter, time
-from typing import Any, TypeVar
+from typing import Any
 
-from rolebus.errors import LedgerError, RolebusError
-from rolebus.events import (
-    ArtifactSaved,
-    Event,
-    IterationStarted,
-    Notice,
-    Plain,
-    StepFinished,
-    StepStarted,
-    Thought,
-    ToolCalled,
-    ToolReturned,
-    event_of,
-)
-from rolebus.ledger.base import Journal
-from rolebus.logs import logger
-from rolebus.runtime.calls import Call, Perform, Slot
-from rolebus.runtime.clock import Clock, Expired
-from rolebus.runtime.hooks import Hooks
-from rolebus.runtime.limits import Limits, Meter
-from rolebus.runtime.record import Record
-from rolebus.runtime.turn import Scope, Stop, current
-from rolebus.schema import StopReason
+from rolebus.errors import ModelError, describe
+from rolebus.events import MarkerRecorded, ModelChosen, StepFinished, StepStarted, TextDelta
+from rolebus.ledger.packing import digest
+from rolebus.runtime.cache import CallSite, Miss, Recorded
+from rolebus.runtime.clock import Expired
+from rolebus.runtime.context import Scope, current_scope, scope_var, warn
+from rolebus.schema import StopReason, Usage
 from rolebus.snapshot import snapshot
 
-T = TypeVar("T")
-_NOTED = {IterationStarted, Thought, ToolCalled, ToolReturned, ArtifactSaved, Notice}
+_NOTHING: Any = contextlib.nullcontext()
 
 
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+class Call:
+    """What the code that performs a call can tell the gate, and ask of it. Outside a run there is no `scope`."""
 
+    def __init__(self, scope: Scope | None, name: str, key: str = "") -> None:
+        self.scope, self.name, self.key = scope, name, key
+        self.step = 0
+        self.value: Any = None
+        self.usage: Usage | None = None
+        # Set for a failure that is recorded as the call's result.
+        self.error: str | None = None
+        self._hooks = scope.run.log.all_hooks() if scope else []
 
-class Gate:
-    """One run's gate. A run inside a turn has its own limits and meter, and shares the rest with `outer`'s gate."""
+    @property
+    def watched(self) -> bool:
+        """Whether anyone wants text as it arrives."""
+        return any(hooks.want_text for hooks in self._hooks)
 
-    def __init__(self, run_id: str, journal: Journal, outer: Scope | None) -> None:
-        self.run_id = run_id
-        self.journal = journal
-        self.outer = outer
-        self.chain: list[Gate] = [self, *(outer.turn.gate.chain if outer else ())]
-        self.root = self.chain[-1]
-        self.record: Record = outer.turn.gate.record if outer else Record()
-        # When the run began. With its id, it tells the run from any other.
-        self.born = 0.0
-        self.round = 0
-        self.last_step = 0
-        self.steps: list[StepFinished] = []
-        # The tool loops' events, and the warnings.
-        self.noted: list[Event] = []
-        # How many new iterations this stretch of the run may begin, if it is being stepped.
-        self.iterations_left: int | None = None
-        self.allowed_tools: list[str] | None = None
-        self.meter = Meter()
-        self.clock = Clock()
-        self.limits = Limits()
-        self.hooks: Hooks | None = None
-        self.llm: Any = None
-        self.setting = ""
-        self.attended = True
-        self.workspace = Path()
-        # What the user has asked for, and the files that the ledger holds. Both bear on which files the run may see.
-        self.request = ""
-        self.recorded_files: Collection[str] = ()
-        # Set if the files must be recorded with each call and turn that may have written them.
-        self.keep_files: Callable[[], None] | None = None
-        self.halted: Stop | None = None
-        self.failure: RolebusError | None = None
-        self.interrupted: asyncio.Future[None] | None = None
-        self.resources: dict[Hashable, Any] = {}
-        self.closing = contextlib.AsyncExitStack()
-        self._warned: set[str] = set()
-
-    def emit(self, event: Event) -> None:
-        """Records an event of this run alone."""
-        self.journal.append(event)
-        if self.hooks is not None:
-            self.hooks.send(event)
-
-    def emit_plain(self, plain: Plain) -> None:
-        self.journal.append_plain(plain)
-        if self.hooks is not None:
-            self.hooks.send(event_of(plain))
-
-    def share(self, event: Event, commit: bool = False) -> None:
-        """Records an event that the runs around this one get too."""
-        self.root.journal.append(event)
-        if commit:
-            self._make_last(event)
-        for gate in self.chain:
-            gate.count(event)
-            if gate.hooks is not None:
-                gate.hooks.send(event)
-
-    def _make_last(self, event: Event) -> None:
-        self.root.commit()
-        self.record.absorb(event)
-
-    def commit(self) -> None:
-        """A failure stops the run instead of raising, where a role could catch it and act on what was not saved."""
-        try:
-            self.journal.commit()
-        except LedgerError as error:
-            self.fail(error)
-
-    def fail(self, error: RolebusError) -> None:
-        self.failure = self.failure or error
-        self.interrupt(Stop(StopReason.ERROR, str(error), self))
-
-    def interrupt(self, stop: Stop) -> None:
-        """Has the engine cut off every turn under way."""
-        self.halted = self.halted or stop
-        if self.interrupted is not None and not self.interrupted.done():
-            self.interrupted.set_result(None)
-
-    def count(self, event: Event) -> None:
-        if type(event) is StepFinished:
-            self.steps.append(event)
-            if event.usage is not None:
-                self.meter.charge(event.role, event.usage)
-        elif type(event) in _NOTED:
-            self.noted.append(event)
-
-    def warn(self, text: str) -> None:
-        if text not in self.root._warned:
-            self.root._warned.add(text)
-            logger.warning("{}", text)
-            self.share(Notice(time(), self.root.round, text))
-
-    def check(self, scope: Scope, spends: bool, counts: bool = True) -> None:
-        """Raises Stop unless a step may start: one that `spends` money or tokens, or `counts` as a new step."""
-        turn = scope.turn
-        for gate in self.chain:
-            limits = gate.limits
-            if turn.closed:
-                raise asyncio.CancelledError(f"{turn.role}'s turn is over, so this task can start nothing more.")
-            if gate.halted is not None:
-                raise scope.turn.halt(gate.halted)
-            if counts and limits.max_steps is not None and gate.meter.steps >= limits.max_steps:
-                raise scope.turn.halt(Stop(StopReason.MAX_STEPS, f"The run took its {limits.max_steps} steps.", gate))
-            if limits.timeout_seconds is not None and gate.clock.now() >= limits.timeout_seconds:
-                raise scope.turn.halt(gate.out_of_time())
-            if spends and (overspent := gate.meter.overspent(limits)):
-                raise scope.turn.halt(Stop(StopReason.BUDGET, overspent, gate))
-            if gate.outer is not None:
-                turn = gate.outer.turn
-
-    def out_of_time(self) -> Stop:
-        return Stop(StopReason.TIMEOUT, f"The run reached its {self.limits.timeout_seconds:g} seconds.", self)
-
-    def begin(self, scope: Scope, kind: str, name: str, request: Any, key: str | None = None, role: str = "") -> int:
-        """Starts a step. `role` is for one that a remote role runs inside its turn."""
-        self.check(scope, kind != "action")
-        root = self.root
-        step = root.last_step = root.last_step + 1
-        plain = StepStarted, time(), root.round, role or scope.turn.role, step, scope.step, kind, name
-        started = None
-        if request is None and key is None:
-            root.journal.append_plain(plain)
-        else:
-            started = StepStarted(*plain[1:], request, key)
-            (root.journal.append if request is None else root.journal.append_call)(started)
-            if key is not None:
-                self._make_last(started)
-        for gate in self.chain:
-            gate.meter.steps += 1
-            if gate.hooks is not None:
-                gate.hooks.send(started or event_of(plain))
-        return step
-
-    async def _timed(self, scope: Scope, name: str, seconds: float, work: Awaitable[T]) -> T:
-        try:
-            async with self.clock.limit(self.clock.now() + seconds):
-                return await work
-        except Expired:
-            detail = f"{scope.turn.role}'s step {name} took more than {seconds:g} seconds."
-            raise scope.turn.halt(Stop(StopReason.TIMEOUT, detail, self)) from None
-
-    async def act(
-        self, scope: Scope, action: object, name: str, run: Callable[..., Awaitable[T]], args: Any, kwargs: Any
-    ) -> T:
-        """Runs an action as a step. Its result is not recorded: an unfinished turn runs it again."""
-        step = self.begin(scope, "action", name, None)
-        turn = scope.turn
-        turn.actions += 1
-        token = current.set(Scope(turn, step, action, scope))
-        error = None
-        began = perf_counter()
-        try:
-            work = run(action, *args, **kwargs)
-            seconds = self.limits.step_timeout_seconds
-            if seconds is not None and getattr(action, "open_ended", False):
-                seconds = None
-            return await (work if seconds is None else self._timed(scope, name, seconds, work))
-        except BaseException as raised:
-            error = describe(raised)
-            raise
-        finally:
-            current.reset(token)
-            spent = perf_counter() - began
-            self.share(StepFinished(time(), self.root.round, turn.role, step, "action", name, spent, error))
-
-    async def pace(self) -> None:
-        """Lets readers of the event stream catch up, so that nothing starts after they have left."""
-        for gate in self.chain:
-            if gate.hooks is not None:
-                await gate.hooks.caught_up()
-
-    async def call(
-        self,
-        scope: Scope,
-        kind: str,
-        name: str,
-        request: Any,
-        perform: Perform,
-        slot: Slot,
-        repeat: Callable[[int], Awaitable[bool]] | None = None,
-    ) -> Any:
-        """`repeat` marks a call with side effects. It says if one that was cut off runs again, or gives None."""
-        with scope.turn.in_flight():
-            key, finished, value = await self.record.look_up(scope, kind, name, request)
-            if finished:
-                scope.turn.served = scope.turn.served or kind == "model"
-                return snapshot(value)
-            doubts = self.record.doubts.get(key, 0)
-            if repeat is not None and kind != "tool" and not doubts:
-                doubts = await self.record.began_otherwise(key)
-            wanted = repeat is None or not doubts or await repeat(doubts)
-            async with slot:
-                await self.pace()
-                call = Call(scope, self.begin(scope, kind, name, request, key if repeat else None), name, key)
-                value = await self._perform(scope, kind, call, perform if wanted else _nothing)
-            self.record.follow(scope, key)
-            return snapshot(value)
-
-    async def _perform(self, scope: Scope, kind: str, call: Call, perform: Perform) -> Any:
-        value = error = None
-        began = perf_counter()
-        try:
-            await self.pace()
-            await self.saved()
-            self._unless_halted(scope)
-            seconds = self.limits.step_timeout_seconds
-            value = await (perform(call) if seconds is None else self._timed(scope, call.name, seconds, perform(call)))
-        except BaseException as raised:
-            error = describe(raised)
-            raise
-        finally:
-            if self.root.keep_files is not None and kind != "model":
-                self.root.keep_files()
-            head = time(), self.root.round, scope.turn.role, call.step, kind, call.name
-            self.share(
-                StepFinished(*head, perf_counter() - began, error or call.error, call.usage, value, call.key),
-                commit=True,
+    def show(self, text: str, restart: bool = False) -> None:
+        for hooks in self._hooks:
+            assert self.scope is not None
+            hooks.send(
+                TextDelta(time(), self.scope.run.root.state.round, self.scope.turn.name, self.step, text, restart)
             )
-        await self.saved()
-        self._unless_halted(scope)
-        return value
 
-    async def saved(self) -> None:
-        """For a remote role, returns once the host has recorded and allowed what has happened so far."""
-        if self.root.hooks is not None:
-            await self.root.hooks.saved()
+    def charge(self, usage: Usage) -> None:
+        self.usage = usage if self.usage is None else self.usage + usage
+        if (
+            usage.cost is None
+            and self.scope
+            and any(b.limits.max_cost is not None for b in self.scope.run.budget.chain)
+        ):
+            warn(
+                f'The price of "{self.name}" is unknown, so the money limit does not count it. '
+                "Give LLM(price=...), or limit tokens instead."
+            )
 
-    def _unless_halted(self, scope: Scope) -> None:
-        if self.root.halted is not None:
-            raise scope.turn.halt(self.root.halted)
+    async def check(self) -> None:
+        """Raises Stop if the call may not make another attempt."""
+        if self.scope is not None:
+            await self.scope.run.log.wait_for_observers()
+            check(self.scope, spends=True, new_step=False)
 
 
-async def _nothing(call: Call) -> None:
-    return None
+class NoUsableReply(ModelError):
+    """The model answered, but not as asked. If this fails a turn, a resumed run makes the calls of `keys` anew."""
+
+    def __init__(self, message: str, keys: list[str | None]) -> None:
+        super().__init__(message)
+        self.keys = [key for key in keys if key]
+
+
+async def call(
+    kind: str,
+    name: str,
+    request: Any,
+    perform: Callable[[Call], Awaitable[Any]],
+    slot: contextlib.AbstractAsyncContextManager[Any] = _NOTHING,
+    *,
+    estimate: Callable[[], Usage] | None = None,
+    may_repeat: Callable[[int], Awaitable[bool]] | None = None,
+    marker: str | None = None,
+) -> Any:
+    """Performs a call once in a run, however often its turn is entered, and returns its result.
+
+    Args:
+        kind: "model", "tool", "sandbox", "effect", or "action" for a recorded one.
+        name: What is called.
+        request: A JSON value, which is part of the call's key.
+        perform: Makes the call.
+        slot: Where the call queues, as for a model's limit on requests at once. The limits are checked inside it.
+        estimate: What the call may use, for a run that has a budget.
+        may_repeat: For a call with side effects. It is given the number of tries whose outcome is unknown, if there
+            are any. Unless it agrees, the call is not made again, and its result is None.
+        marker: A point of the turn at which `recorded_at` finds the call again, whatever its request is by then.
+    """
+    if (scope := current_scope()) is None:
+        async with slot:
+            return await perform(Call(None, name))
+    cache, at = scope.run.cache, scope.call_site()
+    with scope.turn.in_flight():
+        key = (marker and cache.markers.get(marker)) or cache.key_for(at, kind, name, request)
+        if (recorded := cache.take(key)) is not None:
+            return await serve(scope, at, key, recorded)
+        refuse_in_replay(scope, key, kind, request)
+        if marker is not None and marker not in cache.markers:
+            scope.run.emit(MarkerRecorded, marker, key)
+        should_perform = True
+        if may_repeat is not None and (tries := _unknown_tries(scope, at, kind, key)):
+            should_perform = await may_repeat(tries)
+        made = Call(scope, name, key)
+        budgeted = estimate is not None and scope.run.budget.limits_spending()
+        async with (
+            _reserved(scope, estimate) if budgeted else _NOTHING,
+            slot,
+            _recorded(scope, made, kind, request, key if may_repeat else None),
+            _timed(scope, name),
+        ):
+            made.value = await perform(made) if should_perform else None
+    scope.note_call(key, was_new=True)
+    return snapshot(made.value)
+
+
+def _unknown_tries(scope: Scope, at: CallSite, kind: str, key: str) -> int:
+    """How often a call with side effects may already have taken effect."""
+    if tries := scope.run.cache.unfinished_attempts.get(key):
+        return tries
+    # An effect whose arguments have changed is in doubt too. A tool's are the model's choice, and make another call.
+    return int(kind != "tool" and scope.run.cache.has_unmatched_call(at, key))
+
+
+def is_recorded_at(scope: Scope, marker: str) -> bool:
+    """Whether an earlier try of this turn finished a call at the marker. A replay goes by requests alone."""
+    cache = scope.run.cache
+    return not cache.replaying and cache.markers.get(marker) in cache.calls
+
+
+async def recorded_at(scope: Scope, marker: str) -> Any:
+    """That call's result."""
+    cache, key = scope.run.cache, scope.run.cache.markers[marker]
+    return await serve(scope, scope.call_site(), key, cache.take(key) or cache.calls[key])
+
+
+async def serve(scope: Scope, at: CallSite, key: str, recorded: Recorded) -> Any:
+    """A recorded call's result."""
+    scope.turn.used_cache |= recorded.kind == "model"
+    value = await scope.run.cache.result_of(recorded, in_order=not at.sequential and scope.run.on_own_loop())
+    scope.note_call(key, was_new=False)
+    return snapshot(value)
+
+
+def refuse_in_replay(scope: Scope, key: str, kind: str, request: Any) -> None:
+    if scope.run.cache.replaying:
+        root, owner = scope.run.root, list(scope.outwards())[-1].turn.name
+        scope.run.cache.misses.append(Miss(root.state.round, scope.turn.name, kind, owner, request, key))
+        raise scope.turn.halt(StopReason.CANCELLED, "The replay reached a call that is not recorded.", root.budget)
+
+
+def last_key() -> str | None:
+    """The key of the call that this task has just made."""
+    scope = current_scope()
+    return scope.previous_call()[0] if scope else None
+
+
+def check(scope: Scope, spends: bool, new_step: bool) -> None:
+    """Raises Stop unless the run may begin a `new_step`, or something that `spends` money or tokens."""
+    if scope.turn.closed:
+        raise asyncio.CancelledError(f"{scope.turn.name}'s turn is over, so this task can start nothing more.")
+    if (stop := scope.run.budget.check(spends, new_step)) is not None:
+        raise scope.turn.halt(stop)
+
+
+def start_step(scope: Scope, role: str, kind: str, name: str, request: Any = None, key: str | None = None) -> int:
+    """Checks the limits, records the start of a step, and returns its number.
+
+    A call with side effects passes its `key`. Its start is then on disk before it runs.
+    """
+    run, state = scope.run, scope.run.root.state
+    if scope.turn.closed or run.budget.may_stop:
+        check(scope, kind != "action", True)
+    step = state.last_step + 1
+    run.log.emit(StepStarted(time(), state.round, role, step, scope.step, kind, name, request, key), key is not None)
+    return step
+
+
+@contextlib.asynccontextmanager
+async def _reserved(scope: Scope, estimate: Any) -> AsyncIterator[None]:
+    release = await scope.run.budget.reserve(estimate(), from_thread=not scope.run.on_own_loop())
+    try:
+        yield
+    finally:
+        release()
+
+
+@contextlib.asynccontextmanager
+async def _recorded(scope: Scope, call: Call, kind: str, request: Any, key: str | None) -> AsyncIterator[None]:
+    """Records a call's start, and commits its end before any code can act on it."""
+    run, log, error = scope.run, scope.run.log, None
+    for hooks in log.all_hooks():
+        await hooks.wait_for_readers()
+    with log.lock:
+        call.step = start_step(scope, scope.turn.name, kind, call.name, request, key)
+    began = perf_counter()
+    try:
+        await log.wait_for_observers()
+        _unless_interrupted(scope)
+        yield
+    except BaseException as raised:
+        error = describe(raised)
+        raise
+    finally:
+        if run.root.options.portable and kind != "model":
+            run.root.record_files()
+        outcome = perf_counter() - began, error or call.error, call.usage, call.value, call.key
+        with log.lock:
+            run.emit(StepFinished, scope.turn.name, call.step, kind, call.name, *outcome, commit=True)
+    await log.chain[-1].journal.confirm()
+    _unless_interrupted(scope)
+
+
+def _unless_interrupted(scope: Scope) -> None:
+    if (stop := scope.run.root.budget.interruption) is not None:
+        raise scope.turn.halt(stop)
+
+
+def _timed(scope: Scope, name: str) -> Any:
+    """The time limit of one step, as an async context manager."""
+    seconds = scope.run.budget.limits.step_timeout_seconds
+    return _NOTHING if seconds is None else _time_limit(scope, name, seconds)
+
+
+@contextlib.asynccontextmanager
+async def _time_limit(scope: Scope, name: str, seconds: float) -> AsyncIterator[None]:
+    clock = scope.run.budget.clock
+    try:
+        async with clock.limit(clock.now() + seconds):
+            yield
+    except Expired:
+        detail = f"{scope.turn.name}'s step {name} took more than {seconds:g} seconds."
+        raise scope.turn.halt(StopReason.TIMEOUT, detail) from None
+
+
+async def act(scope: Scope, action: Any, name: str, run: Callable[..., Awaitable[Any]], args: Any, kwargs: Any) -> Any:
+    """Runs `run(action, *args, **kwargs)` as a step. Its result is not recorded: an unfinished turn runs it again."""
+    turn, error = scope.turn, None
+    step = start_step(scope, turn.name, "action", name)
+    token = scope_var.set(Scope(turn, step, action, scope))
+    began = perf_counter()
+    try:
+        if scope.run.budget.limits.step_timeout_seconds is None or getattr(action, "open_ended", False):
+            return await run(action, *args, **kwargs)
+        async with _timed(scope, name):
+            return await run(action, *args, **kwargs)
+    except BaseException as raised:
+        error = describe(raised)
+        raise
+    finally:
+        scope_var.reset(token)
+        spent, state = perf_counter() - began, scope.run.root.state
+        scope.run.log.emit(StepFinished(time(), state.round, turn.name, step, "action", name, spent, error))
+
+
+def chosen_model(scope: Scope, place: str, choose: Callable[[], tuple[str, int]]) -> tuple[str, int]:
+    """The model at a place in the team, and the room for its prompts. A replay gets the recorded ones."""
+
+    def point() -> str:
+        at = scope.call_site()
+        return digest([at.place, at.previous], 4)
+
+    cache = scope.run.cache
+    if cache.replaying:
+        return cache.model_at(place, point(), scope.run.root.state.round)
+    if cache.models.get(place) != (chosen := choose()):
+        scope.run.emit(ModelChosen, place, *chosen, point())
+    return chosen

@@ -3,32 +3,51 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import inspect
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 from rolebus import events
 from rolebus.errors import UsageError
 from rolebus.logs import logger
-from rolebus.runtime.turn import current
 from rolebus.snapshot import snapshot
 from rolebus.text import suggestion
 
-if TYPE_CHECKING:
-    from rolebus.runtime.stream import Feed
-
 _KINDS = [getattr(events, name) for name in events.__all__ if name != "Event"]
 _METHODS = {"on" + re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", kind.__name__): kind for kind in _KINDS}
+# The loop of this thread, or None.
+running_loop = asyncio._get_running_loop  # noqa: SLF001 (it is in asyncio's `__all__`)
+
+
+@runtime_checkable
+class PerRunHook(Protocol):
+    def for_one_run(self) -> object:
+        """A hook that keeps state gives each run a hook of its own."""
+
+
+class EventQueue:
+    """The events on their way from a run to the reader of its stream."""
+
+    def __init__(self) -> None:
+        self.events: deque[events.Event] = deque()
+        self.changed = asyncio.Event()
+        # Set when the reader has dealt with every event so far, and asks for more.
+        self.reader_waiting = asyncio.Event()
+
+    def __call__(self, event: events.Event) -> None:
+        self.events.append(event)
+        self.reader_waiting.clear()
+        self.changed.set()
 
 
 def handlers(hooks: Iterable[object]) -> dict[type, list[Callable[..., Any]]]:
     """What to call for each kind of event. A hook is a function, or an object with methods like `on_turn_started`."""
     found: dict[type, list[Callable[..., Any]]] = {kind: [] for kind in _KINDS}
     for given in hooks:
-        # One that keeps state for a run gives each run a hook of its own.
-        hook = given._for_a_run() if hasattr(type(given), "_for_a_run") else given  # type: ignore[attr-defined]
+        hook = given.for_one_run() if isinstance(given, PerRunHook) else given
         methods = [name for name in dir(hook) if name.startswith("on_")]
         if isinstance(hook, type) or not (methods or callable(hook)):
             raise UsageError(f"A hook is a function of one event, or an object with on_... methods; got {hook!r}.")
@@ -43,30 +62,21 @@ def handlers(hooks: Iterable[object]) -> dict[type, list[Callable[..., Any]]]:
 
 
 class Hooks:
-    def __init__(self, hooks: list[object], feed: Feed | None) -> None:
-        self._handlers = handlers(hooks)
-        self._feed = feed
+    def __init__(self, hooks: Sequence[object], outside: contextvars.Context) -> None:
+        """They are called in the context `outside`: what a hook does is no part of the turn that caused its event."""
+        self._handlers, self._outside = handlers(hooks), outside
+        self._loop = asyncio.get_running_loop()
+        self._queues = [hook for hook in hooks if isinstance(hook, EventQueue)]
         self._backlog: deque[Awaitable[Any]] = deque()
         self._task: asyncio.Task[None] | None = None
-        self.want_text = feed is not None or any(hasattr(hook, "on_text_delta") for hook in hooks)
-
-    def add(self, hook: object) -> None:
-        for kind, calls in handlers([hook]).items():
-            self._handlers[kind] += calls
+        self.want_text = bool(self._queues) or any(hasattr(hook, "on_text_delta") for hook in hooks)
 
     def send(self, event: events.Event) -> None:
-        calls = self._handlers.get(type(event))
-        if calls is None:
-            return
-        if self._feed is not None:
-            self._feed.put(snapshot(event))
-        # What a hook does comes from outside the team, whichever turn caused the event.
-        token = current.set(None)
-        try:
-            for call in calls:
-                self._call(call, snapshot(event))
-        finally:
-            current.reset(token)
+        for hook in self._handlers.get(type(event), ()):
+            if running_loop() is self._loop:
+                self._outside.copy().run(self._call, hook, snapshot(event))
+            else:
+                self._loop.call_soon_threadsafe(self._call, hook, snapshot(event), context=self._outside.copy())
 
     def _call(self, hook: Callable[..., Any], event: events.Event) -> None:
         try:
@@ -89,25 +99,23 @@ class Hooks:
         finally:
             self._task = None
 
-    async def caught_up(self) -> None:
-        if self._feed is not None:
-            await self._feed.caught_up()
+    async def wait_for_readers(self) -> None:
+        """So that nothing starts after the reader of a stream has left."""
+        for queue in self._queues if running_loop() is self._loop else ():
+            await queue.reader_waiting.wait()
 
-    async def saved(self) -> None:
-        """Only a remote role has to wait for that."""
-
-    async def heard(self) -> None:
-        """Returns once every hook has dealt with the events so far, so that guidance from one is not late."""
-        await self.caught_up()
-        if self._task is not None:
+    async def wait_for_hooks(self) -> None:
+        """So that guidance from an async hook is not late."""
+        await self.wait_for_readers()
+        if self._task is not None and running_loop() is self._loop:
             await asyncio.wait([self._task])
 
-    async def close(self, patience: float | None) -> None:
-        """Waits for async hooks, and cancels those that take longer than `patience` seconds."""
+    async def close(self, timeout: float | None) -> None:
+        """Waits for async hooks, and cancels those that take longer than `timeout` seconds."""
         if (task := self._task) is None:
             return
         try:
-            await asyncio.wait([task], timeout=patience)
+            await asyncio.wait([task], timeout=timeout)
         finally:
             task.cancel()
             await asyncio.wait([task])

@@ -1,23 +1,82 @@
-"""All that the round engine knows of roles and routing."""
+"""All that the round loop knows of roles and routing."""
 
-from __future__ import annotations
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Protocol
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
-
+from rolebus.edits import Edits
 from rolebus.events import Changes
+from rolebus.runtime.context import AddressBook, Turn
 from rolebus.schema import Message
 
-if TYPE_CHECKING:
-    from rolebus.runtime.turn import Turn
+
+class State(Protocol):
+    """The attributes of a role or an environment, with a copy of them as they were last saved."""
+
+    # Those whose changes a ledger could not store.
+    lost: set[str]
+
+    def changes(self) -> Edits:
+        """How they differ from the copy."""
+
+    def save(self, changes: Edits) -> None:
+        """Brings the copy up to date. Those of the changes that would put a key into a ledger become "lost"."""
+
+    def roll_back(self) -> None:
+        """Makes them like the copy again."""
+
+    def apply(self, changes: Edits) -> None:
+        """Makes recorded changes to them and to the copy."""
+
+    def since_built(self) -> Edits:
+        """What the program's own code will not give them when it builds their owner again."""
+
+    def reset(self) -> None:
+        """Makes them as they were when first looked at."""
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that makes them as they are now."""
+
+    def object_ids(self, changes: Edits | None = None) -> Iterable[int]:
+        """The `id` of each object among them that can change in place, or that these changes have changed."""
 
 
-class Player(Protocol):
+class Runner(Protocol):
+    """Adapts a role to the round loop: take a turn, commit it, roll it back, restore it from a ledger."""
+
     name: str
-    # The Role itself, for the layers above the engine.
     role: Any
-    # Whether the role declares fields of its own. Only then can it have a `state`, or be `awaiting` anyone.
-    stateful: bool
+    # Whether the role declares fields of its own. Only then can it have `fields`, or have `awaited` anyone.
+    has_fields: bool
+
+    @property
+    def attributes(self) -> State: ...
+
+    def take_turn(self, turn: Turn, arrived: list[Message], news: list[Message]) -> Awaitable[None]:
+        """Remembers what `arrived`, and reacts to the `news`."""
+
+    def commit(self, turn: Turn, edits: Edits) -> Changes | None:
+        """Keeps what the turn did, with these changes of attributes, and describes it."""
+
+    def roll_back(self, turn: Turn) -> None: ...
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that puts the role back as it is now."""
+
+    def apply(self, changes: Changes | None, published: list[Message]) -> None:
+        """Does to the role what a recorded turn did."""
+
+    def reset(self) -> None:
+        """Gives the role's attributes the values that it was built with."""
+
+    def remember(self, messages: list[Message]) -> None: ...
+
+    def memory(self) -> list[Message]: ...
+
+    def fields(self) -> dict[str, Any]:
+        """What `Result.state` shows of the role."""
+
+    def description(self) -> dict[str, Any]:
+        """What the meaning of a run's events depends on: the role's actions, and what wakes it."""
 
     def waits_for(self) -> tuple[str, frozenset[str]] | None:
         """A message field, and the values of it that must all have arrived before the role reacts.
@@ -25,58 +84,23 @@ class Player(Protocol):
         Or "idle", and the causes whose roles must have no news left.
         """
 
+    def awaited(self) -> list[str]:
+        """The roles from which it needs a message to finish work that it has begun."""
+
     def causes(self) -> list[str]:
         """What its messages are caused by, unless its own code says otherwise."""
 
-    def awaiting(self) -> list[str]:
-        """The roles from which it needs a message to finish work that it has begun."""
-
-    def takes_each(self) -> bool: ...
-
-    def remember(self, messages: Iterable[Message]) -> None: ...
-
-    def play(self, turn: Turn, arrived: list[Message], news: list[Message]) -> Awaitable[None]:
-        """Remember what arrived, and react to the news."""
-
-    def doing(self) -> str:
-        """The action under way, if any."""
-
-    def commit(self, turn: Turn) -> Changes | None:
-        """Keep what the turn did, and describe it."""
-
-    def roll_back(self, turn: Turn) -> None: ...
-
-    def checkpoint(self) -> Callable[[], None]:
-        """A function that puts the role back as it is now."""
-
-    def carried(self) -> Changes | None:
-        """What the role has now that it did not have when it was built."""
-
-    def reset(self) -> None:
-        """Give the role's fields the values that it was built with."""
-
-    def apply(self, changes: Changes | None, published: list[Message]) -> None:
-        """Do to the role what a recorded turn did."""
-
-    def unsaved(self) -> list[str]:
-        """What the role holds that a ledger does not keep."""
-
-    def state(self) -> dict[str, Any]: ...
+    def current_action(self) -> str: ...
 
 
-class Router(Protocol):
-    def player(self, name: str) -> Player: ...
+class Router(AddressBook, Protocol):
+    # The environment's own attributes.
+    @property
+    def attributes(self) -> State: ...
 
-    def players(self) -> Iterable[Player]: ...
+    def runner(self, name: str) -> Runner: ...
 
-    def rank(self, name: str) -> int:
-        """The role's place in hire order."""
-
-    def resolve(self, message: Message, sender: str, given: Callable[[], Mapping[str, int]]) -> Message:
-        """The sealed message with a name for each `AnyOf`. `given` counts the sender's messages to each name.
-
-        Raises UsageError if it is addressed to nobody known.
-        """
+    def runners(self) -> Iterable[Runner]: ...
 
     def recipients(self, message: Message, sender: str) -> Iterable[tuple[str, bool]]:
         """Who gets the message, and whether it wakes them."""

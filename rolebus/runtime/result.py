@@ -9,10 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field, field_seriali
 from pydantic_core import to_jsonable_python
 
 from rolebus.events import (
-    ArtifactSaved,
-    Event,
-    IterationStarted,
-    Notice,
     StepFinished,
     Thought,
     ToolCalled,
@@ -21,17 +17,12 @@ from rolebus.events import (
 from rolebus.schema import Message, Question, StopReason, Usage, as_text
 
 
-def from_notes(noted: list[Event]) -> dict[str, Any]:
-    return {
-        "iterations": sum(type(event) is IterationStarted for event in noted),
-        "trace": [event for event in noted if type(event) in (Thought, ToolCalled, ToolReturned)],
-        "artifacts": {event.name: event.content for event in noted if type(event) is ArtifactSaved},
-        "warnings": list(dict.fromkeys(event.text for event in noted if type(event) is Notice)),
-    }
-
-
 class Result(BaseModel):
-    """A run so far. Unless it `completed`, `error` says why it stopped and `pending` names the roles with news."""
+    """A run so far. The manual's page on teams describes each field.
+
+    `output` is what `finish` or `fail` gave, else the text of the last message. Unless the `stop_reason` is
+    `completed`, `error` says why the run stopped, and `pending` names the roles that still have news.
+    """
 
     model_config = ConfigDict(defer_build=True)
 
@@ -56,7 +47,7 @@ class Result(BaseModel):
     def trace_text(
         self, thought: str | None = "Thought: ", action: str = "Action: ", observation: str = "Observation: "
     ) -> str:
-        """The trace with these prefixes. With `thought=None`, thoughts are left out."""
+        """The `trace` as lines, with a prefix for each thought, call and result. `thought=None` hides thoughts."""
         lines = []
         for entry in self.trace:
             if isinstance(entry, ToolCalled):
@@ -70,6 +61,7 @@ class Result(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def success(self) -> bool:
+        """Whether the run has `completed`."""
         return self.stop_reason is StopReason.COMPLETED
 
     @field_serializer("output", "state", "steps", when_used="json")

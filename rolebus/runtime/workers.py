@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import gc
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -12,9 +14,28 @@ T = TypeVar("T")
 
 # The items that may start before the event loop gets to those that started earlier.
 _BATCH = 256
+_LARGE_TEAM, _COLLECTION_THRESHOLD = 500, 50_000
 
 
-async def run_all(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+@contextlib.contextmanager
+def fewer_collections(roles: int) -> Iterator[None]:
+    """For the run of a large team, which would spend two fifths of its time on collections that find no garbage."""
+    before = gc.get_threshold()
+    if changed := roles >= _LARGE_TEAM and 0 < before[0] < _COLLECTION_THRESHOLD:
+        gc.set_threshold(_COLLECTION_THRESHOLD)
+    try:
+        yield
+    finally:
+        if changed:
+            gc.set_threshold(*before)
+
+
+def run_all(items: list[T], work: Callable[[T], Awaitable[None]]) -> Awaitable[None]:
+    """Does the work for all items at once. For a single item, that needs no further task."""
+    return work(items[0]) if len(items) == 1 else _run_on_tasks(items, work)
+
+
+async def _run_on_tasks(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
     """One task takes item after item. More join only while all are suspended, so quick turns cost no task.
 
     No item waits for another to end. But they start in batches, so that in a huge round the early ones have ended, and

@@ -8,15 +8,15 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import PlainTextResponse
 
-from rolebus.environment.host import checked_run_id
 from rolebus.errors import RolebusError
 from rolebus.events import Event, RunQueued, RunStopped, TextDelta
 from rolebus.ledger.stored import Tail
-from rolebus.page.views import event_view, event_views, files_of, run_view
 from rolebus.runs import Runs
-from rolebus.runtime.summary import summarise
+from rolebus.runs.resume import checked_run_id
+from rolebus.runs.summary import summarise
 from rolebus.serve.description import stream_of
-from rolebus.serve.library import Library
+from rolebus.serve.page.views import event_view, event_views, files_of, run_view
+from rolebus.serve.reader import RunReader
 from rolebus.serve.responses import KEEP_ALIVE, KEEP_ALIVE_SECONDS, EventStream, Json, Refusal, entry
 from rolebus.serve.runner import Runner, stopping
 from rolebus.serve.schemas import File, Fork, Guidance, Listed, NewRun, Page, Resumption, Run, Started, Step, Target
@@ -28,13 +28,13 @@ _BATCH = 1000
 
 
 async def _entries(
-    runner: Runner, library: Library, run_id: str, tail: Tail, sent: int, follow: bool
+    runner: Runner, reader: RunReader, run_id: str, tail: Tail, sent: int, follow: bool
 ) -> AsyncGenerator[str]:
     spoke = monotonic()
     with runner.listening(run_id) as live:
         while not runner.closing:
             try:
-                running = follow or run_id in runner.playing or await asyncio.to_thread(library.ledger.running, run_id)
+                running = follow or run_id in runner.active or await asyncio.to_thread(reader.ledger.running, run_id)
                 before, history = tail.events, await asyncio.to_thread(tail.refresh)
             except RolebusError as error:
                 yield entry(Refusal(503, "ledger", str(error)).body())
@@ -59,7 +59,7 @@ async def _entries(
     yield entry(stopping().body())
 
 
-def reading(runner: Runner, library: Library) -> APIRouter:
+def reading(runner: Runner, reader: RunReader) -> APIRouter:
     router = APIRouter()
 
     @router.get("/targets", response_model=Page[Target])
@@ -70,13 +70,13 @@ def reading(runner: Runner, library: Library) -> APIRouter:
     @router.get("/runs", response_model=Page[Listed])
     def list_runs(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
         """The newest first."""
-        return Json({"data": library.listing(limit)})
+        return Json({"data": reader.listing(limit)})
 
     @router.get("/runs/{run_id}", response_model=Run)
     def get_run(run_id: str, messages: bool = True) -> Response:
-        running = run_id in runner.playing or (run_id.isprintable() and library.ledger.running(run_id))
-        history = library.events(run_id)
-        ours = {"target": library.target_of(history), "last_event_id": len(history)}
+        running = run_id in runner.active or (run_id.isprintable() and reader.ledger.running(run_id))
+        history = reader.events(run_id)
+        ours = {"target": reader.target_of(history), "last_event_id": len(history)}
         return Json(run_view(summarise(history, running), messages) | ours)
 
     @router.get("/runs/{run_id}/events", response_class=Response, responses=stream_of("Event"))
@@ -87,34 +87,34 @@ def reading(runner: Runner, library: Library) -> APIRouter:
         last_event_id: Annotated[int | None, Header(ge=0)] = None,
     ) -> Response:
         """Server-sent events from after that id, until the run stops; with `follow`, also past that."""
-        tail = await asyncio.to_thread(library.own_tail, run_id)
+        tail = await asyncio.to_thread(reader.own_tail, run_id)
         if runner.listeners >= MAX_STREAMS:
             raise Refusal(429, "too_many_streams", f"The server holds {MAX_STREAMS} streams, and is full.")
         sent = after if last_event_id is None else last_event_id
-        return EventStream(_entries(runner, library, run_id, tail, sent, follow))
+        return EventStream(_entries(runner, reader, run_id, tail, sent, follow))
 
     @router.get("/runs/{run_id}/steps/{step}", response_model=Step)
     def get_step(run_id: str, step: int) -> Response:
         """With the exact request and result of a call."""
-        return Json(library.step(run_id, step))
+        return Json(reader.step(run_id, step))
 
     @router.get("/runs/{run_id}/files", response_model=Page[File])
     def list_files(run_id: str) -> Response:
         """The artifacts, and the workspace's files as the ledger has them."""
-        files = files_of(library.events(run_id))
+        files = files_of(reader.events(run_id))
         return Json({"data": [{"name": name, "size": len(data)} for name, data in files.items()]})
 
     @router.get("/runs/{run_id}/files/{name:path}", response_class=PlainTextResponse)
     def get_file(run_id: str, name: str) -> Response:
         """Always as plain text, so that a browser runs nothing in it."""
-        if (data := files_of(library.events(run_id)).get(name)) is None:
+        if (data := files_of(reader.events(run_id)).get(name)) is None:
             raise Refusal(404, "no_such_file", "The run has no such file.")
         return PlainTextResponse(data, headers={"Content-Security-Policy": "sandbox"})
 
     return router
 
 
-def acting(runner: Runner, library: Library) -> APIRouter:
+def acting(runner: Runner, reader: RunReader) -> APIRouter:
     router = APIRouter(default_response_class=Json)
 
     @router.post("/runs", status_code=202)
@@ -122,12 +122,12 @@ def acting(runner: Runner, library: Library) -> APIRouter:
         """Returns once the run is in the ledger."""
         target = runner.named(new.target)
         run_id = checked_run_id(new.run_id)
-        history = await asyncio.to_thread(Tail(library.ledger, run_id).refresh)
-        if not history and (playing := runner.playing.get(run_id)) is not None:
-            await playing.begun.wait()
-            history = await asyncio.to_thread(library.events, run_id)
+        history = await asyncio.to_thread(Tail(reader.ledger, run_id).refresh)
+        if not history and (run := runner.active.get(run_id)) is not None:
+            await run.begun.wait()
+            history = await asyncio.to_thread(reader.events, run_id)
         if history:
-            if not target.can_play(history) or new.idea not in ("", getattr(history[0], "idea", "")):
+            if not target.can_run(history) or new.idea not in ("", getattr(history[0], "idea", "")):
                 raise Refusal(409, "run_exists", "A run of another target or idea has that id.")
             return Started(run_id=run_id)
         if not new.idea.strip() and target.needs_idea:
@@ -142,28 +142,28 @@ def acting(runner: Runner, library: Library) -> APIRouter:
     @router.post("/runs/{run_id}/steer")
     async def steer_run(run_id: str, guidance: Guidance) -> Started:
         """Adds guidance to the next prompt of a tool loop."""
-        await asyncio.to_thread(library.events, run_id)
+        await asyncio.to_thread(reader.events, run_id)
 
         async def steer() -> None:
-            playing = runner.playing.get(run_id)
-            if playing is None or not playing.team.env._host.running:
-                raise Refusal(409, "not_running", "Only a run that this server is playing can be steered.")
-            playing.team.steer(guidance.text, guidance.role)
+            run = runner.active.get(run_id)
+            if run is None or not run.team.env.run_under_way():
+                raise Refusal(409, "not_running", "Only a run that this server is running can be steered.")
+            run.team.steer(guidance.text, guidance.role)
 
-        await runner.there(steer())
+        await runner.submit(steer())
         return Started(run_id=run_id)
 
     @router.post("/runs/{run_id}/cancel")
     async def cancel_run(run_id: str) -> Started:
         """Also one in another process. It can still be resumed."""
-        await asyncio.to_thread(library.events, run_id)
-        await asyncio.to_thread(Runs(library.ledger).cancel, run_id)
+        await asyncio.to_thread(reader.events, run_id)
+        await asyncio.to_thread(Runs(reader.ledger).cancel, run_id)
         return Started(run_id=run_id)
 
     @router.post("/runs/{run_id}/fork", status_code=202)
     async def fork_run(run_id: str, fork: Fork) -> Started:
-        """Copies the run up to the end of a round, and plays the copy."""
-        team = runner.team_of(runner.target_for(await asyncio.to_thread(library.events, run_id)))
+        """Copies the run up to the end of a round, and runs the copy."""
+        team = runner.team_of(runner.target_for(await asyncio.to_thread(reader.events, run_id)))
         runner.check_room()
         new = await asyncio.to_thread(team.fork, run_id, fork.round, edits=fork.edits, new_run_id=fork.run_id)
         return Started(run_id=(await runner.resume(new)).run_id)

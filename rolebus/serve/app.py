@@ -16,12 +16,12 @@ from starlette.exceptions import HTTPException
 from rolebus.errors import RolebusError, UsageError
 from rolebus.ledger import open_stored
 from rolebus.ledger.stored import StoredLedger
-from rolebus.page.document import document
 from rolebus.serve.api import acting, reading
 from rolebus.serve.description import Described
 from rolebus.serve.gateway import gateway
 from rolebus.serve.guard import Guard
-from rolebus.serve.library import Library
+from rolebus.serve.page.document import document
+from rolebus.serve.reader import RunReader
 from rolebus.serve.responses import Refusal
 from rolebus.serve.runner import Runner
 from rolebus.serve.schemas import Error
@@ -58,8 +58,8 @@ def app_of(
         raise UsageError(f"max_runs must be a whole number of at least 1; got {max_runs!r}.")
     # An unusable ledger is reported now.
     ledger.overview(1)
-    library = Library(ledger, targets)
-    runner, page = Runner(library, max_runs), document()
+    reader = RunReader(ledger, targets)
+    runner, page = Runner(reader, max_runs), document()
     errors: dict[int | str, dict[str, Any]] = {"4XX": {"model": Error}, "5XX": {"model": Error}}
     # FastAPI's own pages load their scripts from elsewhere.
     app = Described(
@@ -74,7 +74,7 @@ def app_of(
         lifespan=lambda _: runner.opened(),
     )
     app.state.runner = runner
-    for router in (reading(runner, library), acting(runner, library)):
+    for router in (reading(runner, reader), acting(runner, reader)):
         app.include_router(router, prefix="/api")
     app.include_router(gateway(runner), prefix="/v1")
     app.add_api_route("/", lambda: HTMLResponse(page), include_in_schema=False)

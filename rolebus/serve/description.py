@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, RootModel, create_model
 from pydantic.json_schema import models_json_schema
 
 from rolebus.events import Event, RunStarted, StepFinished
-from rolebus.page.views import SHOWN
 from rolebus.serve.chat import ChatChunk
+from rolebus.serve.page.views import SHOWN
 from rolebus.serve.schemas import Origin, Outcome, Role
 
 _PLACE = "#/components/schemas/{model}"

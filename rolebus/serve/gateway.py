@@ -8,23 +8,22 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from rolebus.environment.host import AT_A_LIMIT
 from rolebus.errors import RolebusError
 from rolebus.events import MessagePublished
-from rolebus.runtime.engine import new_run_id
 from rolebus.runtime.result import Result
+from rolebus.runtime.run import AT_A_LIMIT, new_run_id
 from rolebus.schema import StopReason, as_text
 from rolebus.serve.chat import ChatCompletion, ChatRequest, Model, ModelList
 from rolebus.serve.description import stream_of
 from rolebus.serve.responses import KEEP_ALIVE, KEEP_ALIVE_SECONDS, EventStream, Json, Refusal, entry
-from rolebus.serve.runner import Playing, Runner
+from rolebus.serve.runner import ActiveRun, Runner
 
 _LOOK_SECONDS = 0.1
 
 
 def _answer(result: Result) -> tuple[str, str]:
     """The content and the finish reason. Raises for a run that has no answer."""
-    if result.success or (result.stop_reason in (*AT_A_LIMIT, StopReason.MAX_ROUNDS) and result.output is not None):
+    if result.success or (result.stop_reason in AT_A_LIMIT and result.output is not None):
         return "" if result.output is None else as_text(result.output), "stop" if result.success else "length"
     status = 500 if result.stop_reason is StopReason.ERROR else 422
     raise Refusal(
@@ -43,7 +42,7 @@ def _usage(result: Result) -> dict[str, Any]:
 
 
 async def _chunks(
-    playing: Playing, live: asyncio.Queue[Any], head: dict[str, Any], with_usage: bool
+    run: ActiveRun, live: asyncio.Queue[Any], head: dict[str, Any], with_usage: bool
 ) -> AsyncGenerator[str]:
     """Which text is the answer is known only at the end, so what the roles say meanwhile comes as reasoning."""
 
@@ -52,7 +51,7 @@ async def _chunks(
 
     yield chunk({"role": "assistant", "content": ""})
     spoke = monotonic()
-    while not (done := playing.outcome.done()) or live.qsize():
+    while not (done := run.outcome.done()) or live.qsize():
         events = [live.get_nowait() for _ in range(live.qsize())]
         for message in (event.message for event in events if type(event) is MessagePublished and event.role):
             yield chunk({"reasoning_content": f"{message.sent_from}: {message.content}\n\n"})
@@ -60,9 +59,9 @@ async def _chunks(
             spoke = monotonic()
             yield KEEP_ALIVE
         if not done:
-            await asyncio.wait([playing.outcome], timeout=_LOOK_SECONDS)
+            await asyncio.wait([run.outcome], timeout=_LOOK_SECONDS)
     try:
-        content, finish = _answer(result := playing.outcome.result())
+        content, finish = _answer(result := run.outcome.result())
     except (Refusal, RolebusError) as error:
         yield entry((error if isinstance(error, Refusal) else Refusal(500, "error", str(error))).body())
         return
@@ -93,16 +92,16 @@ def gateway(runner: Runner) -> APIRouter:
         head = {"id": run_id, "object": "chat.completion", "created": int(time()), "model": target.name}
         async with contextlib.AsyncExitStack() as stack:
             live = stack.enter_context(runner.listening(run_id))
-            playing = await runner.start(target, run_id, idea=idea, gateway=True)
-            stack.callback(playing.team.cancel)
+            run = await runner.start(target, run_id, idea=idea, gateway=True)
+            stack.callback(run.team.cancel)
             if asked.stream:
                 usage = bool((asked.stream_options or {}).get("include_usage"))
-                chunks = _chunks(playing, live, head | {"object": "chat.completion.chunk"}, usage)
+                chunks = _chunks(run, live, head | {"object": "chat.completion.chunk"}, usage)
                 return EventStream(chunks, stack.pop_all().aclose)
-            while not (await asyncio.wait([playing.outcome], timeout=_LOOK_SECONDS))[0]:
+            while not (await asyncio.wait([run.outcome], timeout=_LOOK_SECONDS))[0]:
                 if await request.is_disconnected():
                     return Response(status_code=499)
-        content, finish = _answer(result := playing.outcome.result())
+        content, finish = _answer(result := run.outcome.result())
         choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": finish}
         return Json(head | {"choices": [choice], "usage": _usage(result)})
 

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from rolebus.page.views import dumps
+from rolebus.serve.page.views import dumps
 
 KEEP_ALIVE = ": still here\n\n"
 KEEP_ALIVE_SECONDS = 10

@@ -1,4 +1,4 @@
-"""Plays the server's runs, on a thread of their own, so that a role which blocks does not stop the page."""
+"""Runs the server's teams, on a thread of their own, so that a role which blocks does not stop the page."""
 
 from __future__ import annotations
 
@@ -9,15 +9,12 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
-from rolebus.environment.host import Order
-from rolebus.errors import RunFailed
+from rolebus.errors import RunFailed, describe
 from rolebus.events import Event, MessagePublished, RunResumed, RunStarted, TextDelta
 from rolebus.logs import logger
-from rolebus.runtime.engine import Terms
-from rolebus.runtime.gate import describe
-from rolebus.runtime.limits import Limits
 from rolebus.runtime.result import Result
-from rolebus.serve.library import Library
+from rolebus.runtime.state import RunState
+from rolebus.serve.reader import RunReader
 from rolebus.serve.responses import Refusal
 from rolebus.serve.targets import Served, launch_of
 from rolebus.team import Team
@@ -28,45 +25,45 @@ T = TypeVar("T")
 # How many of the newest runs a server looks at when it starts.
 _RECOVERED = 1000
 _BACKLOG = 10_000
-_UNWINDING_SECONDS = 3
+_SHUTDOWN_SECONDS = 3
 
 
 def stopping() -> Refusal:
     return Refusal(503, "stopping", "The server is stopping.")
 
 
-class Playing:
+class ActiveRun:
     """A run under way, as its hook. `begun` is set once it is in the ledger."""
 
-    def __init__(self, run_id: str, team: Team, tell: Callable[[str, Event], None]) -> None:
-        self.run_id, self.team, self._tell = run_id, team, tell
-        self._home = asyncio.get_running_loop()
+    def __init__(self, run_id: str, team: Team, notify: Callable[[str, Event], None]) -> None:
+        self.run_id, self.team, self._notify = run_id, team, notify
+        self._server_loop = asyncio.get_running_loop()
         self.begun = asyncio.Event()
-        self.outcome: asyncio.Future[Result] = self._home.create_future()
+        self.outcome: asyncio.Future[Result] = self._server_loop.create_future()
 
     def on_run_started(self, event: RunStarted | RunResumed) -> None:
         # The commit follows before the run next yields.
-        asyncio.get_running_loop().call_soon(self._home.call_soon_threadsafe, self.begun.set)
+        asyncio.get_running_loop().call_soon(self._server_loop.call_soon_threadsafe, self.begun.set)
 
     on_run_resumed = on_run_started
 
     def on_text_delta(self, event: TextDelta | MessagePublished) -> None:
         with contextlib.suppress(RuntimeError):
-            self._home.call_soon_threadsafe(self._tell, self.run_id, event)
+            self._server_loop.call_soon_threadsafe(self._notify, self.run_id, event)
 
     on_message_published = on_text_delta
 
 
 class Runner:
-    def __init__(self, library: Library, max_runs: int) -> None:
-        self.targets = library.targets
-        self.playing: dict[str, Playing] = {}
+    def __init__(self, reader: RunReader, max_runs: int) -> None:
+        self.targets = reader.targets
+        self.active: dict[str, ActiveRun] = {}
         self.closing = False
-        self._library, self._max_runs = library, max_runs
+        self._reader, self._max_runs = reader, max_runs
         self._listeners: dict[str, list[asyncio.Queue[Event]]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def there(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    def submit(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Does it on the runs' loop."""
         if self._loop is None:
             loop = self._loop = asyncio.new_event_loop()
@@ -89,8 +86,8 @@ class Runner:
         finally:
             recovering.cancel()
             self.close()
-            ending: list[asyncio.Future[Any]] = [recovering, *(p.outcome for p in self.playing.values())]
-            await asyncio.wait(ending, timeout=_UNWINDING_SECONDS)
+            ending: list[asyncio.Future[Any]] = [recovering, *(p.outcome for p in self.active.values())]
+            await asyncio.wait(ending, timeout=_SHUTDOWN_SECONDS)
             if (loop := self._loop) is not None:
                 self._loop = None
                 loop.call_soon_threadsafe(loop.stop)
@@ -98,22 +95,22 @@ class Runner:
     def close(self) -> None:
         """Leaves the runs as interrupted, for the next server to go on with."""
         self.closing = True
-        for playing in list(self.playing.values()):
-            playing.team.env._host.abandon()
+        for run in list(self.active.values()):
+            run.team.abandon_run()
 
     async def _recover(self) -> None:
-        for row in reversed(await asyncio.to_thread(self._library.listing, _RECOVERED) if self.targets else []):
+        for row in reversed(await asyncio.to_thread(self._reader.listing, _RECOVERED) if self.targets else []):
             if row["status"] == "interrupted":
-                while len(self.playing) >= self._max_runs:
+                while len(self.active) >= self._max_runs:
                     await asyncio.sleep(0.2)
                 try:
-                    await self._take_up(row["run_id"])
+                    await self._resume_if_served(row["run_id"])
                 except Exception as error:
                     # A target's own code can raise, and the other runs must still go on.
                     logger.error("The run {} cannot go on. {}", row["run_id"], printable(describe(error)))
 
-    async def _take_up(self, run_id: str) -> None:
-        launch = launch_of(await asyncio.to_thread(self._library.events, run_id))
+    async def _resume_if_served(self, run_id: str) -> None:
+        launch = launch_of(RunState.of(await asyncio.to_thread(self._reader.events, run_id)))
         # Nobody is left to read the answer to a request of the gateway.
         if launch.get("served") in self.targets and not launch.get("gateway"):
             await self.resume(run_id)
@@ -126,57 +123,54 @@ class Runner:
         return self.targets[name]
 
     def target_for(self, history: list[Event]) -> Served:
-        if (name := self._library.target_of(history)) is None:
+        if (name := self._reader.target_of(history)) is None:
             raise Refusal(409, "not_served", "This server does not have that run's team. Use the command line for it.")
         return self.targets[name]
 
     def check_room(self) -> None:
         if self.closing:
             raise stopping()
-        if len(self.playing) >= self._max_runs:
-            raise Refusal(429, "too_many_runs", f"The server plays {self._max_runs} runs at once, and is full.")
+        if len(self.active) >= self._max_runs:
+            raise Refusal(429, "too_many_runs", f"The server takes {self._max_runs} runs at once, and is full.")
 
     def team_of(self, target: Served) -> Team:
         team = target.build()
-        team.env._host.ledger = self._library.ledger
+        team.run_ledger = self._reader.ledger
         return team
 
-    async def resume(self, run_id: str, **arguments: Any) -> Playing:
-        if (playing := self.playing.get(run_id)) is not None:
+    async def resume(self, run_id: str, **arguments: Any) -> ActiveRun:
+        if (run := self.active.get(run_id)) is not None:
             # Its stop may be in the ledger a moment before it has ended here.
-            await asyncio.wait([playing.outcome], timeout=1)
-        history = await asyncio.to_thread(self._library.events, run_id)
+            await asyncio.wait([run.outcome], timeout=1)
+        history = await asyncio.to_thread(self._reader.events, run_id)
         target = self.target_for(history)
-        if run_id not in self.playing and await asyncio.to_thread(self._library.ledger.running, run_id):
-            raise Refusal(409, "running", "Another process is playing the run. Wait until it stops, or cancel it.")
-        limits, rounds = target.limits_after(history), target.rounds_after(history)
-        return await self.start(target, run_id, limits=limits, n_round=rounds, **arguments)
+        if run_id not in self.active and await asyncio.to_thread(self._reader.ledger.running, run_id):
+            raise Refusal(409, "running", "Another process is running it. Wait until it stops, or cancel it.")
+        return await self.start(target, run_id, **arguments)
 
-    async def start(
-        self, target: Served, run_id: str, *, limits: Limits | None = None, gateway: bool = False, **arguments: Any
-    ) -> Playing:
+    async def start(self, target: Served, run_id: str, *, gateway: bool = False, **arguments: Any) -> ActiveRun:
         """Returns once the run is in the ledger, and raises what kept it from starting."""
-        if run_id in self.playing:
+        if run_id in self.active:
             raise Refusal(409, "running", "The run is still running. Wait until it has stopped, or cancel it.")
         self.check_room()
         team = self.team_of(target)
-        playing = self.playing[run_id] = Playing(run_id, team, self._tell)
+        run = self.active[run_id] = ActiveRun(run_id, team, self._notify)
 
-        def adjust(terms: Terms, order: Order) -> None:
-            # A run keeps its recorded rounds until it has used them up.
-            terms.attended, order.default_rounds = False, True
-            terms.launch = (team._launch or {}) | {"served": target.name, "gateway": gateway}
-
-        team.hooks, team._adjust, team.limits = [*team.hooks, playing], adjust, limits or team.limits
+        arguments = target.arguments | arguments
+        launch = (team.base_options.launch or {}) | {"served": target.name, "gateway": gateway}
+        # As a default, so that a resumed run keeps its own rounds until it has used them up.
+        rounds = arguments.pop("n_round", team.base_options.default_rounds)
+        team.configure(attended=False, launch=launch, default_rounds=rounds)
+        team.hooks = [*team.hooks, run]
         team.session = None if gateway else team.session
-        playing.outcome = self.there(self._play(team, run_id, target.arguments | arguments))
-        playing.outcome.add_done_callback(lambda _: self._ended(playing))
-        await playing.begun.wait()
-        if playing.outcome.done():
-            playing.outcome.result()
-        return playing
+        run.outcome = self.submit(self._run(team, run_id, arguments))
+        run.outcome.add_done_callback(lambda _: self._ended(run))
+        await run.begun.wait()
+        if run.outcome.done():
+            run.outcome.result()
+        return run
 
-    async def _play(self, team: Team, run_id: str, arguments: dict[str, Any]) -> Result:
+    async def _run(self, team: Team, run_id: str, arguments: dict[str, Any]) -> Result:
         try:
             return await team.run(run_id=run_id, **arguments)
         except RunFailed as failure:
@@ -186,20 +180,20 @@ class Runner:
             result: Result = failure.result
             return result
 
-    def _ended(self, playing: Playing) -> None:
-        del self.playing[playing.run_id]
-        playing.begun.set()
+    def _ended(self, run: ActiveRun) -> None:
+        del self.active[run.run_id]
+        run.begun.set()
         # Marks it as seen. Whoever waits for the run still gets it.
-        _ = playing.outcome.cancelled() or playing.outcome.exception()
+        _ = run.outcome.cancelled() or run.outcome.exception()
 
-    def _tell(self, run_id: str, event: Event) -> None:
+    def _notify(self, run_id: str, event: Event) -> None:
         for queue in self._listeners.get(run_id, ()):
             with contextlib.suppress(asyncio.QueueFull):
                 queue.put_nowait(event)
 
     @contextlib.contextmanager
     def listening(self, run_id: str) -> Iterator[asyncio.Queue[Event]]:
-        """The text and messages of a run, while it is played here. A reader that falls behind misses some."""
+        """The text and messages of a run, while it runs here. A reader that falls behind misses some."""
         self._listeners.setdefault(run_id, []).append(queue := asyncio.Queue[Event](_BACKLOG))
         try:
             yield queue

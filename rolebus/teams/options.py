@@ -17,7 +17,7 @@ from rolebus.llm.model import LLM
 from rolebus.llm.request import Hints
 from rolebus.llm.window import single
 from rolebus.roles import Role
-from rolebus.runtime.limits import Limits
+from rolebus.runtime.options import Limits
 from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
 from rolebus.team import Team
 from rolebus.text import listing
@@ -87,7 +87,7 @@ def configure(defaults: list[Role], options: Options) -> list[Role]:
 
 
 def causes(role: Role) -> list[str]:
-    return role.rc._seat.causes()
+    return list(role.rc.runner.causes())
 
 
 def _causes(sources: Iterable[Role | str]) -> set[str]:
@@ -105,10 +105,9 @@ def follow(role: Role, *sources: Role | str, sees: Iterable[Role] = (), wait: bo
 
 def team_of(roles: list[Role], options: Options, default_limits: Limits | None = None) -> Team:
     given: dict[str, Any] = {name: value for name, value in options.items() if name not in _ROLE_OPTIONS}
-    given["limits"] = given.get("limits") or default_limits
     team = Team(roles, **given)
-    team._default_limits = default_limits or team._default_limits
-    team._default_rounds = None
+    team.limits = (default_limits or Limits()).as_defaults().updated(**team.limits.as_given())
+    team.configure(default_rounds=None)
     return team
 
 

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from rolebus.files.change import File
 from rolebus.files.text import replaced, text_of
-from rolebus.runtime.turn import current
+from rolebus.runtime.context import current_scope
 from rolebus.text import listing, shorten, suggestion
 from rolebus.tools.sandbox import Sandbox
 from rolebus.tools.tool import Image, tool
@@ -151,7 +151,7 @@ async def delete_file(path: str) -> str:
 
 def _run_folder() -> Path | None:
     """In a run its folder, made if need be, so that the next tool finds what a command wrote."""
-    return workspace_path() if current.get() else None
+    return workspace_path() if current_scope() else None
 
 
 @tool

@@ -13,8 +13,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rolebus.errors import RolebusError, UsageError
-from rolebus.runtime.calls import Call, through_gate, warn
-from rolebus.runtime.iterations import here
+from rolebus.runtime import gate
+from rolebus.runtime.context import here, warn
+from rolebus.runtime.gate import Call
 from rolebus.tools.tool import Image, Tool, Toolset
 
 MAX_TOOLS = 1000
@@ -83,7 +84,7 @@ class McpServer(Toolset):
                 )
 
     async def _client(self) -> Any:
-        root = here().turn.gate.root
+        root = here().run.root
         if self not in root.resources:
             ready = root.resources[self] = asyncio.get_running_loop().create_future()
             task = asyncio.create_task(self._keep_open(ready, done := asyncio.Event()))
@@ -124,7 +125,7 @@ class McpServer(Toolset):
             result = await (await self._client()).call_tool(name, arguments)
         except ConnectionClosedError:
             # The next call starts it again.
-            here().turn.gate.root.resources.pop(self, None)
+            here().run.root.resources.pop(self, None)
             warn(f"The MCP server {self._label} closed its connection during a call.")
             raise RolebusError("The server went away, so the call may or may not have taken effect.") from None
         parts = [_content(block) for block in result.content]
@@ -136,7 +137,7 @@ class McpServer(Toolset):
 
     async def list_tools(self) -> list[Tool]:
         # Recorded, so that a replay needs no server, and a resumed turn is offered the same tools.
-        listed = await through_gate("effect", "list MCP tools", {"mcp": self._prefix}, self._list)
+        listed = await gate.call("effect", "list MCP tools", {"mcp": self._prefix}, self._list)
         return [
             Tool(
                 re.sub("[^A-Za-z0-9_-]", "_", self._prefix + each["name"])[:64],

@@ -15,11 +15,10 @@ from rolebus.errors import UsageError
 from rolebus.files.change import Change, File
 from rolebus.files.rules import Kind, is_closed
 from rolebus.files.text import saved_like, text_of
-from rolebus.runtime.calls import Call, through_gate
-from rolebus.runtime.files import log_of, rules_of
-from rolebus.runtime.iterations import here
+from rolebus.runtime import gate
+from rolebus.runtime.context import current_scope, here
+from rolebus.runtime.gate import Call
 from rolebus.runtime.threads import in_thread
-from rolebus.runtime.turn import current
 
 T = TypeVar("T")
 
@@ -48,7 +47,7 @@ def workspace_path() -> Path:
 
 async def recorded(name: str, request: Any, look: Callable[[], T]) -> T:
     """Looks at the disk once for a run, so that a resumed or replayed turn sees the same. The result is plain data."""
-    result: T = await through_gate("effect", name, request, lambda call: in_thread(look))
+    result: T = await gate.call("effect", name, request, lambda call: in_thread(look))
     return result
 
 
@@ -59,12 +58,12 @@ class Workspace:
     """
 
     def __init__(self) -> None:
-        scope = current.get()
+        scope = current_scope()
         if scope is None:
             raise UsageError("Only a run has a workspace. Give this action to a role.")
-        self.root = scope.turn.gate.workspace
-        self.log = log_of(scope.turn.gate)
-        self.rules = rules_of(scope.turn.gate)
+        self.root = scope.run.workspace
+        self.log = scope.run.change_log()
+        self.rules = scope.run.file_rules()
         self._draft = _draft.get()
 
     def locate(self, path: str) -> str:
@@ -171,7 +170,7 @@ class Workspace:
             change = self.write(call.key, files)
             return {name: change.diff(name) for name in change.after}
 
-        diffs: dict[str, str] = await through_gate("effect", name, request, perform)
+        diffs: dict[str, str] = await gate.call("effect", name, request, perform)
         return diffs
 
     async def save(self, texts: Mapping[str, str | None]) -> dict[str, str]:
@@ -202,14 +201,14 @@ class Workspace:
                 self.log.apply(change, call.key)
             return conflicts
 
-        conflicts: list[str] = await through_gate("effect", "apply the draft", {"files": list(change.after)}, perform)
+        conflicts: list[str] = await gate.call("effect", "apply the draft", {"files": list(change.after)}, perform)
         return conflicts
 
 
 @contextlib.asynccontextmanager
 async def draft(change: Change) -> AsyncIterator[Workspace]:
     """Work inside it leaves the folder as it is. The role's draft starts from `change`, less what is applied."""
-    token = _draft.set(here().turn.role)
+    token = _draft.set(here().turn.name)
     try:
         workspace = Workspace()
 

@@ -269,7 +269,7 @@ async def test_a_custom_workflow_has_typed_state_limits_and_steps():
     with ScriptedModel(["A", "B"], usage=(5, 0)) as model:
         flow = Workflow(worker=Agent(name="Worker"), llm=model, limits=Limits(max_tokens=5), ledger="runs.db")
         stopped = await flow.solve("a b")
-        flow.limits = Limits()
+        flow.limits = Limits(max_tokens=None)
         result = await flow.solve(run_id=stopped.run_id)
     assert (stopped.stop_reason, result.output, result.state) == ("budget", {"count": 2}, {"answers": ["A", "B"]})
     assert (result.usage.by_role["Worker"].input_tokens, flow.answers) == (10, [])

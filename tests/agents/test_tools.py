@@ -162,7 +162,7 @@ async def test_tools_of_a_real_mcp_server_run_and_replay_without_it(mcp_address,
     good, bad, key = await observed([McpServer(mcp_address, prefix="m_")], calls, ledger="runs.db")
     assert (good, bad[:6], key) == ("2.0", "Error:", "no key")
     team = Agent(tools=[McpServer(["no-such-server"], prefix="m_")], ledger="runs.db").as_team()
-    assert (await team.replay(team.env._host.ledger.run_ids()[0])).difference is None
+    assert (await team.replay(team.run_ledger.run_ids()[0])).difference is None
     with pytest.raises(RunFailed, match="Cannot use the MCP server no-such-server"):
         await team.run(idea="x")
 

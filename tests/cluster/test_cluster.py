@@ -71,7 +71,7 @@ async def test_limits_are_the_submitters_and_can_be_raised(cluster):
     async with working(cluster, pair):
         await cluster.submit(pair(limits=Limits(max_steps=3)), "x", run_id="r", n_round=5)
         stops = [await cluster.wait("r")]
-        for raised in ({}, {"limits": Limits()}, {"n_round": 30}):
+        for raised in ({}, {"limits": Limits(max_steps=None)}, {"n_round": 30}):
             await cluster.resume("r", **raised)
             stops.append(await cluster.wait("r"))
     assert [(each.status, len(each.messages)) for each in stops] == [

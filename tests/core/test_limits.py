@@ -57,7 +57,7 @@ async def test_calls_that_queue_for_the_model_are_checked_when_their_place_comes
     model = ScriptedModel([lambda _: asyncio.sleep(0.001, "r")] * 9, usage=(10, 0), max_concurrency=2)
     team = Team([Role(name=f"R{n}", actions=[Ask]) for n in range(9)], llm=model, limits=Limits(max_tokens=10))
     result = await team.run(idea="x")
-    assert (result.stop_reason, result.usage.total_tokens, len(result.pending)) == ("budget", 20, 7)
+    assert (result.stop_reason, result.usage.total_tokens, len(result.pending)) == ("budget", 10, 8)
 
 
 async def test_usage_belongs_to_a_run_not_to_the_model():

@@ -144,7 +144,7 @@ async def test_the_wait_outlasts_a_stop_in_the_middle_of_a_round():
     with ScriptedModel(["passed"]) as model:
         stopped = await slow_team(ledger="runs.db", limits=Limits(max_steps=3)).run(idea="ab cde", run_id="r")
         assert (stopped.stop_reason, stopped.rounds) == ("max_steps", 3)
-        result = await slow_team(llm=model, ledger="runs.db").run(run_id="r")
+        result = await slow_team(llm=model, ledger="runs.db", limits=Limits(max_steps=None)).run(run_id="r")
     assert result.messages[-1].id == "5:Tester:1"
 
 

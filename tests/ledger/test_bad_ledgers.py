@@ -35,7 +35,7 @@ SPOILERS = {
     "text": (lambda: rewrite(lambda _: b"my notes\n" * 100), "not a rolebus ledger"),
     "one byte": (lambda: rewrite(lambda _: b"\n"), "not a rolebus ledger"),
     "another database": (foreign, "not a rolebus ledger"),
-    "newer": (lambda: sql("PRAGMA user_version = 2"), "has format 2"),
+    "newer": (lambda: sql("PRAGMA user_version = 3"), "has format 3"),
     "cut short": (lambda: rewrite(lambda data: data[: len(data) // 2]), "damaged"),
     "a page of noise": (lambda: rewrite(lambda data: data[:-4096] + b"\xaa" * 4096), "damaged"),
     "one letter": (lambda: rewrite(lambda data: data.replace(b"ping ping", b"ping pung")), "damaged"),

@@ -11,7 +11,7 @@ from rolebus import LedgerError, Runs, Team, UsageError, effect
 @pytest.mark.parametrize(
     ("spoiler", "complaint"),
     [
-        ("UPDATE rolebus_format SET version = 2", "has format 2"),
+        ("UPDATE rolebus_format SET version = 3", "has format 3"),
         ("UPDATE rolebus_commits SET events = events || ' ' WHERE place = 1", "damaged"),
         ("DELETE FROM rolebus_commits WHERE place = 2", "damaged"),
     ],

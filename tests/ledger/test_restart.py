@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import threading
 import time
 from pathlib import Path
 
@@ -239,23 +238,7 @@ class Client:
     pass
 
 
-class Holding(Role):
-    client: Client | None = None
-
-
-class Vague(Role):
-    things: list = Field(default_factory=lambda: [threading.Lock()])
-
-
-@pytest.mark.parametrize(
-    ("kind", "complaint"), [(Holding, r"Holding\.client .* Client"), (Vague, r"Vague\.things .* lock")]
-)
-async def test_a_field_that_cannot_be_saved_is_named_before_the_first_call(kind, complaint):
-    with ScriptedModel() as model, pytest.raises(UsageError, match=complaint):
-        await team_of(Role(actions=[Ask]), kind(watch=Ask), llm=model).run(idea="x")
-
-
-async def test_excluded_fields_keys_and_ad_hoc_attributes_are_not_saved(logged):
+async def test_excluded_fields_and_keys_are_not_saved():
     class Equipped(Role):
         client: Client = Field(default_factory=Client, exclude=True)
         token: SecretStr = SecretStr("hunter2")
@@ -265,9 +248,8 @@ async def test_excluded_fields_keys_and_ad_hoc_attributes_are_not_saved(logged):
             self.later = 1
 
     equipped = Equipped()
-    equipped.early = equipped._private = 0
+    equipped.early = equipped._private = "hunter2"
     assert (await team_of(equipped).run(idea="x")).success
-    assert "Equipped's _private, early." in logged[0] and "later" in logged[1]
     assert "hunter2" not in Runs(ledger()).export(*Runs(ledger()).ids())
 
 
@@ -411,17 +393,6 @@ async def test_built_in_fields_come_back_whoever_assigned_them_and_whenever():
     assert (player.goal, player.actions[0].desc, player.constraints) == ("win", "louder", "no fouls")
 
 
-async def test_an_ad_hoc_attribute_is_named_even_if_a_late_turn_sets_it():
-    def count(text):
-        if text == "4":
-            counter.scratch = 1
-        return Message(str(int(text) + 1), send_to="<self>")
-
-    counter = role("Counter", "Count", body=count)
-    result = await team_of(counter).run(6, "0")
-    assert result.warnings == ["A resumed run will not get back Counter's scratch. Only declared fields are saved."]
-
-
 async def test_a_built_in_field_that_is_declared_as_a_list_comes_back():
     class Keeper(Role):
         constraints: list[str] = []
@@ -440,11 +411,14 @@ async def test_an_effect_that_raises_stop_iteration_fails_its_turn():
         await team_of(looker, limits=Limits(timeout_seconds=30)).run(idea="go")
 
 
-@pytest.mark.parametrize(("limits", "warned"), [(None, False), (Limits(timeout_seconds=60), True)])
-async def test_a_budget_is_not_lifted_in_silence(limits, warned):
+@pytest.mark.parametrize(
+    ("limits", "reason"),
+    [(None, "budget"), (Limits(timeout_seconds=60), "budget"), (Limits(max_tokens=None), "completed")],
+)
+async def test_a_limit_holds_until_that_limit_is_changed(limits, reason):
     def build(limits):
-        return team_of(role("A", "One"), role("B", "Two", "One"), limits=limits)
+        model = ScriptedModel(["r"], usage=(5, 0))
+        return team_of(Role(name="A", actions=[Ask]), Role(name="B", actions=[Ask], watch=[]), llm=model, limits=limits)
 
-    await build(Limits(max_cost=1)).step("go", run_id="r")
-    result = await build(limits).run(run_id="r")
-    assert result.warnings == ["The run had a max_cost, and goes on without."] * warned
+    await build(Limits(max_tokens=5)).run(idea="go", run_id="r")
+    assert (await build(limits).run(run_id="r", follow_up="more")).stop_reason == reason

@@ -10,7 +10,6 @@ from rolebus import Action, Role, Runs
 from rolebus.events import TurnFinished
 from rolebus.playbooks import frames, load
 from rolebus.playbooks.role import PlaybookRole
-from rolebus.roles.fields import own_fields
 from rolebus.testing import ScriptedModel, ToolCall
 
 HERE = Path(__file__).parent
@@ -50,7 +49,7 @@ def shapes_in(data):
     """The keys of each object in some JSON."""
     if isinstance(data, dict):
         yield set(data)
-    for part in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+    for part in data.values() if isinstance(data, dict) else data if isinstance(data, list | tuple) else ():
         yield from shapes_in(part)
 
 
@@ -63,6 +62,6 @@ async def test_the_run_holds_every_saved_class_and_field():
     changes = [
         event.changes.fields for event in runs.events("waiting") if type(event) is TurnFinished and event.changes
     ]
-    assert {name.rstrip("+") for fields in changes for name in fields} == {*own_fields(PlaybookRole), "watch"}
+    assert {name for fields in changes for name in fields} == {*PlaybookRole.own_field_names(), "watch"}
     shapes = list(shapes_in(changes))
     assert [kind.__name__ for kind in classes if set(kind.model_fields) not in shapes] == []

@@ -80,7 +80,7 @@ async def test_the_later_of_two_claims_is_refused_and_the_first_goes_on(room, br
     bring(role("Bob", "Work", body=work))
     running = asyncio.create_task(host(room).run(idea="x"))
     await began.wait()
-    with pytest.raises(TransportError, match="Another process already plays Bob"):
+    with pytest.raises(TransportError, match="Another process already brings Bob"):
         await join([role("Al", "Other"), role("Bob", "Work")], room)
     with pytest.raises(TransportError, match="Another process already hosts a team"):
         await host(room).run(idea="y")
@@ -92,7 +92,7 @@ async def test_a_broker_that_stays_away_stops_the_run_and_it_can_be_resumed(brin
     with mosquitto() as broker:
         url, kills = f"mqtt://127.0.0.1:{broker.port}/r", [broker.kill]
         guest = bring(role("Bob", "Work", body=lambda _: kills.pop()() if kills else "done"), broker=url)
-        with pytest.raises(RunFailed, match="has not come back in 2 seconds"):
+        with pytest.raises(RunFailed, match=r"in 2 seconds\. The broker has not come back"):
             await host(f"{url}?wait=2", ledger="runs.db").run(idea="x", run_id="r")
         broker.start()
         assert (await host(url, ledger="runs.db").run(run_id="r")).output == "done"

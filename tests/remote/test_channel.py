@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rolebus.environment.mqtt import packets
-from rolebus.environment.mqtt.channel import Channel
+from rolebus.remote.mqtt import packets
+from rolebus.remote.mqtt.channel import Channel
 
 
 @given(st.integers(0, 10_000))

@@ -2,6 +2,7 @@ import asyncio
 import enum
 import json
 import sys
+from pathlib import Path
 
 import pytest
 import spread_teams
@@ -27,6 +28,7 @@ from rolebus import (
 from rolebus.events import TextDelta
 from rolebus.ledger.codec import Decoder, encode
 from rolebus.testing import ScriptedModel, ToolCall
+from rolebus.tools import workspace_path
 
 
 def hashing():
@@ -50,8 +52,8 @@ async def test_random_teams_give_one_transcript_here_and_there_and_when_stopped_
         return Team(roles, llm=hashing(), broker=room, ledger="runs.db", limits=Limits(**limits))
 
     await host(max_steps=len(expected.steps) // 3).run(3, "go", run_id="r")
-    await host(max_tokens=expected.usage.total_tokens * 2 // 3).run(3, run_id="r")
-    result = await (team := host(max_iterations=None)).run(3, run_id="r")
+    await host(max_steps=None, max_tokens=expected.usage.total_tokens * 2 // 3).run(3, run_id="r")
+    result = await (team := host(max_tokens=None)).run(3, run_id="r")
     assert (result.messages, result.usage) == (expected.messages, expected.usage)
     assert [each.get_memories() for each in team.env.roles.values()] == [each.get_memories() for each in local]
 
@@ -106,7 +108,7 @@ async def test_a_budget_stops_a_remote_role_before_its_call(room, bring):
     bring(role("Bob", "Work", body=thrice), llm=(model := ScriptedModel(["a", "b", "c"], usage=(10, 0))))
     team = Team(places("Bob"), broker=room, limits=Limits(max_tokens=15))
     assert ((await team.run(idea="x", run_id="r")).stop_reason, len(model.requests)) == ("budget", 2)
-    team.limits = Limits()
+    team.limits = Limits(max_tokens=None)
     result = await team.run(run_id="r")
     assert (result.output, len(model.requests), result.usage.by_role["Bob"].input_tokens) == ("abc", 3, 30)
 
@@ -140,6 +142,34 @@ async def test_a_guest_keeps_its_files_for_a_resumed_run_but_not_for_another_of_
     await output("first.db", idea="write")
     assert await output("first.db", follow_up="write read") == "wrote wrote newnew"
     assert await output("second.db", idea="write read") == "wrote new"
+
+
+async def test_a_remote_role_sees_the_runs_files_and_the_host_gets_those_that_it_wrote(room, bring):
+    def revise(text):
+        folder = workspace_path()
+        (folder / "docs").mkdir()
+        (folder / "docs/copy.bin").write_bytes((folder / "draft.txt").read_bytes() + b"\xff")
+        (folder / "old.txt").unlink()
+        return " ".join(sorted(path.name for path in folder.glob("*.*") if path.is_file()))
+
+    Path("project").mkdir()
+    for name in ("old.txt", ".env"):
+        Path("project", name).write_text("before")
+    writer = role("Al", "Draft", body=lambda text: str((workspace_path() / "draft.txt").write_text(text)))
+    reader = role("Cy", "Read", "Revise", body=lambda _: repr((workspace_path() / "docs/copy.bin").read_bytes()))
+    bring(role("Bob", "Revise", "Draft", body=revise))
+    team = Team([writer, *places("Bob"), reader], broker=room, workspace="project", ledger="runs.db")
+    assert said(await team.run(idea="x", run_id="r"))[2:] == ["draft.txt", "b'x\\xff'"]
+    assert not Path("project/old.txt").exists()
+    Runs("runs.db").undo("r")
+    assert Path("project/old.txt").read_text() == "before" and not Path("project/docs/copy.bin").exists()
+
+
+async def test_a_wide_round_of_remote_roles_stays_near_its_budget(room, bring):
+    model = ScriptedModel([lambda _: asyncio.sleep(0.2, "ok")] * 20, usage=(1000, 1000), max_concurrency=None)
+    bring(*(Role(name=f"R{n}", actions=[Ask]) for n in range(20)), llm=model)
+    team = Team(places(*(f"R{n}" for n in range(20))), broker=room, limits=Limits(max_tokens=2500))
+    assert (await team.run(idea="x")).stop_reason == "budget" and len(model.requests) <= 3
 
 
 async def test_another_process_takes_over_a_turn_and_an_unsafe_tool_does_not_run_twice(room, bring):

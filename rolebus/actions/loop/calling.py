@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import json
 from typing import Any
 
-from rolebus.errors import ModelError, RunFailed, SandboxUnavailable, UsageError
+from rolebus.errors import ModelError, RolebusError, RunFailed, SandboxUnavailable, UsageError, describe
 from rolebus.llm.calls import ToolCallDict as Call
-from rolebus.runtime import calls
-from rolebus.runtime.effects import keyed
-from rolebus.runtime.gate import describe
-from rolebus.runtime.people import ask_about, is_yes
-from rolebus.runtime.turn import Scope, current
+from rolebus.runtime import gate
+from rolebus.runtime.context import here, warn
+from rolebus.runtime.effects import with_idempotency_key
+from rolebus.runtime.people import ask_about, is_yes, skip_question
 from rolebus.runtime.workers import all_of
 from rolebus.schema import Message, as_text
 from rolebus.text import decode, listing, shorten, suggestion
@@ -31,6 +29,8 @@ _UNKNOWN = (
 )
 # Running it again cannot end differently.
 _FINAL = (FileNotFoundError, PermissionError, UsageError)
+# What a tool raises to say no. Anything else may be its own bug, which the user should hear of too.
+_EXPECTED = (ValueError, OSError, RolebusError)
 
 
 def _failed(text: str) -> Outcome:
@@ -70,53 +70,49 @@ async def _attempts(tool: Tool, arguments: dict[str, Any], deps: Any, retries: i
                 raise
             failure = _failed(describe(error))
             if isinstance(error, _FINAL) or not left:
+                if tool.recorded and not isinstance(error, _EXPECTED):
+                    warn(f"The tool {tool.name} raised {shorten(describe(error), 300)}")
                 break
     return failure
 
 
-async def _run(scope: Scope, tool: Tool, call: Call, arguments: dict[str, Any], deps: Any, retries: int) -> Outcome:
-    if not tool.recorded:
-        return await _attempts(tool, arguments, deps, 0)
-
-    async def perform(step: calls.Call) -> Outcome:
-        outcome = await keyed(step, tool.name, _attempts(tool, arguments, deps, retries))
-        step.error = outcome["text"] if outcome.get("error") else None
-        return outcome
-
-    async def repeat(doubts: int) -> bool:
-        return tool.safe_to_repeat
-
-    request = {"tool": tool.name, "arguments": call["arguments"]}
-    outcome = await scope.turn.gate.call(scope, "tool", tool.name, request, perform, contextlib.nullcontext(), repeat)
-    return outcome or _failed(_UNKNOWN)
-
-
-async def _carry_out(call: Call, tools: dict[str, Tool], deps: Any, retries: int) -> Outcome:
-    scope, tool = current.get(), tools.get(call["name"])
-    assert scope is not None
+async def call_tool(call: Call, marker: str | None, tools: dict[str, Tool], deps: Any, retries: int) -> Outcome:
+    """`marker` says which call of which reply it is."""
+    name, tool = call["name"], tools.get(call["name"])
+    request = {"tool": name, "arguments": call["arguments"]}
+    question = f"Allow {name} {json.dumps(call['arguments'], ensure_ascii=False)}? (yes, or no and why)"
+    # Before all else, since the tool may have changed or gone since it ran.
+    if marker and gate.is_recorded_at(here(), marker):
+        skip_question(question)
+        return dict(await gate.recorded_at(here(), marker) or _failed(_UNKNOWN))
     if "fault" in call:
         return _failed(f"The call was not run, because {call['fault']}")
     if tool is None:
-        return _failed(
-            f'There is no tool "{call["name"]}".{suggestion(call["name"], tools)} The tools are: {listing(tools, 50)}.'
-        )
+        return _failed(f'There is no tool "{name}".{suggestion(name, tools)} The tools are: {listing(tools, 50)}.')
     try:
         arguments = tool.check_arguments(call["arguments"])
     except ValueError as error:
         return _failed(f"The call was not run, because its arguments are wrong: {error}")
-    if tool.needs_approval:
-        shown = json.dumps(call["arguments"], ensure_ascii=False)
-        about = {"tool": tool.name, "arguments": call["arguments"]}
-        answer = (await ask_about(f"Allow {tool.name} {shown}? (yes, or no and why)", about)).strip()
-        if not is_yes(answer):
-            return _failed(f"The user did not allow this call, and said: {answer or 'no'}")
-    return await _run(scope, tool, call, arguments, deps, retries)
+    if tool.needs_approval and not is_yes(answer := (await ask_about(question, request)).strip()):
+        return _failed(f"The user did not allow this call, and said: {answer or 'no'}")
+    if not tool.recorded:
+        return await _attempts(tool, arguments, deps, 0)
+
+    async def perform(step: gate.Call) -> Outcome:
+        outcome = await with_idempotency_key(step, name, _attempts(tool, arguments, deps, retries))
+        step.error = outcome["text"] if outcome.get("error") else None
+        return outcome
+
+    async def may_repeat(tries: int) -> bool:
+        return tool.safe_to_repeat
+
+    return await gate.call("tool", name, request, perform, may_repeat=may_repeat, marker=marker) or _failed(_UNKNOWN)
 
 
-async def carry_out(
-    batch: list[Call], tools: dict[str, Tool], deps: Any, retries: int, sequential: bool = False
+async def call_tools(
+    calls: list[Call], reply_key: str, tools: dict[str, Tool], deps: Any, retries: int, sequential: bool
 ) -> list[Outcome]:
     """The calls run concurrently unless `sequential`, and their outcomes keep the calls' order."""
-    jobs = (_carry_out(call, tools, deps, retries) for call in batch[:MAX_CALLS])
+    jobs = (call_tool(call, f"{reply_key}/{n}", tools, deps, retries) for n, call in enumerate(calls[:MAX_CALLS]))
     outcomes = [await job for job in jobs] if sequential else await all_of(jobs)
-    return outcomes + [_failed(f"The call was not run: a reply may make at most {MAX_CALLS}.")] * len(batch[MAX_CALLS:])
+    return outcomes + [_failed(f"The call was not run: a reply may make at most {MAX_CALLS}.")] * len(calls[MAX_CALLS:])

@@ -10,7 +10,7 @@ from typing import Any
 from rolebus.actions.loop import prompts
 from rolebus.llm.request import Chat
 from rolebus.llm.window import Prompt, fitted, size_of, tokens
-from rolebus.runtime.calls import warn
+from rolebus.runtime.context import warn
 
 _NEARLY_FULL = 0.8
 _size = attrgetter("size")
@@ -28,7 +28,7 @@ class Exchange:
         self.size += size_of(turn)
 
 
-def _told(chat: Chat, text: str) -> None:
+def _add_user_text(chat: Chat, text: str) -> None:
     """Adds the user's words, to the last turn if that is the user's too."""
     if chat and chat[-1]["role"] == "user" and isinstance(chat[-1]["content"], str):
         chat[-1] = {"role": "user", "content": f"{chat[-1]['content']}\n\n{text}"}
@@ -48,7 +48,7 @@ class Transcript:
 
     def tell(self, text: str) -> None:
         last = self.exchanges[-1]
-        _told(last.turns, text)
+        _add_user_text(last.turns, text)
         last.size += tokens(text)
 
     def guide(self, text: str) -> None:
@@ -74,14 +74,14 @@ class Transcript:
         notes = [f"Your summary of the work so far:\n{summary}"] if summary else []
         notes += ["[Earlier steps are left out.]"] if first > self.summarised else []
         for note in notes + [text for after, text in self.guidance if after <= first]:
-            _told(chat, note)
+            _add_user_text(chat, note)
         kept = [turn for exchange in self.exchanges[first:end] for turn in exchange.turns]
         if left < 0:
             share = max(room, 0) // (2 * len(kept) or 1)
             kept = [{**t, "content": fitted(t["content"], share)} if isinstance(t["content"], str) else t for t in kept]
         chat += kept
         if closing:
-            _told(chat, closing)
+            _add_user_text(chat, closing)
         return chat
 
 
@@ -90,30 +90,39 @@ Summarise = Callable[[Prompt], Awaitable[str]]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Window:
-    """The model sees the newest whole exchanges within `max_tokens`, or within its own window."""
+    """The model sees the newest whole exchanges that fit.
+
+    Args:
+        max_tokens: The room for them, if it is to be less than the model's window.
+    """
 
     max_tokens: int | None = None
 
-    def _room(self, room: int) -> int:
+    def room(self, room: int) -> int:
         return min(room, self.max_tokens or room)
 
-    async def _prepare(self, transcript: Transcript, room: int, summarise: Summarise) -> int:
+    async def prepare(self, transcript: Transcript, room: int, summarise: Summarise) -> int:
         """Readies the transcript for a request, and says how many exchanges it has summarised."""
-        if transcript.size() > _NEARLY_FULL * self._room(room):
+        if transcript.size() > _NEARLY_FULL * self.room(room):
             warn(f"The tool loop's history has reached {_NEARLY_FULL:.0%} of its window.")
         return 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Summary(Window):
-    """At this share of the window, the older exchanges are replaced by the model's summary of them."""
+    """A `Window` whose older exchanges are replaced by the model's summary of them.
+
+    Args:
+        at: The share of the window at which that happens.
+        prompt: What asks for the summary.
+    """
 
     at: float = 0.8
     prompt: str = prompts.SUMMARISE
 
-    async def _prepare(self, transcript: Transcript, room: int, summarise: Summarise) -> int:
-        await Window._prepare(self, transcript, room, summarise)
-        limit, exchanges = self.at * self._room(room), transcript.exchanges
+    async def prepare(self, transcript: Transcript, room: int, summarise: Summarise) -> int:
+        await Window.prepare(self, transcript, room, summarise)
+        limit, exchanges = self.at * self.room(room), transcript.exchanges
         if transcript.size() <= limit:
             return 0
         end, kept = len(exchanges) - 1, exchanges[-1].size

@@ -11,36 +11,47 @@ from rolebus.actions.action import Action
 from rolebus.actions.loop import prompts
 from rolebus.actions.loop.history import Window
 from rolebus.actions.loop.policies import Repetition, Review
-from rolebus.actions.loop.session import Session, active, granted
+from rolebus.actions.loop.state import LoopState, active, granted
 from rolebus.errors import UsageError
 from rolebus.llm.window import conversation
-from rolebus.runtime import iterations
-from rolebus.runtime.calls import warn
-from rolebus.runtime.turn import Stop, current
+from rolebus.runtime.budget import Stop
+from rolebus.runtime.context import current_scope, warn
 from rolebus.schema import Message, StopReason, as_message
 from rolebus.templates import render
 from rolebus.tools.tool import Toolset, tool
 
 
 class ToolLoop(Action):
-    """Works on a task with tools."""
+    """An action that has the model call tools until it has an answer.
+
+    Args:
+        system_prompt: What the model is told, after the role's persona.
+        tools: Functions, actions, roles, teams and toolsets.
+        final_answer: The name of a tool that ends the loop.
+        require_final_answer: Whether only that tool ends it, and not a reply without calls.
+        max_thoughts: After this many replies in a row without calls, the model must call a tool.
+        tool_retries: Further tries of a failed tool that is safe to repeat.
+        sequential: Whether the calls of one reply run one after the other.
+        max_output_chars: The most of a result that the model is shown. The whole is kept as an artifact.
+        token_budget: Estimated tokens, read and written. Past them, the loop concludes from what it has.
+        history: What the model sees of earlier steps: a `Window` or a `Summary`.
+        repetition: What to do about the same calls with the same results; None for nothing.
+        review: A `Review` of the answer, or True for the default one.
+        code_tool: The tool that gets the code blocks of a model without native tools.
+    """
 
     system_prompt: str = ""
     tools: Any = Field((), exclude=True)
-    # The name of a tool that ends the loop. Unless it is required, a reply without calls ends it too.
     final_answer: str | None = None
     require_final_answer: bool = False
     max_thoughts: int = Field(3, ge=1)
     tool_retries: int = Field(2, ge=0)
-    # Whether the calls of one reply run one after the other, as edits and the commands that test them must.
     sequential: bool = False
     max_output_chars: int = Field(20_000, ge=200)
-    # Estimated tokens, read and written. Past them the loop concludes from what it has, and the run goes on.
     token_budget: int | None = Field(None, ge=1)
     history: Window = Window()
     repetition: Repetition | None = Repetition()
     review: Review | bool | None = Field(None, exclude=True)
-    # The tool that gets the code blocks of a model without native tools.
     code_tool: str | None = None
     conclude_prompt: str = prompts.CONCLUDE
     keep_going_prompt: str = prompts.KEEP_GOING
@@ -61,65 +72,70 @@ class ToolLoop(Action):
     async def run(
         self, task: Sequence[Message] | str, *, allowed_tools: list[str] | None = None, deps: Any = None
     ) -> str:
-        scope = current.get()
+        """Works on the `task` with the `allowed_tools`, or all. A tool that asks for `deps` gets them."""
+        scope = current_scope()
         if scope is None:
             raise UsageError("A tool loop needs a run. Give it to a role, or use Agent(tools=...).solve(task).")
-        asked = conversation([as_message(task)] if isinstance(task, str) else task, scope.turn.role, self.instruction)
-        return await self._drive(Session(self, asked, await granted(self.tools, allowed_tools), deps))
+        messages = [as_message(task)] if isinstance(task, str) else task
+        asked, label = (
+            conversation(messages, scope.turn.name, self.instruction),
+            messages[-1].content if messages else "",
+        )
+        return await self.run_from(LoopState(self, asked, label, await granted(self.tools, allowed_tools), deps))
 
-    async def _drive(self, session: Session) -> str:
-        turn = session.turn
-        outer, token = active.get(), active.set(session)
+    async def run_from(self, state: LoopState) -> str:
+        turn = state.turn
+        outer, token = active.get(), active.set(state)
         try:
-            answer, stop = await self._loop(session)
+            answer, stop = await self._loop(state)
         finally:
             active.reset(token)
         # A child hands what it has to its parent, which is the one to stop.
-        if stop is None or (outer is not None and (stop.gate is not turn.gate or outer.turn is turn)):
+        if stop is None or (outer is not None and outer.turn is turn):
             return answer if stop is None else f"{answer}\n[Stopped early. {stop.detail}]"
         stop.output = answer
         raise turn.halt(stop)
 
-    async def _loop(self, session: Session) -> tuple[str, Stop | None]:
+    async def _loop(self, state: LoopState) -> tuple[str, Stop | None]:
         review = Review() if self.review is True else self.review or None
         thoughts = sent_back = 0
-        # A session that was taken up in the middle may have come to its answer, or to going in circles.
-        if session.answer is not None:
-            return session.answer, None
-        if session.batches and (stop := self._circling(session)):
-            return await session.conclude(), stop
-        while (stop := iterations.at_limit()) is None:
-            async with iterations.iteration() as guidance:
+        # A loop that was taken up in the middle may have come to its answer, or to going in circles.
+        if state.answer is not None:
+            return state.answer, None
+        if state.batches and (stop := self._repeating(state)):
+            return await state.conclude(), stop
+        while (stop := state.iterations.at_limit()) is None:
+            async with state.iterations.next() as guidance:
                 for text in guidance:
-                    session.transcript.guide(text)
-                reply = await session.think(must_call=thoughts >= self.max_thoughts)
+                    state.transcript.guide(text)
+                reply = await state.think(must_call=thoughts >= self.max_thoughts)
                 thoughts = 0 if reply.calls else thoughts + 1
                 if reply.calls:
-                    await session.act(reply.calls)
+                    await state.act(reply.calls)
                 elif self.require_final_answer:
-                    session.transcript.tell(render(self.keep_going_prompt, final_answer=self.final_answer))
+                    state.transcript.tell(render(self.keep_going_prompt, final_answer=self.final_answer))
                 else:
-                    session.answer = reply.text
-            if (answer := session.answer) is not None:
-                objection = await review._objection(session.transcript, answer, sent_back) if review else None
+                    state.answer = reply.text
+            if (answer := state.answer) is not None:
+                objection = await review.objection(state.transcript, answer, sent_back) if review else None
                 if objection is None:
                     return answer, None
-                session.answer, sent_back = None, sent_back + 1
-                session.transcript.tell(objection)
-            elif reply.calls and (stop := self._circling(session)):
+                state.answer, sent_back = None, sent_back + 1
+                state.transcript.tell(objection)
+            elif reply.calls and (stop := self._repeating(state)):
                 break
-            if self.token_budget is not None and session.tokens >= self.token_budget:
+            if self.token_budget is not None and state.tokens >= self.token_budget:
                 warn(f"{self.name} used its budget of {self.token_budget:,} tokens, and concluded from what it had.")
                 break
-        return await session.conclude(), stop
+        return await state.conclude(), stop
 
-    def _circling(self, session: Session) -> Stop | None:
+    def _repeating(self, state: LoopState) -> Stop | None:
         if self.repetition is None:
             return None
-        count = self.repetition._count(session.batches)
+        count = self.repetition.count(state.batches)
         if count >= self.repetition.stop:
-            detail = f"{session.turn.role} made the same calls with the same results {count} times."
-            return Stop(StopReason.STALLED, detail, session.turn.gate)
+            detail = f"{state.turn.name} made the same calls with the same results {count} times."
+            return Stop(StopReason.STALLED, detail, state.turn.run.budget)
         if count >= self.repetition.warn:
-            session.transcript.tell(render(self.repetition.prompt, count=count))
+            state.transcript.tell(render(self.repetition.prompt, count=count))
         return None

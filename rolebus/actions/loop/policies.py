@@ -13,26 +13,31 @@ from rolebus.llm.asking import ask_typed
 from rolebus.llm.model import LLM, as_llm
 from rolebus.llm.request import Chat, Hints
 from rolebus.llm.window import fitted
-from rolebus.runtime.calls import warn
+from rolebus.runtime.context import warn
 from rolebus.templates import render
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Repetition:
-    """Warns the model when the same calls have given the same results `warn` times, and gives up at `stop`."""
+    """Notices when the same calls give the same results again and again.
+
+    Args:
+        warn: The count at which the model is told `prompt`.
+        stop: The count at which the run stops as `stalled`.
+    """
 
     warn: int = 3
     stop: int = 5
     prompt: str = prompts.REPEATING
 
-    def _count(self, batches: list[str]) -> int:
+    def count(self, batches: list[str]) -> int:
         """How often the last batch has come in an unbroken cycle of one, two or three batches."""
         counts = [1]
         for period in (1, 2, 3):
             place = len(batches) - 1
             while place >= period and batches[place] == batches[place - period]:
                 place -= 1
-            # The stretch that repeats is the matching batches and one period before them.
+            # The part that repeats is the matching batches and one period before them.
             matching = len(batches) - 1 - place
             counts.append(-(-(matching + period) // period) if matching >= period else 1)
         return max(counts)
@@ -47,13 +52,19 @@ class _Verdict(BaseModel):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Review:
-    """A verifier sends an incomplete answer back, at most `rounds` times. Each look costs a call."""
+    """Has a model check the answer, and send an incomplete one back. Each check costs a call.
+
+    Args:
+        rounds: How often an answer can be sent back.
+        llm: The model that checks. The default is the loop's.
+        prompt: What it is asked.
+    """
 
     rounds: int = 3
     llm: LLM | str | None = None
     prompt: str = prompts.REVIEW
 
-    async def _objection(self, transcript: Transcript, answer: str, sent_back: int) -> str | None:
+    async def objection(self, transcript: Transcript, answer: str, sent_back: int) -> str | None:
         """What the model has to mend, or None if the answer stands."""
         if sent_back >= self.rounds:
             warn(f"The answer stands unverified: the review had sent it back {sent_back} times.")

@@ -7,7 +7,7 @@ from typing import Protocol
 from rolebus.llm import prompted
 from rolebus.llm.prices import Price
 from rolebus.llm.request import Reply, Request
-from rolebus.runtime.calls import Call
+from rolebus.runtime.gate import Call
 from rolebus.schema import Usage
 
 

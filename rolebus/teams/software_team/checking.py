@@ -41,6 +41,7 @@ class CheckChange(Action):
     async def run(
         self, request: str, change: Change, design: Design | None = None, is_bug: bool = False
     ) -> TestReport | BugReport:
+        """Checks the `change` against the `request` and the `design`. With `is_bug`, a test must fail without it."""
         is_new = await recorded("look for files", {}, Workspace().is_new)
         work = Candidate(request, change, design or Design.model_construct(files=[]), is_bug, is_new, self.tests)
         try:

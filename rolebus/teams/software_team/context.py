@@ -14,7 +14,7 @@ from rolebus.actions.extraction import tree_of
 from rolebus.actions.files import as_block
 from rolebus.actions.testing import usual_test_command
 from rolebus.llm.output import parse
-from rolebus.runtime.iterations import here
+from rolebus.runtime.context import here
 from rolebus.teams.options import ask_for
 from rolebus.tools.builtin import file_listing, list_files, read_file, search_files
 from rolebus.tools.workspace import Workspace, recorded
@@ -34,7 +34,7 @@ def room_for_files(action: Action) -> int:
 
 
 def is_person() -> bool:
-    return bool(here().turn.player.role.is_human)
+    return bool(here().turn.role.is_human)
 
 
 async def writes_whole_files(action: Action, chosen: bool | None) -> bool:

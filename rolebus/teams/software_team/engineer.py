@@ -10,7 +10,8 @@ from pydantic import Field
 from rolebus.actions import Action, ToolLoop
 from rolebus.actions.testing import TEST_SECONDS
 from rolebus.files.change import Change
-from rolebus.runtime.calls import NoUsableReply, warn
+from rolebus.runtime.context import warn
+from rolebus.runtime.gate import NoUsableReply
 from rolebus.schema import Message
 from rolebus.teams.software_team import context, prompts
 from rolebus.teams.software_team.checking import CheckChange
@@ -46,6 +47,7 @@ class EditProject(Action):
     async def run(
         self, request: str, design: Design | None = None, bug: BugReport | None = None, spec: str = "", diff: str = ""
     ) -> str:
+        """Works on the `request` by the `design` and `spec`; or mends the `bug` in the `diff` so far."""
         """Returns the model's account of its work. It may correct the `design`'s commands, in place."""
         tools = [list_files, search_files, read_file, edit_file, write_file, move_file, delete_file]
         tools.extend(self._command_tools(self.allow_install or bool(bug and bug.may_install)))
@@ -112,7 +114,7 @@ class Engineer(Member):
     applies: bool | None = None
 
     async def _react(self) -> Message:
-        team = self.rc.env.roles.values() if self.rc.env and not self.rc._seat.alone else ()
+        team = self.rc.env.roles.values() if self.rc.env and not self.rc.runner.alone else ()
         checks = (isinstance(action, CheckChange) for role in team for action in role.actions)
         applies = not any(checks) if self.applies is None else self.applies
         while True:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 
 from rolebus.actions import Action
 from rolebus.actions.testing import is_document, is_test
-from rolebus.runtime.calls import warn
+from rolebus.runtime.context import warn
 from rolebus.runtime.people import ask_user, is_no, is_yes
 from rolebus.schema import ALL, USER_REQUIREMENT, AnyOf, Message
 from rolebus.teams.options import ask_for
@@ -53,6 +53,7 @@ class WriteSpec(Action):
     short_prompt: str = prompts.TRIAGE
 
     async def run(self, request: str, whole_files: bool | None = None, background: str = "") -> Spec:
+        """Specifies the `request`. `background` is what came before it."""
         project = await context.overview(self)
         if context.is_person() or not await context.writes_whole_files(self, whole_files):
             spec = await ask_for(self, render(self.prompt, request=background + request, **project), Spec)
@@ -72,6 +73,7 @@ class WriteDesign(Action):
     short_prompt: str = prompts.SHORT_DESIGN
 
     async def run(self, request: str, spec: str = "", whole_files: bool | None = None) -> Design:
+        """Designs for the `request` and its `spec`."""
         project = await context.overview(self)
         if await context.writes_whole_files(self, whole_files):
             return await self._without_tools(request, spec, project)

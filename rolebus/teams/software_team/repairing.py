@@ -18,7 +18,7 @@ from rolebus.files.change import Change, File
 from rolebus.files.text import text_of
 from rolebus.llm.asking import ask
 from rolebus.llm.window import single
-from rolebus.runtime.calls import NoUsableReply
+from rolebus.runtime.gate import NoUsableReply
 from rolebus.teams.options import ask_for
 from rolebus.teams.software_team import context, prompts, test_files, writing
 from rolebus.teams.software_team.handoffs import BugReport, Design

@@ -34,6 +34,7 @@ class ReviewCode(Action):
     async def run(
         self, work: str, request: str = "", report: TestReport | None = None, whole_files: bool | None = None
     ) -> CodeReview:
+        """Reviews the `work`, a diff, against the `request`, knowing the tests' `report`."""
         requirements = report.requirements if report else []
         if context.is_person():
             answer = await ask_user(

@@ -7,7 +7,7 @@ from typing import Unpack
 from rolebus.actions.testing import TEST_SECONDS, RunTests
 from rolebus.errors import UsageError
 from rolebus.roles import Role
-from rolebus.runtime.limits import Limits
+from rolebus.runtime.options import Limits
 from rolebus.schema import USER_REQUIREMENT, AnyOf
 from rolebus.team import Team
 from rolebus.teams.options import Options, causes, checked_rounds, configure, follow, team_of

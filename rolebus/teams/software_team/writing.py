@@ -15,7 +15,7 @@ from rolebus.errors import UsageError
 from rolebus.llm.asking import ask
 from rolebus.llm.request import Hints
 from rolebus.llm.window import single, tokens
-from rolebus.runtime.calls import warn
+from rolebus.runtime.context import warn
 from rolebus.runtime.workers import all_of
 from rolebus.schema import Message
 from rolebus.teams.software_team import context, prompts, test_files
@@ -97,6 +97,7 @@ class WriteProject(Action):
     prompt: str = prompts.WRITE_FILE
 
     async def run(self, request: str, design: Design, spec: str = "") -> None:
+        """Writes the files that the `design` names, for the `request` and its `spec`."""
         guides = (await context.overview(self))["guides"]
         nearby = [name for name in await context.relevant(request, 4) if not is_document(name) and not is_test(name)]
         files = [file for file in design.files if not file.delete]

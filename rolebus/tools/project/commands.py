@@ -18,8 +18,9 @@ from pydantic import BaseModel
 from rolebus.errors import RolebusError
 from rolebus.files.change import File
 from rolebus.files.rules import Kind, Rules
-from rolebus.runtime.calls import Call, through_gate, warn
-from rolebus.runtime.iterations import here
+from rolebus.runtime import gate
+from rolebus.runtime.context import here, warn
+from rolebus.runtime.gate import Call
 from rolebus.runtime.threads import in_thread
 from rolebus.text import listing, shorten
 from rolebus.tools.project import dependencies
@@ -64,12 +65,12 @@ class _Folders:
 
 @contextlib.asynccontextmanager
 async def _locked_folders(root: Path) -> AsyncIterator[_Folders]:
-    gate = here().turn.gate.root
-    if (key := (_Folders, root)) not in gate.resources:
-        folder = gate.closing.enter_context(tempfile.TemporaryDirectory(prefix="rolebus-", ignore_cleanup_errors=True))
-        gate.resources[key] = _Folders(Path(folder).resolve(), root.name or "project")
-    async with gate.resources[key].lock:
-        yield gate.resources[key]
+    run = here().run.root
+    if (key := (_Folders, root)) not in run.resources:
+        folder = run.closing.enter_context(tempfile.TemporaryDirectory(prefix="rolebus-", ignore_cleanup_errors=True))
+        run.resources[key] = _Folders(Path(folder).resolve(), root.name or "project")
+    async with run.resources[key].lock:
+        yield run.resources[key]
 
 
 def _shell() -> str:
@@ -129,7 +130,7 @@ async def run_command(
         return outcome.model_dump()
 
     request = {"command": command, "over": sorted(over or ()), "install": install, "keep": keep}
-    return Outcome.model_validate(await through_gate("sandbox", command.partition(" ")[0], request, perform))
+    return Outcome.model_validate(await gate.call("sandbox", command.partition(" ")[0], request, perform))
 
 
 @dataclass

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rolebus.errors import UsageError
-from rolebus.runtime.calls import Call, through_gate
+from rolebus.runtime import gate
+from rolebus.runtime.context import current_scope
+from rolebus.runtime.gate import Call
 from rolebus.runtime.threads import in_thread
-from rolebus.runtime.turn import current
 from rolebus.tools.sandbox.execution import Execution
 from rolebus.tools.sandbox.settings import Access, SandboxSettings
 
@@ -76,8 +77,8 @@ class Sandbox(SandboxSettings, frozen=True):
         return await self._recorded(["python"], workspace, code=code, stdin=stdin)
 
     async def _recorded(self, command: list[str], workspace: str | Path | None, **inputs: Any) -> Execution:
-        scope = current.get()
-        shared = scope.turn.gate.workspace if scope else None
+        scope = current_scope()
+        shared = scope.run.workspace if scope else None
         if workspace is None and inputs.get("files") is None and shared is not None and shared.is_dir():
             workspace = shared
 
@@ -86,7 +87,7 @@ class Sandbox(SandboxSettings, frozen=True):
 
         # The workspace is left out of the record, so that a run can be replayed or forked elsewhere.
         request = {"command": command, **{name: value for name, value in inputs.items() if value}}
-        return Execution(**await through_gate("sandbox", command[0], request, perform))
+        return Execution(**await gate.call("sandbox", command[0], request, perform))
 
     async def run_unrecorded(
         self, command: list[str], workspace: str | Path | None, access: Access, **inputs: Any

@@ -15,7 +15,8 @@ from rolebus.llm.providers.chat import refusals, wire
 from rolebus.llm.providers.http import Endpoint, checked_endpoint, pause_or_raise, retry_after
 from rolebus.llm.request import NoNativeTools, Reply, Request, TooLong
 from rolebus.llm.window import request_size, tokens
-from rolebus.runtime.calls import Call, warn
+from rolebus.runtime.context import warn
+from rolebus.runtime.gate import Call
 from rolebus.text import shorten
 
 if TYPE_CHECKING:

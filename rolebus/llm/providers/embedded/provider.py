@@ -13,7 +13,7 @@ from rolebus.llm.providers.chat.provider import ChatProvider
 from rolebus.llm.providers.embedded import server
 from rolebus.llm.providers.http import Endpoint
 from rolebus.llm.request import Chat, Hints, Reply, Request
-from rolebus.runtime.calls import Call
+from rolebus.runtime.gate import Call
 from rolebus.runtime.threads import in_thread
 from rolebus.templates import render
 
@@ -46,7 +46,7 @@ class EmbeddedProvider(ChatProvider):
             schema = None if "response_format" in refused else schema
         elif schema is not None and hints.show_schema and "response_format" not in refused:
             messages = prompted.with_schema(messages, schema)
-        request = replace(request, messages=messages, schema=schema, options=options | request.options)
+        request = request._replace(messages=messages, schema=schema, options=options | request.options)
         return super()._body(request, stream, refused)
 
     def _reply(self, assembly: wire.Assembly, request: Request) -> Reply:
@@ -65,9 +65,9 @@ class EmbeddedProvider(ChatProvider):
             chat = asked.messages[:1]
             for task, done, example in prompts.EXAMPLES:
                 chat += [_state(task, done), {"role": "assistant", "content": example}]
-            asked = replace(asked, messages=[*chat, _state(*_so_far(request.messages))])
+            asked = asked._replace(messages=[*chat, _state(*_so_far(request.messages))])
         elif not any(turn["role"] == "tool" for turn in request.messages):
-            asked = replace(asked, hints=replace(asked.hints, start="```python\n", stop="\n```"))
+            asked = asked._replace(hints=replace(asked.hints, start="```python\n", stop="\n```"))
         reply = prompted.read_reply(await self.send(asked, call), request)
         if request.must_call or not _repeats(reply, request):
             return reply
@@ -75,7 +75,7 @@ class EmbeddedProvider(ChatProvider):
         call.show("", restart=True)
         system = [turn for turn in request.messages[:1] if turn["role"] == "system"]
         chat = [*system, _state(*_so_far(request.messages), prompts.ANSWER_NOW)]
-        return await self.send(replace(request, messages=chat, tools=None, hints=Hints(temperature=0)), call)
+        return await self.send(request._replace(messages=chat, tools=None, hints=Hints(temperature=0)), call)
 
 
 def _so_far(messages: Chat) -> tuple[str, list[str]]:

@@ -1,0 +1,115 @@
+"""Starts a new run from the first rounds of another."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from time import time
+
+from pydantic import BaseModel, ValidationError
+
+from rolebus.errors import UsageError
+from rolebus.events import (
+    Event,
+    MessagePublished,
+    RoleEntered,
+    RoundFinished,
+    RoundStarted,
+    RunQueued,
+    RunStarted,
+    RunStopped,
+    SessionUpdated,
+    StepFinished,
+)
+from rolebus.files.recorded import is_vacant
+from rolebus.ledger.base import Journal
+from rolebus.llm.output import problems
+from rolebus.logs import logger
+from rolebus.runtime.state import RunState
+from rolebus.schema import ENVELOPE, Message, as_text, seal
+from rolebus.text import listing
+
+
+def through(history: Iterable[Event], round: int) -> Iterator[Event]:
+    """The events up to the moment when the round's messages had been delivered."""
+    done = round == 0
+    last = 0
+    for event in history:
+        if done and (type(event) in (RoundStarted, RunStopped) or (round and type(event) is not RoleEntered)):
+            return
+        yield event
+        if type(event) is RoundFinished:
+            last, done = event.round, event.round == round
+    if not done:
+        raise UsageError(f"The run has finished {last} rounds, so it can be forked at 0 to {last}, not at {round}.")
+
+
+def _edited(message: Message, text: str) -> Message:
+    payload = message.instruct_content
+    if isinstance(payload, dict) and payload.keys() == {ENVELOPE}:
+        if "arguments" in payload[ENVELOPE]:
+            raise UsageError(f"{message.id} is a call, whose text only shows its arguments. Edit its reply.")
+        return seal(message.model_copy(update={"content": text}), message.id, "", "")
+    try:
+        data = json.loads(text) if payload is not None else None
+    except ValueError:
+        data = None
+    if not isinstance(data, dict):
+        if payload is not None:
+            logger.warning("The edit of {} is not a JSON object, so the message loses its payload.", message.id)
+        payload = None
+    elif isinstance(payload, BaseModel):
+        try:
+            payload = type(payload).model_validate_json(text)
+        except ValidationError as error:
+            raise UsageError(
+                f"The edit of {message.id} is no valid {type(payload).__name__}: {problems(error)}"
+            ) from None
+    else:
+        payload = data
+    update = {"content": text if payload is None else as_text(payload), "instruct_content": payload}
+    return seal(message.model_copy(update=update), message.id, "", "")
+
+
+def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mapping[str, str], workspace: Path) -> None:
+    if not is_vacant(workspace):
+        raise UsageError(f"A fork needs a workspace of its own, and {workspace} is not an empty folder.")
+    kept = list(through(source.read(), round))
+    # Only messages that nobody has reacted to yet can change without making the rounds after them false.
+    fresh = {e.message.id: e.message for e in kept if type(e) is MessagePublished and e.round == round}
+    if unknown := [id for id in edits if id not in fresh]:
+        raise UsageError(f'Round {round} has no message "{unknown[0]}". Its messages are: {listing(fresh) or "none"}.')
+    edited = {id: _edited(fresh[id], text) for id, text in edits.items()}
+    RunState.of(kept).files.write(workspace)
+    try:
+        if not target.claim():
+            raise UsageError(f'There is already a run "{run_id}".')
+        for event in through(source.read(requests=True), round):
+            if type(event) is RunStarted:
+                idea = next(
+                    (new.content for id, new in edited.items() if not round and fresh[id].content == event.idea),
+                    event.idea,
+                )
+                origin = [event.run_id, round]
+                event = dataclasses.replace(
+                    event,
+                    time=time(),
+                    run_id=run_id,
+                    idea=idea,
+                    workspace=str(workspace),
+                    forked_from=origin,
+                    session=None,
+                )
+            elif type(event) is MessagePublished and event.message.id in edited:
+                event = dataclasses.replace(event, message=edited[event.message.id])
+            elif type(event) is StepFinished:
+                # The original paid for these.
+                event = dataclasses.replace(event, usage=None)
+            # A fork is no part of the original's session.
+            if type(event) not in (RunStopped, RunQueued, SessionUpdated):
+                target.append(event)
+        target.commit()
+    finally:
+        target.release()

@@ -1,0 +1,199 @@
+"""Runs today's code against a run's recorded calls, and finds the first place where it does something else."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rolebus.environment.environment import Environment
+from rolebus.errors import RunFailed
+from rolebus.events import (
+    Event,
+    FilesChanged,
+    MessagePublished,
+    QuestionAsked,
+    RoundFinished,
+    StepStarted,
+    TurnFinished,
+)
+from rolebus.ledger.codec import encode
+from rolebus.ledger.memory import MemoryJournal
+from rolebus.runs.fork import through
+from rolebus.runs.replay_cache import ReplayCache
+from rolebus.runs.resume import check_roles, describe_roles, restore
+from rolebus.runtime.cache import Miss, position
+from rolebus.runtime.options import Limits, RunOptions
+from rolebus.runtime.result import Result
+from rolebus.runtime.run import Run
+from rolebus.runtime.state import RunState
+from rolebus.schema import ALL, Message, as_text
+from rolebus.text import shorten
+
+Read = Callable[[bool], Iterator[Event]]
+Place = tuple[int, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """Where today's code left the record: `what` a `role` did in a `round`, with a unified `diff`."""
+
+    role: str
+    round: int
+    what: str
+    diff: str
+
+    def __str__(self) -> str:
+        return f"In round {self.round}, {self.role} {self.what}.\n{self.diff}".strip()
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """The first `difference`, or None; and the `result` of the reagain run as far as it went."""
+
+    difference: Difference | None
+    result: Result
+
+
+def _diff(recorded: str, now: str) -> str:
+    lines = difflib.unified_diff(recorded.splitlines(), now.splitlines(), "recorded", "now", lineterm="", n=2)
+    return shorten("\n".join(lines), 8000)
+
+
+def _request_text(request: Any) -> str:
+    if not isinstance(request, dict):
+        return "" if request is None else str(request)
+    said = ((turn["role"], turn["content"] or "", turn.get("tool_calls") or "") for turn in request.get("messages", ()))
+    turns = [f"[{role}]\n{content}{calls}" for role, content, calls in said]
+    rest = ((key, value) for key, value in request.items() if key != "messages")
+    return "\n".join([*turns, *(f"[{key}]\n{v if isinstance(v, str) else json.dumps(v, indent=1)}" for key, v in rest)])
+
+
+def _message_text(message: Message) -> str:
+    to = "" if ALL in message.send_to else f" to {', '.join(sorted(message.send_to))}"
+    payload = message.instruct_content
+    data = "" if payload is None else f"\n[payload] {json.dumps(_comparable(payload))}"
+    return f"[{message.cause_by} from {message.sent_from}{to}]\n{message.content}{data}"
+
+
+def _comparable(value: Any) -> Any:
+    return encode(value, other=as_text, names=False)
+
+
+def _outcomes(history: list[Event]) -> dict[Place, list[str]]:
+    """What each finished turn said and how it ended the run, as text."""
+    turns: dict[Place, list[str]] = {}
+    said: dict[str, list[str]] = {}
+    for event in history:
+        if type(event) is MessagePublished and event.role:
+            said.setdefault(event.role, []).append(_message_text(event.message))
+        elif type(event) is TurnFinished:
+            ending = event.ending
+            end = [f"[ends the run] {ending.error or ''} {json.dumps(_comparable(ending.output))}"] if ending else []
+            turns.setdefault((event.round, event.role), []).append("\n".join(said.pop(event.role, []) + end))
+    return turns
+
+
+class _Files:
+    """Gives each round the files that it had, since the calls that wrote them are not made."""
+
+    def __init__(self, history: list[Event], workspace: Path) -> None:
+        self._changes: dict[int, list[Event]] = {}
+        for event in history:
+            if type(event) is FilesChanged:
+                self._changes.setdefault(event.round, []).append(event)
+        self._workspace = workspace
+
+    def on_round_finished(self, event: RoundFinished) -> None:
+        RunState.of(self._changes.get(event.round, ())).files.write(self._workspace)
+
+
+async def _advance(run: Run, history: list[Event], options: RunOptions) -> None:
+    """Advances to each round at which messages came from outside, and posts them there."""
+    posts: dict[int, list[Message]] = {run.state.round: []}
+    for event in history:
+        if type(event) is MessagePublished and not event.role:
+            posts.setdefault(event.round, []).append(event.message)
+    for start, end in zip(posts, [*list(posts)[1:], history[-1].round if history else run.state.round], strict=True):
+        try:
+            await run.advance(options.replace(posts=posts[start], max_rounds=end))
+        except RunFailed:
+            return
+        if run.state.round_open:
+            return
+
+
+def _recorded_request(read: Read, cache: ReplayCache, miss: Miss) -> Any:
+    """The request that the record has in the place of one that it lacks."""
+    near = [call for call in cache.unused() if (call.round, call.role, call.kind) == miss[:3]]
+    wanted = min(near, key=lambda call: position(call.event.key) != position(miss.key), default=None)
+    if wanted is None or type(wanted.event) is QuestionAsked:
+        return wanted and wanted.event.question.prompt
+    return next(e.request for e in read(True) if type(e) is StepStarted and e.step == wanted.event.step)
+
+
+def _differences(
+    read: Read, history: list[Event], run: Run, now: list[Event], cache: ReplayCache
+) -> Iterator[Difference]:
+    then_turns, now_turns = _outcomes(history), _outcomes(now)
+    closed = {event.round for event in history if type(event) is RoundFinished}
+    misses = {(miss.round, miss.owner): miss for miss in reversed(cache.misses)}
+    errors = {(run.state.round, rank): text for rank, text, _ in run.turns.errors()}
+    skipped = {(call.round, call.owner): call for call in reversed(cache.unused()) if call.needed}
+    rank = run.bus.router.rank
+    failed = (
+        Difference(text.partition(" failed")[0], run.state.round, "still raises", text)
+        for _, text, _ in run.turns.errors()
+    )
+    for place in sorted(then_turns.keys() | now_turns.keys(), key=lambda place: (place[0], rank(place[1]))):
+        round, role = place
+        recorded, again = then_turns.get(place, []), now_turns.get(place, [])
+        # A turn that the record never finished may do anything.
+        again = again if round in closed else again[: len(recorded)]
+        unfinished = len(again) < len(recorded)
+        if unfinished and place in misses:
+            miss = misses[place]
+            before = _recorded_request(read, cache, miss)
+            noun = {"model": "prompt", "question": "question"}.get(miss.kind, f"{miss.kind} call")
+            what = f"has a different {noun}" if before else f"has a {noun} that the record lacks"
+            yield Difference(miss.role, round, what, _diff(_request_text(before), _request_text(miss.request)))
+        elif unfinished and (round, rank(role)) in errors:
+            yield Difference(role, round, "now raises", errors[round, rank(role)])
+        elif again != recorded:
+            yield Difference(role, round, "says something else", _diff("\n".join(recorded), "\n".join(again)))
+        elif place in skipped and round in closed:
+            call = skipped[place]
+            before = _recorded_request(read, cache, Miss(call.round, call.role, call.kind, role, None, ""))
+            yield Difference(call.role, round, f"no longer makes a {call.kind} call", _diff(_request_text(before), ""))
+    yield from failed
+
+
+async def replay(read: Read, env: Environment, llm: Any) -> Replay:
+    history, router = list(read(False)), env.message_router
+    recorded = RunState.of(history)
+    started = recorded.started
+    if started.roles is not None:
+        check_roles(started.run_id, started.roles, describe_roles(env))
+    run, cache = Run(started.run_id, router, journal := MemoryJournal()), ReplayCache(history)
+    # A fork's first rounds may have been edited. They are taken as they stand, and are the original's to replay.
+    first = started.forked_from[1] if started.forked_from else 0
+    inherited = len(list(through(history, first))) if first else 0
+    own = history[inherited:]
+    checkpoints = [router.attributes.checkpoint(), *(runner.checkpoint() for runner in router.runners())]
+    try:
+        restore(run, history, inherited)
+        run.state.calls, run.state.options = cache, None
+        with tempfile.TemporaryDirectory() as folder:
+            workspace = Path(folder, "workspace")
+            RunState.of([*history[:inherited], *(event for event in own if not event.round)]).files.write(workspace)
+            limits = Limits(max_iterations=recorded.options.limits["max_iterations"] if recorded.options else None)
+            options = RunOptions(limits=limits, llm=llm, setting=env.desc, allowed_tools=started.allowed_tools)
+            await _advance(run, own, options.replace(workspace=workspace, hooks=[_Files(own, workspace)]))
+        return Replay(next(_differences(read, own, run, list(journal.read()), cache), None), run.result())
+    finally:
+        for put_back in checkpoints:
+            put_back()

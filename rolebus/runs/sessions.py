@@ -1,0 +1,102 @@
+"""Sessions: a run starts from what the session's other runs have added, and adds its own part whenever it stops."""
+
+import contextlib
+from time import time
+
+from rolebus.edits import Edits, extend
+from rolebus.environment.environment import Environment
+from rolebus.errors import UsageError
+from rolebus.events import Changes, SessionUpdated, ToolCalled, ToolReturned
+from rolebus.ledger.base import Ledger
+from rolebus.runs.resume import check_roles, describe_roles, refuse_if_lost, restore, storable
+from rolebus.runtime.bus import Mailbox
+from rolebus.runtime.run import Run
+from rolebus.schema import Message, as_text, seal
+
+
+def join_session(env: Environment, ledger: Ledger, run: Run, name: str) -> None:
+    """Leaves the roles of a new run as the session has them. A new role brings nothing of another session."""
+    router, runs = env.message_router, ledger.session(name)
+    updates = sorted(filter(None, (update for _, update in runs)), key=lambda update: update.time)
+    stops = sorted((stop for update in updates for stop in update.stops), key=lambda stop: stop[0])
+    known = {role for update in updates for role in update.roles} | {role for _, edits in stops for role in edits}
+    if "" in known or router.session not in (None, name):
+        router.attributes.reset()
+    for runner in router.runners():
+        if runner.name in known or runner.session not in (None, name):
+            runner.reset()
+            runner.apply(Changes({}, [], rewritten=True), [])
+        runner.session = router.session = name
+    for run_id in (run_id for run_id, update in runs if update is None):
+        known |= _restore_format_1(env, ledger, run_id).keys()
+    for role, changes in (part for update in updates for part in update.roles.items() if part[0] in router.roles):
+        router.runner(role).apply(changes, [])
+    for role, edits in (part for _, stop in stops for part in stop.items()):
+        # An edit may be to something that a run has added which has been deleted since.
+        for key in edits if not role or role in router.roles else ():
+            with contextlib.suppress(UsageError):
+                router.runner(role).apply(Changes({key: edits[key]}), []) if role else router.attributes.apply(
+                    {key: edits[key]}
+                )
+    refuse_if_lost(f'The session "{name}"', router, router.runners())
+    run.details["session_roles"] = sorted(known)
+
+
+def _restore_format_1(env: Environment, ledger: Ledger, run_id: str) -> dict[str, None]:
+    """In that format a session is its latest completed run. Returns the roles that it reached."""
+    old = Run(run_id, env.message_router, journal := ledger.open(run_id))
+    history = list(journal.read())
+    then = getattr(history[0], "roles", {})
+    check_roles(run_id, then, {name: role for name, role in describe_roles(env).items() if name in then})
+    restore(old, history)
+    return dict.fromkeys(name for name in old.bus.boxes if name in then)
+
+
+def update_session(run: Run) -> None:
+    """Records all that the run has added so far. It replaces the run's earlier update."""
+    state = run.state
+    roles = {name: Changes({}, *_conversation(run, box)) for name, box in run.bus.boxes.items()}
+    edits = {name: edits for name in {*roles, *state.edits, ""} if (edits := _edits(run, name))}
+    stops = [*state.session_stops, (time(), edits)]
+    run.log.emit(SessionUpdated(time(), state.round, state.started.session, roles, stops))
+
+
+def _brought(run: Run, role: str) -> tuple[Changes, bool]:
+    """What the role had when the run reached it, and whether that is new to the session."""
+    return run.state.brought.get(role, Changes({}, [])), role not in (run.state.started.session_roles or ())
+
+
+def _edits(run: Run, role: str) -> Edits:
+    brought, is_new = _brought(run, role)
+    edits: Edits = {}
+    extend(edits, storable(brought).fields if is_new and not run.state.session_stops else {})
+    extend(edits, run.state.edits.get(role, {}))
+    return edits
+
+
+def _conversation(run: Run, box: Mailbox) -> tuple[list[Message | int], bool]:
+    """The role's part, with its tools' results and the news that it has not come to; and if it replaces all before."""
+    name, memory = box.runner.name, box.runner.memory()
+    brought, is_new = _brought(run, name)
+    before = brought.memory or []
+    rewritten = memory[: len(before)] != before
+    added = memory[0 if rewritten or is_new else len(before) :] + [said for said, _, own in box.queue if not own]
+    results = _tool_results(run, name)
+    merged: list[Message | int] = []
+    for place, message in enumerate(added, -len(before) if is_new and not rewritten else 0):
+        round = message.id.partition(":")[0]
+        while results and place >= 0 and round.isdecimal() and results[0][0] <= int(round):
+            merged.append(results.pop(0)[1])
+        merged.append(message)
+    return [*merged, *(message for _, message in results)], rewritten
+
+
+def _tool_results(run: Run, role: str) -> list[tuple[int, Message]]:
+    found, arguments = [], {}
+    for event in run.state.trace:
+        if type(event) is ToolCalled:
+            arguments[event.id] = as_text(event.arguments)
+        elif type(event) is ToolReturned and event.role == role:
+            text = f"{event.name} {arguments.get(event.id, '')} gave: {event.text}"
+            found.append((event.round, seal(Message(text, role="tool"), f"tool:{event.id}", "Your tool", event.name)))
+    return found

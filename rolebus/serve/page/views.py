@@ -1,0 +1,89 @@
+"""Events, steps and files as the JSON that the page and the HTTP API give."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from rolebus import events
+from rolebus.events import Event, RunStarted, StepFinished, StepStarted
+from rolebus.files.recorded import unpacked
+from rolebus.runs.summary import RunSummary
+from rolebus.runtime.state import RunState
+
+# Prompts and replies are large, so they come with a step and not with the stream. The rest is the ledger's own.
+_LEFT_OUT = {"request", "value", "key", "changes", "post_id"}
+# Each public event, with the fields that are shown as they are.
+SHOWN: dict[type[Event], list[str]] = {
+    kind: [field.name for field in dataclasses.fields(kind) if field.name not in _LEFT_OUT]
+    for kind in (getattr(events, name) for name in events.__all__ if name != "Event")
+} | {RunStarted: ["time", "round", "run_id", "idea"]}
+
+
+def plain(value: Any) -> Any:
+    """Strict JSON: a browser reads neither NaN nor a set."""
+    if isinstance(value, BaseModel):
+        value = value.__dict__
+    elif dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item) for item in (sorted(value) if isinstance(value, set | frozenset) else value)]
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def dumps(value: Any) -> str:
+    """ASCII, so that even a lone surrogate can be sent."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _origin(forked_from: Any) -> dict[str, Any] | None:
+    return {"run_id": forked_from[0], "round": forked_from[1]} if forked_from else None
+
+
+def event_view(event: Event) -> dict[str, Any]:
+    view = {"type": type(event).__name__} | {name: plain(getattr(event, name)) for name in SHOWN[type(event)]}
+    if type(event) is RunStarted:
+        about = (event.roles or {}).items()
+        roles = [{"name": name, "actions": role["actions"], "watch": role["watch"]} for name, role in about]
+        return view | {"roles": roles, "forked_from": _origin(event.forked_from)}
+    return view | {"outcome": event.outcome} if type(event) is StepFinished else view
+
+
+def event_views(history: list[Event], start: int = 0, end: int | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The public events, each with its id: its place in the run, from 1."""
+    for id, event in enumerate(history[start:end], start + 1):
+        if type(event) in SHOWN:
+            yield id, event_view(event)
+
+
+def run_view(summary: RunSummary, messages: bool = False) -> dict[str, Any]:
+    left_out = ("steps", "workspace", *(() if messages else ("messages",)))
+    view = {name: plain(value) for name, value in summary.__dict__.items() if name not in left_out}
+    return view | {"started": summary.started.timestamp(), "forked_from": _origin(summary.forked_from)}
+
+
+def step_view(started: StepStarted, finished: StepFinished | None) -> dict[str, Any]:
+    """Without an end, `outcome` is null."""
+    view = {name: getattr(started, name) for name in ("step", "parent", "round", "role", "kind", "name", "time")}
+    ending = {
+        name: getattr(finished, name, None) for name in ("duration_seconds", "outcome", "error", "usage", "value")
+    }
+    return {name: plain(value) for name, value in (view | {"request": started.request} | ending).items()}
+
+
+def files_of(history: list[Event]) -> dict[str, bytes]:
+    """The workspace's recorded files, and the artifacts."""
+    state = RunState.of(history)
+    artifacts = {name: content.encode(errors="replace") for name, content in state.artifacts.items()}
+    return dict(
+        sorted((artifacts | {name: unpacked(held).data for name, held in state.files.contents.items()}).items())
+    )
