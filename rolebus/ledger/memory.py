@@ -14,10 +14,11 @@ class MemoryJournal(Journal):
 
     def __init__(self) -> None:
         self.events: list[Event] = []
-        self.update: SessionUpdated | None = None
-        self._packer = Packer()
+        self.append, self.extend = self.events.append, self.events.extend  # type: ignore[assignment,method-assign]
+        self._packer, self._packed = Packer(), 0
 
     def read(self, *, requests: bool = False, typed: bool = True) -> Iterator[Event]:
+        self.commit()
         packer = Packer()
         for event in self.events[:]:
             if type(event) is StepStarted and event.request is not None:
@@ -25,15 +26,16 @@ class MemoryJournal(Journal):
                 event = dataclasses.replace(event, request=request)
             yield event
 
-    def append(self, event: Event) -> None:
-        if type(event) is StepStarted and event.request is not None:
-            event = dataclasses.replace(event, request=self._packer.pack((event.role,), dumps(event.request)))
-        elif type(event) is SessionUpdated:
-            self.update = event
-        self.events.append(event)
+    def commit(self) -> None:
+        """Packs the requests that have come since the last commit."""
+        start, self._packed = self._packed, len(self.events)
+        for place, event in enumerate(self.events[start : self._packed], start):
+            if type(event) is StepStarted and event.request is not None:
+                request = self._packer.pack((event.role,), dumps(event.request))
+                self.events[place] = dataclasses.replace(event, request=request)
 
-    def extend(self, events: list[Event]) -> None:
-        self.events += events
+    def session_update(self) -> SessionUpdated | None:
+        return next((event for event in reversed(self.events) if type(event) is SessionUpdated), None)
 
 
 class MemoryLedger:
@@ -49,4 +51,5 @@ class MemoryLedger:
         return [run_id for run_id, journal in reversed(self._runs.items()) if journal.events]
 
     def session(self, name: str) -> list[tuple[str, SessionUpdated | None]]:
-        return [(id, run.update) for id, run in self._runs.items() if run.update and run.update.session == name]
+        ours = ((id, run) for id, run in self._runs.items() if run.events and getattr(run.events[0], "session") == name)  # noqa: B009
+        return [(id, update) for id, run in ours if (update := run.session_update())]

@@ -93,10 +93,17 @@ class RunContext:
 class Turn:
     """One reaction of one role. It is the role's `number`th in its `round`."""
 
-    __slots__ = (
-        *("run", "role", "name", "round", "number", "message_count", "task", "outbox", "ending"),
-        *("stop", "closed", "used_cache", "undo", "others", "_sent_before", "_sent", "_in_flight", "_drained"),
-    )  # fmt: skip
+    ending: Ending | None = None
+    # Set when a Stop is raised, so that catching it changes nothing.
+    stop: Stop | None = None
+    closed = used_cache = False
+    # What puts back the roles that it has run inside itself, if it is rolled back.
+    undo: tuple[Callable[[], None], ...] = ()
+    # The other roles that it has got from the environment, and so may change: their names and attributes.
+    others: tuple[tuple[str, Any], ...] = ()
+    _sent: tuple[Counter[str], int] | None = None
+    _in_flight: dict[object, asyncio.Task[Any] | None] | None = None
+    _drained: concurrent.futures.Future[None] | None = None
 
     def __init__(self, run: RunContext, role: Any, number: int, message_count: int, sent: Mapping[str, int]) -> None:
         """The role has published `message_count` messages in this round, and `sent` this many to each name."""
@@ -106,20 +113,9 @@ class Turn:
         self.round = run.state.round
         self.number = number
         self.message_count = message_count
-        self.task = asyncio.current_task()
+        self.task = asyncio.current_task(run.loop)
         self.outbox: list[Message] = []
-        self.ending: Ending | None = None
-        # Set when a Stop is raised, so that catching it changes nothing.
-        self.stop: Stop | None = None
-        self.closed = self.used_cache = False
-        # What puts back the roles that it has run inside itself, if it is rolled back.
-        self.undo: tuple[Callable[[], None], ...] = ()
-        # The other roles that it has got from the environment, and so may change: their names and attributes.
-        self.others: tuple[tuple[str, Any], ...] = ()
         self._sent_before = sent
-        self._sent: tuple[Counter[str], int] | None = None
-        self._in_flight: dict[object, asyncio.Task[Any] | None] | None = None
-        self._drained: concurrent.futures.Future[None] | None = None
 
     def send(self, draft: Message, cause: str) -> Message:
         """Puts the published form of a message into the outbox, and returns it."""

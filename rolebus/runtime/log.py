@@ -18,6 +18,7 @@ _OWN = {
     *(events.RoundFinished, events.TurnStarted, events.TurnFinished, events.MessagePublished),
     *(events.RoleEntered, events.AttributesChanged),
 }
+_APPLIERS = RunState.appliers
 
 
 class EventLog:
@@ -39,7 +40,7 @@ class EventLog:
             self.journal.append(event)
             if commit:
                 self.commit()
-        self._state.apply(event)
+        _APPLIERS[type(event)](self._state, event)
         if self.hooks is not None:
             self.hooks.send(event)
 
@@ -47,7 +48,7 @@ class EventLog:
         """Events of this run that must reach the ledger in one commit, or not at all."""
         self.journal.extend(batch)
         for event in batch:
-            self._state.apply(event)
+            _APPLIERS[type(event)](self._state, event)
         if self.hooks is not None:
             for event in batch:
                 self.hooks.send(event)

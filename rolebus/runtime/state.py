@@ -1,8 +1,9 @@
 """`RunState`: what a run's events add up to. A live run, a resumed one and a summary all read it from here."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from rolebus import events
 from rolebus.edits import Edits, extend
@@ -67,44 +68,47 @@ class RunState:
             state.apply(event)
         return state
 
-    def apply(self, event: Any) -> None:
-        """The events of every turn come first, and are told by their class, which is quicker than `match`."""
-        kind = type(event)
-        if kind is StepStarted:
-            self.last_step, self.step_count = event.step, self.step_count + 1
-            owner = self._owners[event.step] = self._owners.get(event.parent, event.role)
-            if event.key is not None:
-                self.calls.apply(event)
-            elif event.kind == "action":
-                self._open_actions[owner] = self._open_actions.get(owner, 0) + 1
-        elif kind is StepFinished:
-            self.steps.append(event)
-            if event.key is not None:
-                self.calls.apply(event)
-            if event.usage is not None:
-                self._charge(event.role, event.usage)
-        elif kind is events.TurnStarted:
-            self.woke.add(event.role)
-            # The actions of a turn that is entered again must not count twice.
-            self.step_count -= self._open_actions.pop(event.role, 0)
-        elif kind is TurnFinished:
-            self._open_actions.pop(event.role, 0)
-            if event.ending is not None:
-                self._endings.append(event)
-            if event.changes is not None and event.changes.fields:
-                extend(self.edits.setdefault(event.role, {}), event.changes.fields)
-        elif kind is MessagePublished:
-            self._undelivered.append(event)
-            if not event.role:
-                self._post(event)
-        elif kind is events.RoundStarted:
-            self.round, self.round_open = event.round, True
-        elif kind is events.RoundFinished:
-            self._end_round()
-        else:
-            self._apply_rare(event)
+    def apply(self, event: Event) -> None:
+        self.appliers[type(event)](self, event)
 
-    def _apply_rare(self, event: Event) -> None:
+    def _step_started(self, event: StepStarted) -> None:
+        self.last_step = event.step
+        self.step_count += 1
+        owner = self._owners[event.step] = self._owners.get(event.parent, event.role)
+        if event.key is not None:
+            self.calls.apply(event)
+        elif event.kind == "action":
+            self._open_actions[owner] = self._open_actions.get(owner, 0) + 1
+
+    def _step_finished(self, event: StepFinished) -> None:
+        self.steps.append(event)
+        if event.key is not None:
+            self.calls.apply(event)
+        if event.usage is not None:
+            self._charge(event.role, event.usage)
+
+    def _turn_started(self, event: events.TurnStarted) -> None:
+        self.woke.add(event.role)
+        if event.role in self._open_actions:
+            # The actions of a turn that is entered again must not count twice.
+            self.step_count -= self._open_actions.pop(event.role)
+
+    def _turn_finished(self, event: TurnFinished) -> None:
+        self._open_actions.pop(event.role, 0)
+        if event.ending is not None:
+            self._endings.append(event)
+        if event.changes is not None and event.changes.fields:
+            extend(self.edits.setdefault(event.role, {}), event.changes.fields)
+
+    def _message_published(self, event: MessagePublished) -> None:
+        self._undelivered.append(event)
+        if not event.role:
+            self._post(event)
+
+    def _round_started(self, event: events.RoundStarted) -> None:
+        self.round, self.round_open = event.round, True
+
+    def _apply_other(self, event: Event) -> None:
         match event:
             case events.Thought() | events.ToolCalled() | events.ToolReturned():
                 self.trace.append(event)
@@ -151,7 +155,7 @@ class RunState:
             self.ending = None
             self._deliver()
 
-    def _end_round(self) -> None:
+    def _round_finished(self, event: events.RoundFinished) -> None:
         self.round_open = False
         self._deliver()
         if self._endings:
@@ -163,7 +167,7 @@ class RunState:
         self.calls.end_round()
 
     def _deliver(self) -> None:
-        self.delivered, self._undelivered = self.undelivered(), []
+        self.delivered, self._undelivered = self._undelivered and self.undelivered(), []
         for event in self.delivered:
             self.transcript.append(event.message)
             if event.role:
@@ -191,3 +195,17 @@ class RunState:
 
     def questions(self) -> list[Question]:
         return [asked.question for asked in self.calls.questions.values()]
+
+    # The events of every turn have a method each, which is quicker to find than by `match`.
+    appliers: ClassVar[dict[type, Callable[..., None]]] = defaultdict(
+        lambda other=_apply_other: other,  # type: ignore[misc]
+        {
+            StepStarted: _step_started,
+            StepFinished: _step_finished,
+            events.TurnStarted: _turn_started,
+            TurnFinished: _turn_finished,
+            MessagePublished: _message_published,
+            events.RoundStarted: _round_started,
+            events.RoundFinished: _round_finished,
+        },
+    )
