@@ -10,6 +10,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -42,6 +43,9 @@ if TYPE_CHECKING:
     from rolebus.runs.replay import Replay
 
 __all__ = ["Team"]
+
+# Called before any team runs in this context. The command line takes a script's team by raising from it.
+before_run: ContextVar[Callable[[Team, RunOptions], None] | None] = ContextVar("before_run", default=None)
 
 Until = Callable[[Message], object] | type[Action] | Action | str
 
@@ -288,6 +292,8 @@ class Team:
 
     async def execute(self, options: RunOptions, *hooks: object, may_idle: bool = False) -> Result:
         """Opens the run that the options name, and advances it until it stops."""
+        if intercept := before_run.get():
+            intercept(self, options)
         env, scope = self.env, current_scope()
         await self._become_free()
         if not may_idle:

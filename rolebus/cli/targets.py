@@ -25,7 +25,7 @@ from rolebus.remote.role import RemoteRole
 from rolebus.roles import Role
 from rolebus.runtime.options import DEFAULT_ROUNDS, RunOptions
 from rolebus.runtime.people import ask_user
-from rolebus.team import Team
+from rolebus.team import Team, before_run
 from rolebus.teams.options import configure, role_named
 from rolebus.text import listing, suggestion
 from rolebus.tools import edit_file, execute_python, list_files, read_file, run_shell, search_files, tool, write_file
@@ -172,8 +172,7 @@ class _Intercepted(BaseException):
         self.built = built
 
 
-async def _intercept(team: Team, options: RunOptions, *hooks: object, **_: object) -> NoReturn:
-    """Stands in for `Team.execute` while a file is imported."""
+def _intercept(team: Team, options: RunOptions) -> NoReturn:
     arguments = {"until": options.until} | given(send_to=options.idea and options.idea.send_to, listen=options.listen)
     arguments |= {} if options.max_rounds is DEFAULT_ROUNDS else {"n_round": options.max_rounds}
     raise _Intercepted(Built(team, arguments, options.run_id, taken=True))
@@ -211,14 +210,13 @@ def _load(spec: str, kinds: tuple[type, ...], script: bool = False) -> Any:
     match = PYTHON_FILE.fullmatch(spec)
     if match is None or not Path(match["path"]).is_file():
         raise UsageError(f'There is no Python file "{match["path"] if match else spec}".')
-    execute = Team.execute
-    setattr(Team, "execute", _intercept if Team in kinds else execute)  # noqa: B010
+    token = before_run.set(_intercept if Team in kinds else None)
     try:
         with contextlib.redirect_stdout(sys.stderr), blamed_on(path := Path(match["path"])):
             found = _pick(import_file(path, script), match["name"], kinds)
             found = found() if callable(found) else found
     finally:
-        setattr(Team, "execute", execute)  # noqa: B010
+        before_run.reset(token)
     if not isinstance(found, kinds):
         raise UsageError(f"{spec} must give a {' or a '.join(kind.__name__ for kind in kinds)}, not {found!r}.")
     return found
