@@ -9,19 +9,19 @@ from typing import Any
 
 from pydantic import BaseModel
 
-_ATOMS = frozenset({str, int, float, bool, bytes, frozenset, type(None)})
+ATOMS = frozenset({str, int, float, bool, bytes, frozenset, type(None)})
 _METHODS = types.MethodType, types.BuiltinMethodType
 
 
 def snapshot(value: Any) -> Any:
     """A deep copy of data. What compares by identity (a lock, a client, a role) is not data, and is shared."""
     kind: Any = type(value)
-    if kind in _ATOMS or kind.__eq__ is object.__eq__ or kind in _METHODS:
+    if kind in ATOMS or kind.__eq__ is object.__eq__ or kind in _METHODS:
         return value
     if kind is list:
-        return [item if type(item) in _ATOMS else snapshot(item) for item in value]
+        return [item if type(item) in ATOMS else snapshot(item) for item in value]
     if kind is tuple:
-        return tuple([item if type(item) in _ATOMS else snapshot(item) for item in value])
+        return tuple([item if type(item) in ATOMS else snapshot(item) for item in value])
     if kind is dict:
         return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, BaseModel):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from rolebus.actions import Action
 from rolebus.roles.role import Role, RoleReactMode
 from rolebus.schema import ALL, NONE, SELF, USER_REQUIREMENT, choices
+from rolebus.teams.options import causes
 from rolebus.text import listing, suggestion
 
 
@@ -20,10 +21,6 @@ class Edge:
     cause: str
     target: str
     wakes: bool
-
-
-def causes(role: Role) -> list[str]:
-    return list(role.rc.runner.causes())
 
 
 def _sends(role: Role) -> list[str]:

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 from rolebus.actions.action import Component
 from rolebus.edits import Edit, Edits, apply, diff, fields_of, part_of, replaces, same
 from rolebus.errors import UsageError
-from rolebus.roles.objects import ATOMS, Slots, generated, holds_a_key, is_plain_object, not_state, within
-from rolebus.snapshot import snapshot
+from rolebus.roles.objects import Slots, generated, holds_a_key, is_plain_object, not_state, within
+from rolebus.snapshot import ATOMS, snapshot
 
 
 def _copied(values: dict[str, Any]) -> dict[str, Any]:

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from rolebus.edits import part_of
+from rolebus.snapshot import ATOMS
 
 T = TypeVar("T")
 
-ATOMS = frozenset({str, int, float, bool, bytes, frozenset, type(None)})
 _LIKE_A_KEY = re.compile(
     r"((api|access|private|secret)[_-]?keys?|token|secret|passw(or)?d|pwd|credentials?|authorization)$", re.IGNORECASE
 )

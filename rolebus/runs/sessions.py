@@ -28,34 +28,35 @@ def join_session(env: Environment, ledger: Ledger, run: Run, name: str) -> None:
             runner.apply(Changes({}, [], rewritten=True), [])
         runner.session = router.session = name
     for run_id in (run_id for run_id, update in runs if update is None):
-        known |= _restore_format_1(env, ledger, run_id).keys()
+        known |= _restore_format_1(env, ledger, run_id)
     for role, changes in (part for update in updates for part in update.roles.items() if part[0] in router.roles):
         router.runner(role).apply(changes, [])
     for role, edits in (part for _, stop in stops for part in stop.items()):
         # An edit may be to something that a run has added which has been deleted since.
         for key in edits if not role or role in router.roles else ():
             with contextlib.suppress(UsageError):
-                router.runner(role).apply(Changes({key: edits[key]}), []) if role else router.attributes.apply(
-                    {key: edits[key]}
-                )
+                if role:
+                    router.runner(role).apply(Changes({key: edits[key]}), [])
+                else:
+                    router.attributes.apply({key: edits[key]})
     refuse_if_lost(f'The session "{name}"', router, router.runners())
     run.details["session_roles"] = sorted(known)
 
 
-def _restore_format_1(env: Environment, ledger: Ledger, run_id: str) -> dict[str, None]:
+def _restore_format_1(env: Environment, ledger: Ledger, run_id: str) -> set[str]:
     """In that format a session is its latest completed run. Returns the roles that it reached."""
     old = Run(run_id, env.message_router, journal := ledger.open(run_id))
     history = list(journal.read())
     then = getattr(history[0], "roles", {})
     check_roles(run_id, then, {name: role for name, role in describe_roles(env).items() if name in then})
     restore(old, history)
-    return dict.fromkeys(name for name in old.bus.boxes if name in then)
+    return {name for name in old.bus.boxes if name in then}
 
 
 def update_session(run: Run) -> None:
     """Records all that the run has added so far. It replaces the run's earlier update."""
-    state = run.state
-    roles = {name: Changes({}, *_conversation(run, box)) for name, box in run.bus.boxes.items()}
+    state, results = run.state, _tool_results(run)
+    roles = {name: Changes({}, *_conversation(run, box, results.get(name, []))) for name, box in run.bus.boxes.items()}
     edits = {name: edits for name in {*roles, *state.edits, ""} if (edits := _edits(run, name))}
     stops = [*state.session_stops, (time(), edits)]
     run.log.emit(SessionUpdated(time(), state.round, state.started.session, roles, stops))
@@ -74,14 +75,13 @@ def _edits(run: Run, role: str) -> Edits:
     return edits
 
 
-def _conversation(run: Run, box: Mailbox) -> tuple[list[Message | int], bool]:
+def _conversation(run: Run, box: Mailbox, results: list[tuple[int, Message]]) -> tuple[list[Message | int], bool]:
     """The role's part, with its tools' results and the news that it has not come to; and if it replaces all before."""
     name, memory = box.runner.name, box.runner.memory()
     brought, is_new = _brought(run, name)
     before = brought.memory or []
     rewritten = memory[: len(before)] != before
     added = memory[0 if rewritten or is_new else len(before) :] + [said for said, _, own in box.queue if not own]
-    results = _tool_results(run, name)
     merged: list[Message | int] = []
     for place, message in enumerate(added, -len(before) if is_new and not rewritten else 0):
         round = message.id.partition(":")[0]
@@ -91,12 +91,15 @@ def _conversation(run: Run, box: Mailbox) -> tuple[list[Message | int], bool]:
     return [*merged, *(message for _, message in results)], rewritten
 
 
-def _tool_results(run: Run, role: str) -> list[tuple[int, Message]]:
-    found, arguments = [], {}
+def _tool_results(run: Run) -> dict[str, list[tuple[int, Message]]]:
+    """For each role, its tools' results with their rounds."""
+    found: dict[str, list[tuple[int, Message]]] = {}
+    arguments = {}
     for event in run.state.trace:
         if type(event) is ToolCalled:
             arguments[event.id] = as_text(event.arguments)
-        elif type(event) is ToolReturned and event.role == role:
+        elif type(event) is ToolReturned:
             text = f"{event.name} {arguments.get(event.id, '')} gave: {event.text}"
-            found.append((event.round, seal(Message(text, role="tool"), f"tool:{event.id}", "Your tool", event.name)))
+            message = seal(Message(text, role="tool"), f"tool:{event.id}", "Your tool", event.name)
+            found.setdefault(event.role, []).append((event.round, message))
     return found
