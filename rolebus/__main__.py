@@ -1,3 +1,15 @@
-from rolebus.cli import main
+import sys
 
-main()
+
+def main() -> None:
+    try:
+        # In here, since Ctrl-C may come while it is imported.
+        from rolebus import cli
+
+        cli.main()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -62,6 +62,8 @@ class RunStarted(Event):
     allowed_tools: list[str] | None = None
     # The roles that took their memory and attributes from the session.
     session_roles: list[str] | None = None
+    # Whether a broadcast idea or follow-up enters every role's memory. In format 1 it does not.
+    shares_idea: bool | None = None
 
 
 @dataclass(slots=True)

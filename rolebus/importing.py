@@ -19,14 +19,17 @@ PYTHON_FILE = re.compile(r"(?P<path>.+\.py)(?::(?P<name>\w+))?", re.IGNORECASE)
 
 
 def on_first_use(package: str, *modules: str, extra: tuple[str, str] | None = None) -> Callable[[str], object]:
-    """A `__getattr__` for a package, which finds the rest of its `__all__` in these modules, when it is wanted."""
+    """A `__getattr__` for a package, which imports a submodule, or a name of `__all__` from these, on first use."""
 
     def look_up(name: str) -> object:
         for module in modules if name in sys.modules[package].__all__ else ():
             with needing_extra(*extra) if extra else contextlib.nullcontext():
                 names = vars(importlib.import_module(f"{package}.{module}"))
             if name in names:
+                setattr(sys.modules[package], name, names[name])
                 return names[name]
+        if name.isidentifier() and importlib.util.find_spec(f"{package}.{name}"):
+            return importlib.import_module(f"{package}.{name}")
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return look_up

@@ -118,6 +118,12 @@ class Team:
     def llm(self, llm: LLM | str | None) -> None:
         self._llm = as_llm(llm)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if type(self) is Team and name in ("roles", "ledger", "broker", "investment"):
+            advice = {"roles": "hire(roles)", "investment": "invest(dollars)"}.get(name, f"Team({name}=...)")
+            raise UsageError(f"Assigning a team's {name} would have no effect. Use {advice}.")
+        super().__setattr__(name, value)
+
     def hire(self, roles: Iterable[Role]) -> None:
         """Adds the `roles`, in order. That order also orders the messages of a round."""
         self.env.add_roles(roles)
@@ -127,8 +133,12 @@ class Team:
         self.limits = self.limits.updated(max_cost=investment)
 
     def run_project(self, idea: str | Message, send_to: Any = "") -> None:
-        """Sets the `idea` of the next run. `send_to` names the roles to give it to, if not those that watch for it."""
-        self.configure(idea=_addressed(idea, send_to))
+        """Gives the next run an `idea`. `send_to` names the roles to give it to, if not those that watch for it."""
+        message = _addressed(idea, send_to)
+        if self.base_options.idea is None:
+            self.configure(idea=message)
+        elif message != self.base_options.idea:
+            self.env.publish_message(message)
 
     async def run(
         self,

@@ -31,7 +31,7 @@ HOOKS |= {"_setting", "_think", "_watch"}
 OPERATORS = {"__aenter__", "__aiter__", "__call__", "__enter__", "__iter__", "__len__", "__rrshift__", "__rshift__"}
 # The dataclasses that users build. Of the others, only reading is promised, and not of the fields for the ledger's use.
 BUILT = {"Image", "Limits", "Price", "Repetition", "Review", "Summary", "Window"}
-INTERNAL = {"changes", "ending", "key", "post_id", "roles", "session_roles"}
+INTERNAL = {"changes", "ending", "key", "post_id", "roles", "session_roles", "shares_idea"}
 INTERNAL |= {"tool_entries", "code_blocks", "place", "description_parts", "step_places", "is_function"}
 INTERNAL |= {"function", "check_arguments", "takes_deps", "nested", "recorded"}
 # Words of the manual that happen to name a member which it does not show.

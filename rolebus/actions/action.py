@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
@@ -106,7 +107,7 @@ def _as_step(run: Callable[..., Any]) -> Callable[..., Any]:
             return await body(self, *args, **kwargs)
         flagged = self.__class_flags__ or self.__pydantic_extra__ or "recorded" in self.__dict__
         if flagged and flag_of(self, "recorded", False):
-            repeat = flag_of(self, "safe_to_repeat", True)
+            repeat = flag_of(self, "safe_to_repeat", False)
             return await run_once(self.address_name(), functools.partial(body, self), args, kwargs, repeat, action=self)
         return await gate.act(scope, self, self.address_name(), body, args, kwargs)
 
@@ -155,11 +156,9 @@ class Action(Component, metaclass=_ActionType):
 
     # With `recorded = True`, a finished run of the action is never repeated: a resumed turn gets what it returned.
     recorded: ClassVar[bool]
-    # With False, a person decides whether a recorded action that was cut off runs again.
+    # Unless this is True, a person decides whether a recorded action that was cut off runs again.
     safe_to_repeat: ClassVar[bool]
     __class_flags__: ClassVar[dict[str, bool]] = {}
-    # What `>>` calls. A flow is itself an action, so `rolebus.flows` sets it.
-    make_flow: ClassVar[Callable[[Any, Any], Action]]
 
     if TYPE_CHECKING:
 
@@ -199,10 +198,10 @@ class Action(Component, metaclass=_ActionType):
         return self.instruction if type(self) is Action else type(self)
 
     def __rshift__(self, other: Any) -> Action:
-        return Action.make_flow(self, other)
+        return _flow(self, other)
 
     def __rrshift__(self, other: Any) -> Action:
-        return Action.make_flow(other, self)
+        return _flow(other, self)
 
     def describe_purpose(self) -> str:
         """One line for a model that chooses among actions."""
@@ -220,6 +219,12 @@ class Action(Component, metaclass=_ActionType):
 
     def __str__(self) -> str:
         return self.name
+
+
+def _flow(first: Any, second: Any) -> Action:
+    """What `>>` gives. A flow is an action from a layer above, so it is found by name, when it is first wanted."""
+    flow: Action = importlib.import_module("rolebus.flows.flow").joined(first, second)
+    return flow
 
 
 class Named(Action):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -17,8 +18,6 @@ from rolebus.runtime.gate import NoUsableReply
 from rolebus.templates import render
 from rolebus.text import shorten
 from rolebus.tools.builtin import execute_python
-
-_ENTRY_CHARS = 500
 
 
 class CodeAct(Agent):
@@ -49,9 +48,15 @@ _LISTS = [name for name in _Update.__pydantic_fields__ if name != "forget"]
 
 
 class MemAct(Agent):
-    """Keeps capped lists of notes in its prompt, and updates them after each answer. Its persona is `system_prompt`."""
+    """An agent that keeps lists of notes in its prompt, and updates them after each answer.
 
-    session: str | None = Field("memact", exclude=True)
+    Args:
+        session: A name under which the notes last, in the ledger. Without it, they last as long as this object.
+        max_entries: How many of the latest exchanges it keeps. A fact stays until the model forgets it.
+        remember_prompt: What asks for the update.
+    """
+
+    session: str | None = Field(default_factory=lambda: f"memact-{secrets.token_hex(16)}", exclude=True)
     max_entries: int = Field(20, ge=1, exclude=True)
     remember_prompt: str = Field(prompts.REMEMBER, exclude=True)
     notes: dict[str, list[str]] = {name: [] for name in (*_LISTS, "history")}
@@ -71,11 +76,11 @@ class MemAct(Agent):
                 await ask_typed(self.llm, prompt, [], _Update, Hints(temperature=0, show_schema=False))
             ).model_dump()
         except NoUsableReply as error:
-            warn(f"{self.name}'s notes were not updated. {error}")
-            update = {"forget": []}
+            warn(f"{self.name} keeps the user's words as they are, since it could not make notes of them. {error}")
+            update = {"forget": [], "context": [f"The user said: {task}"]}
         update["history"] = [f"The user said: {shorten(task, 200)} You answered: {shorten(answer, 200)}"]
         for name, entries in self.notes.items():
-            new = (shorten(" ".join(entry.split()), _ENTRY_CHARS) for entry in update.get(name, ()))
+            new = (" ".join(entry.split()) for entry in update.get(name, ()))
             kept = dict.fromkeys([*(entry for entry in entries if entry not in update["forget"]), *filter(None, new)])
-            self.notes[name] = list(kept)[-self.max_entries :]
+            self.notes[name] = list(kept)[-self.max_entries if name == "history" else 0 :]
         return answer

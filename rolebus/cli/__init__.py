@@ -45,3 +45,5 @@ def main() -> None:
     except RolebusError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except OSError as error:
+        sys.exit(f"Error: {printable(str(error))}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
 import os
 import shlex
 import signal
@@ -33,6 +34,8 @@ from rolebus.text import printable
 from rolebus.tools import Sandbox
 
 _EXIT_STATUS: dict[StopReason | None, int] = {StopReason.COMPLETED: 0, StopReason.WAITING: 3}
+# Errors that no traceback helps with.
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EACCES)
 _ANSWERED = (StopReason.COMPLETED, StopReason.MAX_ITERATIONS, StopReason.STALLED)
 _LIFTED_BY: dict[StopReason | None, str] = {
     StopReason.BUDGET: "--max-cost or --max-tokens",
@@ -84,7 +87,7 @@ def run_team(built: Built, *, json: bool, quiet: bool, step: bool = False, **giv
         if run is None or run.state.stopped is None:
             raise
         result = run.result()
-    if cause is not None and not isinstance(cause, RolebusError):
+    if cause is not None and not isinstance(cause, RolebusError) and getattr(cause, "errno", None) not in _OF_THE_DISK:
         print(printable(_users_traceback(cause)), end="", file=sys.stderr)
     report_and_exit(
         result, team.run_ledger.location, json=json, quiet=quiet, step=step, misused=isinstance(cause, UsageError)

@@ -41,7 +41,7 @@ def idea_for(team: Team, target: str, idea: str | None, path: Path | None) -> st
     return text
 
 
-@options.with_flags("model", "Team", "Software", "Playbooks", "MQTT", "Limits", "Running code")
+@options.with_flags("model", "session", "Team", "Software", "Playbooks", "MQTT", "Limits", "Running code")
 def run(
     target: options.TargetName,
     idea: options.Idea = None,
@@ -58,5 +58,5 @@ def run(
     built = launch(Target.of(target, flags), Settings.of(flags), ledger, run_id=run_id)
     team = built.team
     text = _idea(idea, idea_file) if flags["listen"] else idea_for(team, f"rolebus run {target}", idea, idea_file)
-    team.workspace = workspace or team.workspace
+    team.workspace, team.session = workspace or team.workspace, flags["session"] or team.session
     run_team(built, json=json, quiet=quiet, step=step, idea=text, run_id=run_id)

@@ -55,7 +55,7 @@ def serve(
         list[str] | None, typer.Argument(metavar="[TARGET]...", help="What may be run. With none, runs are only shown.")
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8420,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs ROLEBUS_TOKEN.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A name that it goes by.")] = None,
     max_runs: Annotated[int, typer.Option(min=1, metavar="N", help="The most runs at once.")] = 128,
     ledger: options.Ledger = None,
@@ -66,12 +66,8 @@ def serve(
         import uvicorn  # noqa: F401
 
     from rolebus.serve.app import app_of
-    from rolebus.serve.guard import is_loopback
     from rolebus.serve.targets import Served
 
-    token = os.environ.get("ROLEBUS_TOKEN") or None
-    if token is None and (allow_host or not is_loopback(host)):
-        raise UsageError("To be reached from other machines, the server needs a token. Set ROLEBUS_TOKEN.")
     served: dict[str, Served] = {}
     ledgers = {}
     for target in map(Target, targets or ()):
@@ -86,9 +82,10 @@ def serve(
     if len(ledgers) > 1:
         raise UsageError("The targets have different ledgers, and a server has one. Name it with --ledger.")
     shared = next(iter(ledgers.values()), None) or open_stored(ledger_at(ledger))
-    app = app_of(list(served.values()), shared, token, [host, *(allow_host or ())], max_runs)
+    app = app_of(list(served.values()), shared, None, [host, *(allow_host or ())], max_runs)
     with _bound(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         where = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+        where += "" if os.environ.get("ROLEBUS_TOKEN") else f"?token={app.state.token}"
         print(
             printable(f"Serving {', '.join(served) or 'the runs'} at {where} with the ledger {shared.location}"),
             file=sys.stderr,

@@ -106,7 +106,7 @@ class Cluster:
 
         twin = team.twin_team()
         twin.run_ledger, twin.remote_transport, twin.hooks = self.runs.store, None, []
-        twin.configure(more_rounds=0, check_history=unless_begun)
+        twin.configure(more_rounds=0, portable=True, check_history=unless_begun)
         first = Resumption(queue=self._own_queue(), heartbeat_seconds=self._heartbeat)
         run_id = checked_run_id(run_id)
 

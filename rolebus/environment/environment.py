@@ -147,7 +147,7 @@ class Environment:
     def twin_environment(self, roles: list[Role] | None) -> Self:
         """One of the same class, with its own copy of the attributes, and these roles or else copies of these."""
         twin, posts = copy.copy(self), list(self.unsent_posts)
-        attributes, *staff = copies([vars(self), *([] if roles else self.roles.values())])
+        attributes, *staff = copies([vars(self), *([] if roles else self.roles.values())], objects=True)
         Environment.__init__(twin, self.desc, roles or staff)
         vars(twin).update(attributes)
         twin.unsent_posts = posts
@@ -176,6 +176,6 @@ class _WithoutTeam:
         router.check_waits()
         if self.current_run is None or self.current_run.context.parent is not current_scope():
             self.current_run = Run(new_run_id(), router, MemoryJournal())
-            self.current_run.warnings += router.misspelt_watches()
+            self.current_run.doubtful_watches = router.check_watches(listening=True)
         options = RunOptions(posts=env.take_posts(), max_rounds=None, more_rounds=rounds, setting=env.desc)
         return await self.current_run.advance(options)

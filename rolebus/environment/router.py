@@ -35,6 +35,8 @@ class Router:
         # For each cause, the roles that it reaches and whether it wakes them. Those that see all are under ALL.
         self._audience: dict[str, dict[str, bool]] = {}
         self._indexed: dict[str, tuple[str, ...]] = {}
+        # In a guest's process: for each of its roles, the causes that the host's other roles watch.
+        self.watched_at_host: dict[str, list[str]] = {}
 
     @functools.cached_property
     def attributes(self) -> Attributes:
@@ -86,29 +88,59 @@ class Router:
         inner = (part for action, _ in self._actions.values() for part in list(with_parts([action]).values())[1:])
         return {part.address_name() for part in inner} - self._actions.keys()
 
-    def _mistake(self, cause: str, parts: set[str], verb: str) -> str:
-        """For a cause that no action has, what it seems to be instead. Others may be set by a role's code."""
+    def _mistake(self, cause: str, parts: set[str], verb: str) -> tuple[str, bool]:
+        """For a cause that no action has: what it seems to be instead, and whether no message can have it."""
         if cause in parts:
-            return "a part of a flow. Only the flow publishes."
+            return "a part of a flow. Only the flow publishes.", True
+        # A role's own code can give a message any cause.
+        plain = all(type(role) is Role for role in self.roles.values())
+        certain = plain and all(type(action) is Action for action, _ in self._actions.values())
         if (named := self.roles.get(cause)) is not None and named.actions:
-            return f"which is a role. {verb} its actions: {listing(action.address_name() for action in named.actions)}."
-        hint = suggestion(cause, [USER_REQUIREMENT, *islice(self._actions, 1000)], cutoff=0.85)
-        return hint and f"which is no role's action.{hint}"
+            return f"which is a role. {verb} its actions: {listing(a.address_name() for a in named.actions)}.", certain
+        hint = suggestion(cause, [USER_REQUIREMENT, *islice(self._actions, 1000)], cutoff=0.8)
+        return hint and f"which is no role's action.{hint}", certain
 
-    def misspelt_watches(self) -> Iterator[str]:
+    def check_watches(self, listening: bool) -> dict[str, str]:
+        """Refuses a watch that can never fire. Returns the causes that only look like mistakes, with what is wrong."""
         parts, known = self._parts_of_flows(), {*self._actions, USER_REQUIREMENT, ALL}
-        unknown = [cause for cause, audience in self._audience.items() if audience and cause not in known]
+        known.update(cause for role in self.remote for cause in role.rc.runner.causes())
+        unknown = [cause for cause, audience in self._audience.items() if any(audience.values()) and cause not in known]
+        doubts = {}
         for cause in sorted(unknown, key=lambda cause: cause not in parts)[:20]:
-            if mistake := self._mistake(cause, parts, "Watch"):
-                yield f'{listing(self._audience[cause])} watches "{cause}", {mistake}'
+            mistake, certain = self._mistake(cause, parts, "Watch")
+            if mistake:
+                doubts[cause] = f'{listing(self._audience[cause])} watches "{cause}", {mistake}'
+                if certain and not listening:
+                    raise UsageError(doubts[cause])
+        for cause, (_, name) in self._actions.items():
+            if self._audience.get(cause) == {name: True} and self._watches_only_itself(self.roles[name]):
+                doubts[cause] = f'{name} watches only its own "{cause}", which cannot wake it.'
+        return doubts
+
+    def _watches_only_itself(self, role: Role) -> bool:
+        others = (
+            action.address_name() for other in self.roles.values() if other is not role for action in other.actions
+        )
+        own = {action.address_name() for action in role.actions}
+        return not self.remote and role.watch <= own and role.watch.isdisjoint(others)
 
     def misspelt_until(self, cause: str) -> Iterator[str]:
         if cause in self._actions or any(cause in role.rc.runner.causes() for role in self.remote):
             return
-        mistake = self._mistake(cause, self._parts_of_flows(), "Name")
+        mistake, certain = self._mistake(cause, self._parts_of_flows(), "Name")
         if mistake or not self._audience.get(cause):
             mistake = mistake or "which is no role's action. To look for text, give a function."
+            if certain:
+                raise UsageError(f'until names "{cause}", {mistake}')
             yield f'until names "{cause}", {mistake}'
+
+    def is_watched(self, cause: str, by_other_than: str) -> bool:
+        if by_other_than in self.watched_at_host:
+            return cause in self.watched_at_host[by_other_than]
+        return any(wakes and name != by_other_than for name, wakes in self._audience.get(cause, _NOBODY).items())
+
+    def watched(self, by_other_than: str) -> list[str]:
+        return [cause for cause in self._audience if self.is_watched(cause, by_other_than)]
 
     def check_waits(self) -> None:
         for role in self.waiters:

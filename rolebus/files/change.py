@@ -151,16 +151,17 @@ def _patch(name: str, old: File | None, new: File | None) -> bytes:
     elif before == after:
         return b""
     if before != after and b"\0" in before + after:
-        lines += [f"index {_blob_id(old)}..{_blob_id(new)}\nGIT binary patch\n", *_literal(after), *_literal(before)]
+        ids = (blob_id(file.data) if file else "0" * 40 for file in (old, new))
+        lines += [f"index {'..'.join(ids)}\nGIT binary patch\n", *_literal(after), *_literal(before)]
     elif before != after:
         lines.append(f"--- {a if old else '/dev/null'}\n+++ {b if new else '/dev/null'}\n")
         lines += _hunks(before.decode("latin-1"), after.decode("latin-1"), 3)
     return "".join(lines).encode("latin-1")
 
 
-def _blob_id(file: File | None) -> str:
-    data = file.data if file else b""
-    return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest() if file else "0" * 40
+def blob_id(data: bytes) -> str:
+    """What git calls a file with these bytes."""
+    return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
 def _literal(data: bytes) -> Iterator[str]:

@@ -155,6 +155,18 @@ class ChangeLog:
                 database.execute("DELETE FROM writes WHERE key = ?", (key,))
             raise
 
+    def add_seen(self, change: Change) -> None:
+        """Logs those of these writes, which have been made already, that did not pass through `apply`."""
+        known = self.names()
+        names = (name for name in change.after if name not in known or not self.is_as_written(name))
+        # A file that has only become hidden is not gone, and must not count as the run's own.
+        now = {
+            name: File.at(self.root / name) for name in names if change.after[name] or not (self.root / name).exists()
+        }
+        if now:
+            with self._database(create=True) as database:
+                self._add(database, "applied", Change.between(change.before, now), "")
+
     def patch(self) -> bytes:
         """The draft, if that was written last. Else all that was applied, or if none of it is left, undone."""
         latest = "state = (SELECT state FROM writes WHERE before IS NOT after ORDER BY id DESC LIMIT 1)"

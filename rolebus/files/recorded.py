@@ -2,33 +2,50 @@
 
 import base64
 import contextlib
+import os
+import shutil
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from time import time_ns
+from typing import Self
 
 from rolebus.errors import UsageError
-from rolebus.files.change import File
+from rolebus.files.change import Change, File, put
 from rolebus.files.rules import Rules, is_closed
+from rolebus.text import listing
 
 MAX_FILES = 50_000
-MAX_FILE_BYTES = 2_000_000
-MAX_TOTAL_BYTES = 50_000_000
+# The bytes of one file and of all: for those that were there before the run, and for its own.
+_OLD_LIMITS, _OWN_LIMITS = (2_000_000, 50_000_000), (50_000_000, 500_000_000)
+# In a folder that is being filled from the record.
+_UNFINISHED = ".rolebus/unfinished"
+_MODES = {"-": 0o644, "x": 0o755, "p": 0o600, "P": 0o700}
 # A file this fresh may be written again without its time stamp changing.
 _UNSETTLED_NS = 2_000_000_000
 
 
 def packed(path: Path) -> str:
-    """A file as text: "x" if it is executable or else "-", then "t" and its text, or "b" and its base64."""
-    flag, data = "x" if path.stat().st_mode & stat.S_IXUSR else "-", path.read_bytes()
+    """A file as text: a letter for its mode, then "t" and its text, or "b" and its base64."""
+    mode, data = path.stat().st_mode, path.read_bytes()
+    flag = ("-x" if mode & 0o077 else "pP")[bool(mode & stat.S_IXUSR)]
     try:
         return f"{flag}t{data.decode()}"
     except UnicodeDecodeError:
         return f"{flag}b{base64.b64encode(data).decode()}"
 
 
+def _stub(status: os.stat_result) -> str:
+    """What is recorded of a file that is past the limits."""
+    return f"-s{status.st_size}:{status.st_mtime_ns}"
+
+
+def is_stub(content: str | None) -> bool:
+    return content is not None and content[1] == "s"
+
+
 def unpacked(content: str) -> File:
-    return File(content=content[2:], is_base64=content[1] == "b", mode=0o755 if content[0] == "x" else 0o644)
+    return File(content=content[2:], is_base64=content[1] == "b", mode=_MODES[content[0]])
 
 
 def inside(root: Path, name: str) -> Path:
@@ -39,7 +56,7 @@ def inside(root: Path, name: str) -> Path:
 
 
 def is_vacant(folder: Path) -> bool:
-    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    return not folder.exists() or (folder.is_dir() and ((folder / _UNFINISHED).exists() or not any(folder.iterdir())))
 
 
 class RecordedFiles:
@@ -54,19 +71,17 @@ class RecordedFiles:
             else:
                 self.contents[name] = content
 
-    def changes(self, rules: Rules, warn: Callable[[str], None]) -> dict[str, str | None]:
-        """The visible files that differ from the record, with None for those that are gone."""
+    def changes(self, rules: Rules, since: float) -> dict[str, str | None]:
+        """The visible files that differ from the record; None for those that are gone. The run began at `since`."""
         changed: dict[str, str | None] = dict.fromkeys(self.contents)
-        total = 0
+        totals = {_OLD_LIMITS: 0, _OWN_LIMITS: 0}
         for count, (name, _, status) in enumerate(rules.walk()):
-            if status.st_size > MAX_FILE_BYTES:
-                warn(f"{name} is larger than {MAX_FILE_BYTES:,} bytes, so a fork or another worker will lack it.")
-                continue
-            total += status.st_size
-            if count >= MAX_FILES or total > MAX_TOTAL_BYTES:
-                warn(f"The workspace is too large, so a fork or another worker will lack its files from {name} on.")
-                break
             changed.pop(name, None)
+            limits = _OWN_LIMITS if status.st_ctime >= since else _OLD_LIMITS
+            if count >= MAX_FILES or status.st_size > min(limits[0], limits[1] - totals[limits]):
+                changed |= {} if self.contents.get(name) == _stub(status) else {name: _stub(status)}
+                continue
+            totals[limits] += status.st_size
             stamp = status.st_ctime_ns, status.st_mtime_ns
             if name in self.contents and self._stamps.get(name) == stamp:
                 continue
@@ -77,11 +92,46 @@ class RecordedFiles:
                     changed[name] = content
         return changed
 
-    def write(self, root: Path) -> None:
-        """Puts the files into a folder. With no files, it makes nothing."""
-        for name, content in self.contents.items():
-            path = inside(root, name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(unpacked(content).data)
-            if content[0] == "x":
-                path.chmod(path.stat().st_mode | stat.S_IXUSR)
+    def as_change(self, changes: Mapping[str, str | None]) -> Change:
+        """What `changes` would do to the record, where both sides of a file are known."""
+        sides = {name: (self.contents.get(name), new) for name, new in changes.items()}
+        files = {
+            name: [unpacked(side) if side else None for side in both]
+            for name, both in sides.items()
+            if not any(map(is_stub, both))
+        }
+        return Change.between(
+            {name: old for name, (old, _) in files.items()}, {name: new for name, (_, new) in files.items()}
+        )
+
+    def whole(self) -> Self:
+        """Without the files that were too large to record."""
+        self.contents = {name: content for name, content in self.contents.items() if not is_stub(content)}
+        return self
+
+    def write(self, root: Path, original: Path | None = None) -> None:
+        """Puts the files into a folder. Those that were too large to record are copied from the `original` folder.
+
+        With no files, it makes nothing. Raises UsageError, and leaves the folder vacant, unless all can be written.
+        """
+        paths = {name: inside(root, name) for name in self.contents}
+        large = {name: original and inside(original, name) for name, held in self.contents.items() if is_stub(held)}
+        if lost := [
+            name for name, at in large.items() if not (at and at.is_file() and _stub(at.stat()) == self.contents[name])
+        ]:
+            raise UsageError(
+                f"{listing(lost)} was too large to record, and the run's workspace no longer has it as it was."
+            )
+        if not paths:
+            return
+        try:
+            put(root, {_UNFINISHED: File(content="")})
+            for name, path in paths.items():
+                if source := large.get(name):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(source, path)
+                else:
+                    put(root, {name: unpacked(self.contents[name])})
+            put(root, {_UNFINISHED: None})
+        except OSError as error:
+            raise UsageError(f"Cannot write the run's files into {root}: {error.strerror or error}.") from None

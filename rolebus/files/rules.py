@@ -13,6 +13,7 @@ from enum import Enum
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from rolebus.files.change import blob_id
 from rolebus.files.log import ChangeLog
 from rolebus.ledger.base import APPLICATION_ID, OPENED
 from rolebus.text import decode
@@ -77,14 +78,16 @@ def _matcher(patterns: bytes) -> Callable[[str], bool | None]:
 
 
 @functools.lru_cache(maxsize=200_000)
-def _holds_secrets(path: str, version: tuple[int, int]) -> bool:
+def _content_of(path: str, version: tuple[int, int]) -> str | None:
+    """Whether a file is a "ledger" or a "key", whatever its name."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123 - called for each file of a project
             head = file.read(100)
     except OSError:
-        return False
-    is_ledger = head.startswith(b"SQLite format 3") and head[68:72] == APPLICATION_ID.to_bytes(4)
-    return is_ledger or bool(_KEY_CONTENT.match(head))
+        return None
+    if head.startswith(b"SQLite format 3") and head[68:72] == APPLICATION_ID.to_bytes(4):
+        return "ledger"
+    return "key" if _KEY_CONTENT.match(head) else None
 
 
 class Rules:
@@ -102,6 +105,9 @@ class Rules:
         self._log = log
         self.recorded = recorded
         self._request = request
+        # What the walks so far have passed over, with a slash after a folder's name; and the empty folders.
+        self.skipped: dict[str, Kind] = {}
+        self.empty_folders: set[str] = set()
         self._folders: dict[str, Kind] = {"": Kind.VISIBLE}
         self._patterns: dict[str, list[tuple[str, int, Callable[[str], bool | None]]]] = {}
 
@@ -118,7 +124,9 @@ class Rules:
             with os.scandir(self.root / folder) as listing:
                 found = sorted(listing, key=lambda entry: (entry.is_dir(follow_symlinks=False), entry.name))
         except OSError:
+            self.skipped[f"{folder}/"] = Kind.PRIVATE
             return
+        self.empty_folders |= set() if found else {folder}
         for entry in found:
             name = f"{folder}/{entry.name}" if folder else entry.name
             try:
@@ -131,41 +139,52 @@ class Rules:
                     yield Entry(name, kind, status)
                 elif kind is Kind.VISIBLE or (everything and kind is Kind.IGNORED) or self._has_exempt_files(name):
                     yield from self.walk(name, everything)
+                else:
+                    self.skipped[f"{name}/"] = kind
             elif stat.S_ISREG(status.st_mode) or (everything and stat.S_ISLNK(status.st_mode)):
                 kind = self._file_kind(name, status)
                 if kind is Kind.VISIBLE or (everything and kind is Kind.IGNORED):
                     yield Entry(name, kind, status)
+                else:
+                    self.skipped[name] = kind
 
     def _file_kind(self, name: str, status: os.stat_result | None) -> Kind:
         if is_closed(name) or (status is not None and (status.st_dev, status.st_ino) in self._open_ledgers):
             return Kind.PRIVATE
         folder, _, base = name.rpartition("/")
         kind = self.folder_kind(folder)
-        if (
-            _KEY_FILE.fullmatch(base.lower())
-            or _IN_SECRETS.search(name.lower())
-            or (status is not None and self._is_secret(name, status))
-        ):
+        content = self._content(name, status) if status is not None else None
+        if content == "ledger":
+            return Kind.PRIVATE
+        if content == "key" or _KEY_FILE.fullmatch(base.lower()) or _IN_SECRETS.search(name.lower()):
             kind = Kind.PRIVATE
         elif kind is Kind.VISIBLE and self._is_ignored(name):
             kind = Kind.IGNORED
         return Kind.VISIBLE if kind is Kind.VISIBLE or self._is_exempt(name, kind) else kind
 
     def _is_exempt(self, name: str, kind: Kind) -> bool:
-        if name in self.committed:
+        # The user may have put real keys in place of committed ones.
+        if name in self.committed and (kind is not Kind.PRIVATE or self._is_as_committed(name)):
             return True
         # The user may have put real keys into a file that the run made.
-        written = self._log is not None and name in self._written and self._log.is_as_written(name)
+        written = self._log is not None and name in self.written and self._log.is_as_written(name)
         if written or kind is Kind.PRIVATE:
             return written
         named = name in self._request and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w/-])", self._request)
-        return bool(named) or (name in self.recorded and name not in self._written)
+        return bool(named) or (name in self.recorded and name not in self.written)
 
-    def _is_secret(self, name: str, status: os.stat_result) -> bool:
+    def _is_as_committed(self, name: str) -> bool:
+        try:
+            data = (self.root / name).read_bytes()
+        except OSError:
+            return False
+        return self.committed[name] in (blob_id(data), blob_id(data.replace(b"\r\n", b"\n")))
+
+    def _content(self, name: str, status: os.stat_result) -> str | None:
         if (database := re.sub("-(wal|shm|journal)$", "", name)) != name:
-            return self.kind(database) is Kind.PRIVATE
+            return "ledger" if self.kind(database) is Kind.PRIVATE else None
         plain = stat.S_ISREG(status.st_mode)
-        return plain and _holds_secrets(f"{self.root}/{name}", (status.st_ctime_ns, status.st_size))
+        return _content_of(f"{self.root}/{name}", (status.st_ctime_ns, status.st_size)) if plain else None
 
     def folder_kind(self, name: str) -> Kind:
         if name not in self._folders:
@@ -200,7 +219,7 @@ class Rules:
             found = []
             # What was ignored stays so, whatever the run makes of the ignore file.
             own = f"{folder}/.gitignore".lstrip("/")
-            if self._log is not None and own in self._written and (original := self._log.original(own)):
+            if self._log is not None and own in self.written and (original := self._log.original(own)):
                 found.append(("", sources[0][2], _matcher(original.data)))
             for path, prefix, skip in sources:
                 with contextlib.suppress(OSError, ValueError):
@@ -214,12 +233,12 @@ class Rules:
         return not is_closed(folder) and (folder in self._exempt_folders or f"{folder}/" in self._request)
 
     @functools.cached_property
-    def _written(self) -> set[str]:
+    def written(self) -> set[str]:
         return self._log.names() if self._log else set()
 
     @functools.cached_property
     def _exempt_folders(self) -> set[str]:
-        folders = {name.rpartition("/")[0] for name in (*self.committed, *self._written, *self.recorded)}
+        folders = {name.rpartition("/")[0] for name in (*self.committed, *self.written, *self.recorded)}
         return folders | {str(parent) for folder in folders for parent in PurePosixPath(folder).parents}
 
     @functools.cached_property
@@ -227,18 +246,19 @@ class Rules:
         return next((at for at in (self.root, *self.root.parents) if os.access(at / ".git", os.F_OK)), None)
 
     @functools.cached_property
-    def committed(self) -> frozenset[str]:
-        """The files in the repository's latest commit. Without git there are none, so that less is visible."""
+    def committed(self) -> dict[str, str]:
+        """The files of the latest commit, with their blobs' ids. Without git there are none, so less is visible."""
         if self._repository is not None:
-            command = ["git", "ls-tree", "-r", "-z", "--name-only", "HEAD"]
+            command = ["git", "ls-tree", "-r", "-z", "HEAD"]
             # Fetching on demand is the one way in which this command could start a program of the repository's.
             offline = {**os.environ, "GIT_ALLOW_PROTOCOL": "none"}
             with contextlib.suppress(OSError, subprocess.SubprocessError):
                 listed = subprocess.run(
                     command, cwd=self.root, env=offline, capture_output=True, check=True, timeout=60
                 )
-                return frozenset(os.fsdecode(listed.stdout).split("\0"))
-        return frozenset()
+                rows = (row.partition("\t") for row in os.fsdecode(listed.stdout).split("\0")[:-1])
+                return {name: about.rpartition(" ")[2] for about, _, name in rows}
+        return {}
 
     @functools.cached_property
     def _open_ledgers(self) -> set[tuple[int, int]]:

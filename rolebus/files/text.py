@@ -7,6 +7,7 @@ import difflib
 import io
 import re
 import tokenize
+import unicodedata
 
 from rolebus.text import decode, encoding_of, listing
 
@@ -18,7 +19,9 @@ def _encoding(name: str, data: bytes) -> str:
     if name.endswith((".py", ".pyi")) and b"\0" not in data:
         with contextlib.suppress(SyntaxError):
             return tokenize.detect_encoding(io.BytesIO(data).readline)[0].removesuffix("-sig")
-    return encoding_of(data)
+    # These forms leave a byte-order mark in the text, so that encoding gives the same bytes.
+    encoding = encoding_of(data).removesuffix("-sig")
+    return encoding + ("-le" if data[0] == 0xFF else "-be") if encoding in ("utf-16", "utf-32") else encoding
 
 
 def text_of(name: str, data: bytes) -> str:
@@ -65,6 +68,8 @@ def replaced(text: str, old: str, new: str, every: bool = False) -> str:
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old.strip():
         raise ValueError("`old` is empty. Quote the lines to replace, or those beside which to add.")
+    # A model writes an accent as one character, and some systems save it as two.
+    old = next((form for form in (old, *unicode_forms(old)) if form in text), old)
     matches = _exactly(text, old, new)
     # A line that is quoted with too little indentation matches too, but further new lines would be misplaced.
     after_blanks = all(text[start - 1 : start] in (" ", "\t") for start, _, _ in matches)
@@ -84,6 +89,10 @@ def replaced(text: str, old: str, new: str, every: bool = False) -> str:
             parts += [text[done:start], replacement]
             done = end
     return "".join([*parts, text[done:]])
+
+
+def unicode_forms(text: str) -> tuple[str, str]:
+    return unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)
 
 
 def _exactly(text: str, old: str, new: str) -> list[tuple[int, int, str]]:

@@ -204,6 +204,3 @@ def joined(left: Node, right: Node) -> Flow:
     for side in map(as_action, (left, right)):
         nodes += side.nodes if type(side) is Flow and _is_bare(side) else [side]
     return Flow(*nodes)
-
-
-Action.make_flow = joined

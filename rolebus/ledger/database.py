@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
 import sqlite3
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from rolebus.errors import LedgerError, UsageError
 from rolebus.ledger.base import APPLICATION_ID, OPENED
@@ -81,6 +83,34 @@ def _inspect(path: Path) -> None:
         _identify(db, path)
 
 
+def _address(path: Path, write: bool) -> str:
+    """Reading makes files beside the ledger. Where none can be made, and there is no log, nobody is writing."""
+    frozen = not write and not os.access(path.resolve().parent, os.W_OK) and not Path(f"{path.resolve()}-wal").exists()
+    return path.as_uri() + "?immutable=1" * frozen
+
+
+class _Patient(sqlite3.Connection):
+    """Waits for a lock in short steps, since SQLite's own wait does not notice Ctrl-C."""
+
+    def execute(self, *arguments: Any) -> sqlite3.Cursor:
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                return super().execute(*arguments)
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                    raise
+            # The first Ctrl-C only cancels the task that is waiting here.
+            with contextlib.suppress(RuntimeError):
+                if (
+                    (task := asyncio.current_task())
+                    and task.cancelling()
+                    and time.monotonic() + _BUSY_SECONDS - deadline > 2
+                ):
+                    deadline = 0
+            time.sleep(0.01)
+
+
 def connect(path: Path, create: bool, check: bool) -> sqlite3.Connection | None:
     """A connection in autocommit mode. With `create` the ledger is made or migrated; without, it may be None."""
     if not path.exists():
@@ -100,7 +130,9 @@ def connect(path: Path, create: bool, check: bool) -> sqlite3.Connection | None:
     OPENED.add(path.resolve())
     with translated(path), contextlib.ExitStack() as on_failure:
         _inspect(path)
-        db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            _address(path, create), 0.1, isolation_level=None, check_same_thread=False, factory=_Patient, uri=True
+        )
         on_failure.callback(db.close)
         db.execute("PRAGMA trusted_schema = OFF")
         if not (version := _identify(db, path)) and not create:
@@ -115,7 +147,7 @@ def connect(path: Path, create: bool, check: bool) -> sqlite3.Connection | None:
         if create:
             if version < FORMAT:
                 _migrate(db, path)
-            _use_log(db)
+            db.execute("PRAGMA journal_mode = WAL")
             # A short log is soon written over, and syncing that takes about half as long as syncing a file that grows.
             db.execute("PRAGMA wal_autocheckpoint = 100")
         on_failure.pop_all()
@@ -137,16 +169,3 @@ def _migrate(db: sqlite3.Connection, path: Path) -> None:
                 db.execute(statement)
             sessions = sessions_of_format_1(db.execute(_ENDS))
             db.executemany("UPDATE runs SET session = ?, session_place = 0 WHERE number = ?", sessions)
-
-
-def _use_log(db: sqlite3.Connection) -> None:
-    # Changing the journal mode does not wait for other connections, as other statements do.
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sqlite3
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -126,7 +127,7 @@ class _Writer:
         assert db is not None
         self._db, self._path, self._run_id = db, path, run_id
         self._number = self._epoch = 0
-        self._lock = contextlib.ExitStack()
+        self._lock, self._file = contextlib.ExitStack(), path.stat()
 
     def claim(self) -> int:
         db = self._db
@@ -153,6 +154,9 @@ class _Writer:
         db, owner = self._db, (self._number, self._epoch)
         row = self._number * _SPAN + commit.place, commit.checksum, commit.data, *owner
         try:
+            # SQLite would go on writing to a file that nobody can open any more.
+            if not os.path.samestat(self._path.stat(), self._file):
+                raise FileNotFoundError
             if not commit.chunks and commit.session is None:
                 return bool(db.execute(_APPEND, row).rowcount)
             with transaction(db):
@@ -162,6 +166,8 @@ class _Writer:
                     update = "UPDATE runs SET session = ?, session_place = ? WHERE number = ?"
                     db.execute(update, (commit.session, commit.place, self._number))
             return ours
+        except OSError:
+            raise LedgerError(f"The ledger {self._path} was removed or replaced during the run.") from None
         except sqlite3.Error as error:
             raise LedgerError(str(translation(self._path, error))) from error
 

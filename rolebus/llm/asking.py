@@ -153,7 +153,7 @@ async def _fit_and_call(llm: Model, name: str, room: int, prompt: Prompt, texts:
             room = fixed + sum(map(size_of, chat)) // 2
             smaller = prompt(room - fixed)
             if smaller == chat or shrinks == _SHRINKS:
-                advice = "Shorten the prompt; get_memories(k=...) gives only recent history."
+                advice = "The task and the news are never cut. Shorten them, or use a model with a larger window."
                 raise ModelError(f"{error} {advice}") from None
             chat = smaller
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -122,6 +123,13 @@ class LLM:
         # The tokens for a prompt, once the server has refused a longer one.
         self.learnt_room: int | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _SETTINGS and "learnt_room" in self.__dict__:
+            raise UsageError(
+                f"An LLM cannot be changed, since roles share it. Assign a new one: role.llm = LLM({name}=...)."
+            )
+        super().__setattr__(name, value)
+
     def _make_provider(self, api_key: str | None, images: bool) -> Provider:
         return provider_for(self, api_key, images)
 
@@ -218,10 +226,12 @@ class LLM:
             async with self.fallback.request_slot():
                 await call.check()
                 call.name = str(self.fallback.model)
+                call.require_price(self.fallback.estimate(request))
                 call.show("", restart=True)
                 return await self.fallback.complete(request, call)
 
 
+_SETTINGS = frozenset(inspect.signature(LLM).parameters)
 INHERITED = LLM()
 _named = functools.cache(LLM)
 

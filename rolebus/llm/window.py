@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rolebus.llm.request import Chat, Request
-from rolebus.runtime.context import warn
-from rolebus.schema import Message
+from rolebus.runtime.context import current_scope, warn
+from rolebus.schema import IDEA_ID, Message
 from rolebus.text import shorten
 
 # Builds a prompt of at most this many tokens.
@@ -15,6 +15,7 @@ Prompt = Callable[[int], Chat]
 
 _PER_MESSAGE = 8
 _PER_IMAGE = 1000
+_OUTGROWN = "The history outgrew the model's window, so its older messages are left out."
 
 
 def tokens(text: str) -> int:
@@ -35,15 +36,28 @@ def request_size(request: Request) -> int:
 
 
 def fitted(text: str, room: int) -> str:
+    """For older history and for results that can be had again, never for a task. The cut is marked."""
     needed = tokens(text)
-    if needed <= room:
-        return text
-    warn("A text was too long for the model's window, so the model saw only its start and its end.")
-    return shorten(text, len(text) * max(room, 0) // needed)
+    return text if needed <= room else shorten(text, len(text) * max(room, 0) // needed)
 
 
 def single(text: str) -> Prompt:
-    return lambda room: [{"role": "user", "content": fitted(text, room)}]
+    """A prompt that goes whole, or not at all."""
+    return lambda room: [{"role": "user", "content": text}]
+
+
+def with_newest(history: Sequence[Message], write: Callable[[Sequence[Message]], str]) -> Prompt:
+    """What `write` makes of as many of the newest messages as fit, and of at least one."""
+
+    def build(room: int) -> Chat:
+        first, over = 0, tokens(write(history)) - room
+        while over > 0 and first < len(history) - 1:
+            over, first = over - tokens(history[first].content), first + 1
+        if first:
+            warn(_OUTGROWN)
+        return [{"role": "user", "content": write(history[first:])}]
+
+    return build
 
 
 def _entry(message: Message, speaker: str) -> tuple[str, str]:
@@ -52,38 +66,44 @@ def _entry(message: Message, speaker: str) -> tuple[str, str]:
     return "user", f"{message.sent_from}: {message.content}" if message.sent_from else message.content
 
 
+def _required(history: Sequence[Message]) -> set[int]:
+    """The places of the task, of the latest follow-up, of the turn's news and of the newest message."""
+    scope = current_scope()
+    news = {(message.id, message.content) for message in scope.turn.role.rc.news} if scope else set()
+    places, follow_up = {len(history) - 1}, False
+    for place in range(len(history) - 1, -1, -1):
+        message = history[place]
+        is_post = "::" in message.id and not message.sent_from
+        if (message.id, message.content) in news or (is_post and not follow_up) or message.id == IDEA_ID:
+            places.add(place)
+        follow_up |= is_post
+        if message.id == IDEA_ID:
+            return places
+    return places | {0}
+
+
 def _within(history: Sequence[Message], speaker: str, room: int) -> list[tuple[str, str]]:
-    """The first message, which is usually the task, and as many of the newest as fit."""
-    if not history:
-        return []
-    role, text = _entry(history[0], speaker)
-    if len(history) == 1:
-        return [(role, fitted(text, room))]
-    newest = _entry(history[-1], speaker)
-    first = role, fitted(text, max(room // 3, room - tokens(newest[1]) - 3 * _PER_MESSAGE))
-    room -= tokens(first[1]) + 3 * _PER_MESSAGE
-    kept = [(newest[0], fitted(newest[1], room))]
-    room -= tokens(kept[0][1])
-    for index in range(len(history) - 2, 0, -1):
-        entry = _entry(history[index], speaker)
-        room -= tokens(entry[1]) + _PER_MESSAGE
-        if room < 0:
-            warn("The history outgrew the model's window, so the model sees its first message and its newest ones.")
-            kept.append(("user", "[Earlier messages are left out.]"))
+    """What is required, whole, and as many of the newest others as fit."""
+    kept = {place: _entry(history[place], speaker) for place in _required(history)} if history else {}
+    room -= sum(tokens(text) + 2 * _PER_MESSAGE for _, text in kept.values())
+    for place in (place for place in range(len(history) - 1, -1, -1) if place not in kept):
+        entry = _entry(history[place], speaker)
+        if (room := room - tokens(entry[1]) - _PER_MESSAGE) < 0:
+            warn(_OUTGROWN)
+            kept[place] = "user", "[Earlier messages are left out.]"
             break
-        kept.append(entry)
-    return [first, *reversed(kept)]
+        kept[place] = entry
+    return [kept[place] for place in sorted(kept)]
 
 
 def conversation(history: Sequence[Message], speaker: str, closing: str) -> Prompt:
     """Alternating turns, as strict chat templates want: `speaker` is the assistant, and peers are labelled by name."""
 
     def build(room: int) -> Chat:
-        last = fitted(closing, room * 2 // 3)
-        entries = _within(history, speaker, room - tokens(last) - 2 * _PER_MESSAGE)
+        entries = _within(history, speaker, room - tokens(closing) - 2 * _PER_MESSAGE)
         if not entries or entries[0][0] == "assistant":
-            entries.insert(0, ("user", "" if last and not entries else "Begin."))
-        entries.append(("user", last or ("Go on." if entries[-1][0] == "assistant" else "")))
+            entries.insert(0, ("user", "" if closing and not entries else "Begin."))
+        entries.append(("user", closing or ("Go on." if entries[-1][0] == "assistant" else "")))
         turns: list[tuple[str, list[str]]] = []
         for role, text in entries:
             if not turns or turns[-1][0] != role:

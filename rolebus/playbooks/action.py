@@ -95,7 +95,7 @@ async def _call_function(execution: Execution) -> None:
             return {"error": f"{execution.playbook.place}: {execution.playbook.name} raised {describe(error)}"}
         return {"frame": frame.model_dump()}
 
-    outcome = await run_once(execution.playbook.name, body, [frame.arguments], {}, safe_to_repeat=True)
+    outcome = await run_once(execution.playbook.name, body, [frame.arguments], {}, safe_to_repeat=False)
     if "error" in outcome:
         raise PythonFailed(outcome["error"])
     frame.__dict__.update(Frame.model_validate(outcome["frame"]).__dict__)

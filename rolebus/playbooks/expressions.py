@@ -20,11 +20,17 @@ _MARK = "_dollar_"
 _CONSTANTS = {"true": True, "false": False, "null": None}
 
 
+def _as_meant(string: str) -> str:
+    """In a Windows path, a backslash starts no escape."""
+    is_path = re.match(r""".([A-Za-z]:|\.\.?|~|%\w+%)\\(?!\\)""", string)
+    return string.replace("\\", "\\\\") if is_path else string
+
+
 def _statement(text: str) -> ast.stmt:
     if len(text) > MAX_CHARS:
         raise ValueError(f"it is longer than {MAX_CHARS:,} characters")
     try:
-        marked = _STRING_OR_VARIABLE.sub(lambda found: _MARK + found[1] if found[1] else found[0], text)
+        marked = _STRING_OR_VARIABLE.sub(lambda found: _MARK + found[1] if found[1] else _as_meant(found[0]), text)
         (statement,) = python_tree(marked).body
     except (SyntaxError, ValueError):
         raise ValueError("it cannot be read") from None
@@ -56,7 +62,9 @@ def read_parameters(text: str) -> tuple[list[str], dict[str, Any]]:
 
 def expression(text: str) -> ast.expr:
     statement = _statement(text.strip())
-    if not isinstance(statement, ast.Expr):
+    # Python would read 1,000 as two numbers.
+    is_number = re.search(r"^-?\d+,\d|\d,0\d\d", _STRING_OR_VARIABLE.sub("s", text.strip()))
+    if not isinstance(statement, ast.Expr) or is_number:
         raise ValueError("it cannot be read")
     return statement.value
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -20,9 +21,9 @@ from rolebus.text import shorten, suggestion
 MAX_LIST_DEPTH = 20
 MAX_NAME_CHARS = 200
 
-_HEADING = re.compile(r" {0,3}(#{1,3})(?:[ \t\xa0]++(.*))?$")
-_HEADING_WITHOUT_SPACE = re.compile(r"#{2,3}[^\W\d]")
-_ITEM = re.compile(r"([ \t]*+)(?:[-*+\u2022]|\d{1,9}[.)])(?:[ \t\xa0]++(.*))?$")
+_HEADING = re.compile(r" {0,3}(#{1,3})(?:(?:\s++|(?=[A-Z][a-z]))(.*))?$")
+_HEADING_WITHOUT_SPACE = re.compile(r"#{1,3}[^\W\d]")
+_ITEM = re.compile(r"([ \t]*+)(?:[-*+\u2022]|\d{1,9}[.)])(?:\s++(.*))?$")
 _RULE = re.compile(r"[ \t]*+([-*_])(?:[ \t]*+\1){2,}+$")
 _DECORATOR = re.compile(r"^@playbook\b", re.MULTILINE)
 _SECTIONS = {word + end: f"{word.title()}s" for word in ("step", "trigger", "note") for end in ("", "s")}
@@ -80,8 +81,11 @@ def _outline(lines: list[Line], preamble: _Block, warnings: list[str]) -> list[_
     return agents
 
 
-def _items(lines: list[Line], section: str, warnings: list[str]) -> list[tuple[str, Place]]:
-    """The top-level items of a list, each with what is nested in it, in one form whatever its bullets and indents."""
+def _items(lines: list[Line], others: list[Line]) -> list[tuple[str, Place]]:
+    """The top-level items of a list, each with what is nested in it, in one form whatever its bullets and indents.
+
+    Lines that belong to no item are added to `others`.
+    """
     items: list[tuple[list[str], Place]] = []
     indents: list[int] = []
     after_blank = False
@@ -100,9 +104,7 @@ def _items(lines: list[Line], section: str, warnings: list[str]) -> list[tuple[s
         elif line.text and items and (not after_blank or line.text[0] in " \t<" or line.kind != "plain"):
             items[-1][0].append(f"{'  ' * len(indents)}{line.text.strip()}" if line.kind == "plain" else line.text)
         elif line.text:
-            warnings.append(
-                f"{line.place}: This line under {section} is no list item, so it is left out. Start it with -."
-            )
+            others.append(line)
         after_blank = not line.text
     return [(text, place) for parts, place in items if (text := "\n".join(parts).strip())]
 
@@ -164,7 +166,9 @@ def _playbook(block: _Block, warnings: list[str]) -> Playbook:
         cause = f'The parameter list of "{shorten(block.title, 80)}" is not like ($a, $b=10): {error}.'
         raise block.place.error(cause) from None
     shown, metadata = _split_settings(block.sections[""], FOR_PLAYBOOKS, warnings)
-    steps, triggers = (_items(block.sections.get(each, []), each, warnings) for each in ("Steps", "Triggers"))
+    # Text among the steps or the triggers is a rule for the whole playbook, as a note is.
+    notes: list[Line] = []
+    steps, triggers = (_items(block.sections.get(each, []), notes) for each in ("Steps", "Triggers"))
     if "Steps" in block.sections and not steps:
         raise block.starts["Steps"].error("The Steps section has no steps. Write them as a list: - Greet the user")
     if steps and metadata.get("execution_mode") in ("raw", "react"):
@@ -179,7 +183,7 @@ def _playbook(block: _Block, warnings: list[str]) -> Playbook:
         metadata=metadata,
         triggers=[text for text, _ in triggers],
         steps=[text for text, _ in steps],
-        notes=_joined(block.sections.get("Notes", [])),
+        notes=_joined(notes + block.sections.get("Notes", [])),
         place=block.place,
         description_parts=_description_parts(shown),
         step_places=[place for _, place in steps],
@@ -304,9 +308,10 @@ def parse(path: str | os.PathLike[str]) -> Program:
     blocks = _outline(lines, implicit, program.warnings)
     preamble = implicit.sections[""]
     if not implicit.children and not any(map(_has_playbook, preamble)):
-        if stray := next((line for line in preamble if line.text), None):
-            program.warnings.append(f"{stray.place}: What stands above the first agent is left out.")
+        # What stands above the first agent holds for all of them.
         blocks = blocks[1:]
+        for block in blocks:
+            block.sections[""][:0] = [dataclasses.replace(line, kind="tagged", python=None) for line in preamble]
     if not blocks:
         raise implicit.place.error("The file has no agent and no playbook. Start one with `# Name` or `## Name`.")
     program.agents = [_agent(block, program.warnings) for block in blocks]

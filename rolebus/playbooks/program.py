@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +29,7 @@ NOWHERE = Place("", 0)
 
 def name_key(name: str) -> str:
     """A name for comparing, without letter case, spaces and signs: `Head Chef` is `HeadChef`."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 # What a step may call the user and the meeting, as `name_key` gives it.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -73,7 +74,8 @@ class Source:
             with path.open("rb") as file:
                 data = file.read(MAX_BYTES + 1)
             self._count(len(data), at or Place(str(path), 1))
-            return decode(data)
+            # Joined files bring a byte-order mark each.
+            return unicodedata.normalize("NFC", decode(data).replace("\ufeff", ""))
         except (OSError, ValueError) as error:
             cause = f"Cannot read {path}: {error.strerror if isinstance(error, OSError) else error}."
             raise at.error(cause) if at else UsageError(cause) from None

@@ -4,30 +4,31 @@ import secrets
 from collections.abc import Mapping
 
 from rolebus.files.change import Change, File
-from rolebus.files.recorded import inside, packed, unpacked
+from rolebus.files.recorded import inside, is_stub, packed, unpacked
 from rolebus.files.rules import Kind
+from rolebus.ledger.packing import digest
 from rolebus.runtime.context import RunContext
-from rolebus.text import listing
 
 
 def receive_files(run: RunContext, files: Mapping[str, str | None], base: Mapping[str, str] | None) -> None:
     """Writes the other side's files, so that `undo` can take them back.
 
-    `base` is what the other side took them to be. A file that has changed here too stays as it is.
+    `base` is what the other side took them to be. A file that has changed here too stays, with theirs beside it.
     """
-    rules, after, kept = run.file_rules(), {}, []
+    rules = run.file_rules()
+    after: dict[str, File | None] = {}
     for name, content in files.items():
         path = inside(run.workspace, name)
-        if (own := packed(path) if path.is_file() else None) == content:
-            continue
-        hidden = own is not None and rules.kind(name) is not Kind.VISIBLE
-        if hidden or path.is_dir() or (base is not None and own != base.get(name)):
-            kept.append(name)
-        else:
-            after[name] = None if content is None else unpacked(content)
+        is_free = not path.exists() or (path.is_file() and rules.kind(name) is Kind.VISIBLE)
+        own = packed(path) if is_free and path.exists() and not is_stub(content) else None
+        if is_stub(content):
+            if not path.exists():
+                run.warn(f"{name} is too large to send to another process. Share a --workspace.")
+        elif is_free and (own == content or base is None or own == base.get(name)):
+            after |= {} if own == content else {name: unpacked(content) if content else None}
+        elif content is not None:
+            after[beside := f"{name}.conflict-{digest(content, 3)}"] = unpacked(content)
+            run.warn(f"Two processes changed {name} at once. The other version is {beside}.")
     if after:
-        run.change_log().apply(
-            Change.between({name: File.at(run.workspace / name) for name in after}, after), secrets.token_hex(8)
-        )
-    if kept:
-        run.warn(f"Two processes changed {listing(kept)} at once. Each keeps its own until the host's is sent again.")
+        before = {name: File.at(run.workspace / name) for name in after}
+        run.change_log().apply(Change.between(before, after), secrets.token_hex(8))

@@ -106,7 +106,7 @@ class GuestRun:
                 run, request["files"], None if request["run"] and self._owns_workspace else state.files.contents
             )
             # What is in the folder by now is not the work of the turns to come.
-            changes = state.files.changes(run.file_rules(), run.warn)
+            changes = state.files.changes(run.file_rules(), 0)
             state.files.apply(changes if request["run"] else {n: changes[n] for n in request["files"] if n in changes})
         return run
 
@@ -122,6 +122,7 @@ class GuestRun:
             if not changes.fields and (generated := runner.attributes.since_built()):
                 run.emit(AttributesChanged, role.name, generated)
         runner.remember(self._messages(request["memory"]))
+        self._env.message_router.watched_at_host[role.name] = request["watched"]
         turns = TurnLoop(run, self._env.message_router.attributes)
         await turns.take_turns(
             _OneTurn(role, self._messages(request["arrived"]), self._messages(request["news"]), request)

@@ -50,6 +50,8 @@ class Requests:
             "arrived": self._rows(arrived),
             "news": self._rows(news),
             "calls": encode(state.calls.export(turn_digest(turn.name, turn.number))),
+            # A role with several actions publishes the results that someone waits for.
+            "watched": runner.rc.env.message_router.watched(runner.name) if len(runner.causes()) > 1 else [],
             "guidance": list(state.calls.guidance),
         }
         self._introduced, self._artifacts = True, dict(state.artifacts)

@@ -136,9 +136,19 @@ class Role(Component):
         # By index, since an action may give its role further actions.
         while place < len(self.actions) and not rc.is_done():
             self._set_state(place)
-            last = rc.add_result(await self._act()) or last
-            place += 1
+            said = rc.add_result(await self._act())
+            last, place = said or last, place + 1
+            # Only the last result is published at the end, so a watch on an earlier action would never fire.
+            if said is not None and place < len(self.actions) and self._is_awaited(said):
+                self.publish_message(said)
         return last
+
+    def _is_awaited(self, said: Message) -> bool:
+        rc, cause = self.rc, said.cause_by or self.rc.current_action()
+        if rc.env is None or id(said) in rc.published:
+            return False
+        repeats = any(action.address_name() == cause for action in self.actions[rc.state + 1 :])
+        return not repeats and bool(rc.env.message_router.is_watched(cause, self.name))
 
     async def _plan_and_act(self) -> Message | None:
         rc, last, reported = self.rc, None, False

@@ -73,7 +73,8 @@ class Runs:
         root = Path(folder).expanduser()
         if not is_vacant(root):
             raise UsageError(f"{root} is not an empty folder.")
-        RunState.of(self.events(run_id)).files.write(root)
+        state = RunState.of(self.events(run_id))
+        state.files.write(root, Path(state.started.workspace))
 
     def _log(self, run_id: str, workspace: str | os.PathLike[str] | None) -> ChangeLog:
         if run_id not in self.ids() and (found := ChangeLog.latest(Path(workspace or ".").expanduser(), run_id)):

@@ -9,6 +9,7 @@ from pathlib import Path
 from time import time
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
 from rolebus.errors import UsageError
 from rolebus.events import (
@@ -26,10 +27,9 @@ from rolebus.events import (
 from rolebus.files.recorded import is_vacant
 from rolebus.ledger.base import Journal
 from rolebus.llm.output import problems
-from rolebus.logs import logger
 from rolebus.runtime.state import RunState
 from rolebus.schema import ENVELOPE, Message, as_text, seal
-from rolebus.text import listing
+from rolebus.text import listing, shorten
 
 
 def through(history: Iterable[Event], round: int) -> Iterator[Event]:
@@ -58,8 +58,9 @@ def _edited(message: Message, text: str) -> Message:
         data = None
     if not isinstance(data, dict):
         if payload is not None:
-            logger.warning("The edit of {} is not a JSON object, so the message loses its payload.", message.id)
-        payload = None
+            # Without its payload, the next role would take an older one, and never see the edit.
+            shown = shorten(to_json(payload, fallback=str).decode(), 300)
+            raise UsageError(f"{message.id} has a payload, so its edit must be a JSON object like {shown}")
     elif isinstance(payload, BaseModel):
         try:
             payload = type(payload).model_validate_json(text)
@@ -82,7 +83,8 @@ def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mappi
     if unknown := [id for id in edits if id not in fresh]:
         raise UsageError(f'Round {round} has no message "{unknown[0]}". Its messages are: {listing(fresh) or "none"}.')
     edited = {id: _edited(fresh[id], text) for id, text in edits.items()}
-    RunState.of(kept).files.write(workspace)
+    state = RunState.of(kept)
+    state.files.write(workspace, Path(state.started.workspace))
     try:
         if not target.claim():
             raise UsageError(f'There is already a run "{run_id}".')

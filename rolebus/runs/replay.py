@@ -109,7 +109,7 @@ class _Files:
         self._workspace = workspace
 
     def on_round_finished(self, event: RoundFinished) -> None:
-        RunState.of(self._changes.get(event.round, ())).files.write(self._workspace)
+        RunState.of(self._changes.get(event.round, ())).files.whole().write(self._workspace)
 
 
 async def _advance(run: Run, history: list[Event], options: RunOptions) -> None:
@@ -189,7 +189,9 @@ async def replay(read: Read, env: Environment, llm: Any) -> Replay:
         run.state.calls, run.state.options = cache, None
         with tempfile.TemporaryDirectory() as folder:
             workspace = Path(folder, "workspace")
-            RunState.of([*history[:inherited], *(event for event in own if not event.round)]).files.write(workspace)
+            RunState.of([*history[:inherited], *(event for event in own if not event.round)]).files.whole().write(
+                workspace
+            )
             limits = Limits(max_iterations=recorded.options.limits["max_iterations"] if recorded.options else None)
             options = RunOptions(limits=limits, llm=llm, setting=env.desc, allowed_tools=started.allowed_tools)
             await _advance(run, own, options.replace(workspace=workspace, hooks=[_Files(own, workspace)]))

@@ -60,8 +60,10 @@ def open_run(
             break
     run = Run(run_id, env.message_router, journal)
     run.details["roles"] = roles
-    run.warnings += env.message_router.misspelt_watches()
-    if history:
+    if not history:
+        run.doubtful_watches = env.message_router.check_watches(options.listen or bool(env.unsent_posts))
+    else:
+        run.doubtful_watches = env.message_router.check_watches(listening=True)
         env.run_driver.current_run = None
         restore(run, history)
         # A script that is run again makes its opening posts again.
@@ -103,7 +105,7 @@ def restore(run: Run, history: list[Event], upto: int | None = None) -> None:
             case events.AttributesChanged():
                 router.runner(event.role).apply(Changes(event.fields), [])
             case RunStarted():
-                run.context.workspace = Path(event.workspace)
+                run.context.workspace, bus.shares_idea = Path(event.workspace), bool(event.shares_idea)
     if upto is None:
         run.budget.clock.spent = time_spent(history)
         bus.on_enter = run.on_enter

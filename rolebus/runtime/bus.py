@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from rolebus.events import MessagePublished
 from rolebus.runtime.protocols import Router, Runner
-from rolebus.schema import ALL, EVERYONE, Message
+from rolebus.schema import ALL, EVERYONE, USER_REQUIREMENT, Message
 from rolebus.text import listing
 
 _NONE_SENT: Counter[str] = Counter()
@@ -87,6 +87,9 @@ class MessageBus:
         # Called when a role first has anything to do with the run, so that idle roles cost nothing.
         self.on_enter = on_enter
         self.boxes: dict[str, Mailbox] = {}
+        # The broadcast idea and follow-ups, which every role gets to know when it first has a message.
+        self.shares_idea = True
+        self._ideas: list[Message] = []
         # The roles of the round under way, or those that `find_ready` has found for the next.
         self.active: list[Mailbox] = []
         self._woken: dict[str, Mailbox] = {}
@@ -97,14 +100,21 @@ class MessageBus:
     def deliver(self, published: Iterable[MessagePublished]) -> None:
         for event in published:
             message, sender = event.message, event.role
-            for name, wakes in self.router.recipients(message, sender):
+            recipients = self.router.recipients(message, sender)
+            is_idea = (
+                not sender and self.shares_idea and ALL in message.send_to and message.cause_by == USER_REQUIREMENT
+            )
+            for name, wakes in (dict.fromkeys(self.boxes, False) | dict(recipients)).items() if is_idea else recipients:
                 box = self.boxes.get(name)
                 if box is None:
                     box = self.boxes[name] = Mailbox(self.router.runner(name), self.router.rank(name))
                     self.on_enter(box.runner)
+                    box.runner.remember(self._ideas)
                 box.put(message, wakes, name == sender)
                 if wakes:
                     self._woken[name] = box
+            if is_idea:
+                self._ideas.append(message)
 
     def find_ready(self) -> bool:
         """Between two rounds: whether any role can act."""

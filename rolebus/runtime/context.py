@@ -51,6 +51,8 @@ class RunContext:
         self.log: EventLog = EventLog(journal, self.state, outer.log if outer else None, self.budget.fail)
         self.options = RunOptions()
         self.workspace = Path()
+        # Whether the user's own code has asked for the workspace, and so may write there past the change log.
+        self.workspace_is_open = False
         self.loop: asyncio.AbstractEventLoop | None = None
         # Whether no concurrent branch of an outer turn could have started an equal run.
         self.sequential: bool = parent is None or parent.is_sequential()
@@ -86,7 +88,11 @@ class RunContext:
     def record_files(self) -> None:
         if self.state.files.contents or os.access(self.workspace, os.F_OK):
             with self.log.lock:
-                if changes := self.state.files.changes(self.file_rules(), self.warn):
+                # A run that goes on elsewhere has only what is recorded. A file system's clock can be a little behind.
+                since = 0 if self.options.portable else self.state.started.time - 0.05
+                if changes := self.state.files.changes(self.file_rules(), since):
+                    if self.workspace_is_open:
+                        self.change_log().add_seen(self.state.files.as_change(changes))
                     self.emit(FilesChanged, changes)
 
 

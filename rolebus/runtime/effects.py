@@ -12,7 +12,7 @@ from typing import Any, TypeVar, overload
 from rolebus.errors import UsageError
 from rolebus.ledger.packing import digest
 from rolebus.runtime import gate
-from rolebus.runtime.context import Scope, current_scope, scope_var, warn
+from rolebus.runtime.context import Scope, current_scope, scope_var
 from rolebus.runtime.people import ask_user, is_no, is_yes
 from rolebus.runtime.threads import in_thread
 from rolebus.snapshot import snapshot
@@ -40,12 +40,12 @@ async def effect(
 async def effect(function: Callable[..., T], /, *args: Any, safe_to_repeat: bool = ..., **kwargs: Any) -> T: ...
 
 
-async def effect(function: Callable[..., Any], /, *args: Any, safe_to_repeat: bool = True, **kwargs: Any) -> Any:
+async def effect(function: Callable[..., Any], /, *args: Any, safe_to_repeat: bool = False, **kwargs: Any) -> Any:
     """Calls the function and records its result, which a resumed or replayed turn gets instead of a second call.
 
     Args:
         function: Sync or async. A sync one runs on a thread. It gets `args` and `kwargs`.
-        safe_to_repeat: Whether it runs again, with a warning, if it was cut off or failed. If not, a person decides.
+        safe_to_repeat: Whether it runs again if it was cut off, failed or has other arguments. Else a person decides.
     """
     if not callable(function):
         raise UsageError("effect takes a function and its arguments: effect(time.time), not effect(time.time()).")
@@ -113,11 +113,10 @@ async def run_once(
         return snapshot(value)
 
     async def may_repeat(tries: int) -> bool:
+        if safe_to_repeat:
+            return True
         times = f" {tries} times" if tries > 1 else ""
         doubt = f"{name} was started{times} before, but not recorded like this. It may have taken effect."
-        if safe_to_repeat:
-            warn(f"{scope.turn.name}'s {doubt} It runs again.")
-            return True
         while not (is_yes(answer := await ask_user(f"{doubt} Run it again? (yes or no)")) or is_no(answer)):
             continue
         return is_yes(answer)

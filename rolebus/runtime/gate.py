@@ -13,7 +13,7 @@ from rolebus.events import MarkerRecorded, ModelChosen, StepFinished, StepStarte
 from rolebus.ledger.packing import digest
 from rolebus.runtime.cache import CallSite, Miss, Recorded
 from rolebus.runtime.clock import Expired
-from rolebus.runtime.context import Scope, current_scope, scope_var, warn
+from rolebus.runtime.context import Scope, current_scope, scope_var
 from rolebus.schema import StopReason, Usage
 from rolebus.snapshot import snapshot
 
@@ -46,15 +46,17 @@ class Call:
 
     def charge(self, usage: Usage) -> None:
         self.usage = usage if self.usage is None else self.usage + usage
-        if (
-            usage.cost is None
-            and self.scope
-            and any(b.limits.max_cost is not None for b in self.scope.run.budget.chain)
-        ):
-            warn(
-                f'The price of "{self.name}" is unknown, so the money limit does not count it. '
-                "Give LLM(price=...), or limit tokens instead."
-            )
+
+    def require_price(self, estimate: Usage) -> None:
+        """Stops a run whose money limit could not count the call."""
+        for budget in self.scope.run.budget.chain if self.scope and estimate.cost is None else ():
+            if budget.limits.max_cost is not None:
+                assert self.scope is not None
+                detail = (
+                    f'The price of "{self.name}" is unknown, so the money limit cannot count it. Give '
+                    "LLM(price=Price(input, output)), in dollars for a million tokens, or limit tokens instead."
+                )
+                raise self.scope.turn.halt(StopReason.BUDGET, detail, budget)
 
     async def check(self) -> None:
         """Raises Stop if the call may not make another attempt."""
@@ -112,7 +114,7 @@ async def call(
         made = Call(scope, name, key)
         budgeted = estimate is not None and scope.run.budget.limits_spending()
         async with (
-            _reserved(scope, estimate) if budgeted else _NOTHING,
+            _reserved(scope, made, estimate) if budgeted else _NOTHING,
             slot,
             _recorded(scope, made, kind, request, key if may_repeat else None),
             _timed(scope, name),
@@ -185,8 +187,9 @@ def start_step(scope: Scope, role: str, kind: str, name: str, request: Any = Non
 
 
 @contextlib.asynccontextmanager
-async def _reserved(scope: Scope, estimate: Any) -> AsyncIterator[None]:
-    release = await scope.run.budget.reserve(estimate(), from_thread=not scope.run.on_own_loop())
+async def _reserved(scope: Scope, call: Call, estimate: Any) -> AsyncIterator[None]:
+    call.require_price(usage := estimate())
+    release = await scope.run.budget.reserve(usage, from_thread=not scope.run.on_own_loop())
     try:
         yield
     finally:
@@ -210,7 +213,7 @@ async def _recorded(scope: Scope, call: Call, kind: str, request: Any, key: str 
         error = describe(raised)
         raise
     finally:
-        if run.root.options.portable and kind != "model":
+        if (run.root.options.portable or run.root.workspace_is_open) and kind != "model":
             run.root.record_files()
         outcome = perf_counter() - began, error or call.error, call.usage, call.value, call.key
         with log.lock:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
-import sys
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +15,8 @@ from rolebus.runtime import gate
 from rolebus.runtime.cache import CallCache
 from rolebus.runtime.context import Scope, current_scope, here
 from rolebus.schema import Question, StopReason
-from rolebus.text import listing, printable, shorten
+from rolebus.terminal import has_terminal, read_answer
+from rolebus.text import listing, shorten
 
 _COURTESY = r"(,? (please|thanks|thank you))?[.!]*"
 
@@ -31,7 +30,7 @@ async def ask_about(prompt: str, data: Any) -> str:
     """`ask_user`, with JSON data for a program that answers."""
     scope = current_scope()
     if scope is None:
-        answer = await _read_line(prompt) if _has_terminal() else None
+        answer = await read_answer(prompt) if has_terminal() else None
         if answer is None:
             raise UsageError("Nobody can answer: there is no terminal, and no run that could wait. Use a Team.")
         return answer
@@ -46,7 +45,7 @@ async def ask_about(prompt: str, data: Any) -> str:
         async with run.root.resources.setdefault(("terminal", asyncio.get_running_loop()), asyncio.Lock()):
             run.emit(QuestionAsked, question, key, commit=True)
             await run.root.log.journal.confirm()
-            answer = await _on_terminal(scope, question) if run.root.options.attended and _has_terminal() else None
+            answer = await _on_terminal(scope, question) if run.root.options.attended and has_terminal() else None
         if answer is None:
             detail = f"{question.role} is waiting for an answer to: {shorten(prompt, 200)}"
             raise scope.turn.halt(StopReason.WAITING, detail, run.root.budget)
@@ -95,35 +94,9 @@ def matched_answers(cache: CallCache, answers: Mapping[str, str] | str | None) -
     return dict(answers)
 
 
-def _has_terminal() -> bool:
-    return sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
-
-
 async def _on_terminal(scope: Scope, question: Question) -> str | None:
     with contextlib.ExitStack() as pauses:
         for budget in scope.run.budget.chain:
             pauses.enter_context(budget.clock.paused())
         await scope.run.log.wait_for_observers()
-        return await _read_line(f"[{question.role}] {question.prompt}")
-
-
-async def _read_line(prompt: str) -> str | None:
-    """One line from the terminal, without blocking other roles. None at the end of input."""
-    print(f"\n{printable(prompt)}\n> ", end="", file=sys.stderr, flush=True)
-    loop = asyncio.get_running_loop()
-    line: asyncio.Future[str] = loop.create_future()
-
-    def deliver(text: str) -> None:
-        if not line.done():
-            line.set_result(text)
-
-    if sys.platform == "win32":
-        threading.Thread(target=lambda: loop.call_soon_threadsafe(deliver, sys.stdin.readline()), daemon=True).start()
-        text = await line
-    else:
-        loop.add_reader(sys.stdin, lambda: deliver(sys.stdin.readline()))
-        try:
-            text = await line
-        finally:
-            loop.remove_reader(sys.stdin)
-    return text.rstrip("\r\n") if text else None
+        return await read_answer(f"[{question.role}] {question.prompt}")

@@ -67,6 +67,8 @@ class Run:
         self.details: dict[str, Any] = {}
         self.warnings: list[str] = []
         self.before_stop: Callable[[Run], None] | None = None
+        # The watched causes that look like mistakes, each with what is wrong if no message ever has it.
+        self.doubtful_watches: dict[str, str] = {}
         self._posts_sent: Counter[str] = Counter()
         self._posts_counted = 0
         self._posted = asyncio.Event()
@@ -123,6 +125,9 @@ class Run:
             return (StopReason.COMPLETED, None) if ending.error is None else (StopReason.FAILED, ending.error)
         if waits := [f"{name} is waiting for {what}." for name, what in islice(self.bus.waits(), 10)]:
             return StopReason.STALLED, f"Nobody can act. {' '.join(waits)}"
+        causes = {message.cause_by for message in self.state.transcript} if self.doubtful_watches else set()
+        if mistakes := [text for cause, text in self.doubtful_watches.items() if cause not in causes]:
+            return StopReason.STALLED, f"Nobody can act. {' '.join(mistakes)}"
         return StopReason.COMPLETED, None
 
     def is_complete(self, options: RunOptions) -> bool:
@@ -161,7 +166,12 @@ class Run:
         self._set_up(options.replace(limits=options.limits.updated(**options_event.limits)))
         if state.started is None:
             idea = options.posts[0].content if options.posts else ""
-            details = {"session": options.session, "allowed_tools": options.allowed_tools, **self.details}
+            details = {
+                "session": options.session,
+                "allowed_tools": options.allowed_tools,
+                "shares_idea": True,
+                **self.details,
+            }
             # The time is to the millisecond, as a ledger gives it back. With the id, it tells the run from any other.
             self.log.emit(
                 events.RunStarted(round(time(), 3), 0, context.run_id, idea, str(context.workspace), **details)
@@ -177,6 +187,7 @@ class Run:
             context.warn(self.warnings.pop(0))
         for message in options.posts:
             self.post(message)
+        context.workspace_is_open = False
         if self.log.journal.durable and not state.round:
             context.record_files()
         for id, answer in matched_answers(context.cache, options.answers).items():

@@ -1,66 +1,28 @@
 """The routes under /api."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from time import monotonic
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import PlainTextResponse
 
-from rolebus.errors import RolebusError
-from rolebus.events import Event, RunQueued, RunStopped, TextDelta
 from rolebus.ledger.stored import Tail
 from rolebus.runs import Runs
 from rolebus.runs.resume import checked_run_id
 from rolebus.runs.summary import summarise
 from rolebus.serve.description import stream_of
-from rolebus.serve.page.views import event_view, event_views, files_of, run_view
+from rolebus.serve.following import Followers
+from rolebus.serve.page.views import files_of, run_view
 from rolebus.serve.reader import RunReader
-from rolebus.serve.responses import KEEP_ALIVE, KEEP_ALIVE_SECONDS, EventStream, Json, Refusal, entry
-from rolebus.serve.runner import Runner, stopping
+from rolebus.serve.responses import EventStream, Json, Refusal
+from rolebus.serve.runner import Runner
 from rolebus.serve.schemas import File, Fork, Guidance, Listed, NewRun, Page, Resumption, Run, Started, Step, Target
 
 MAX_STREAMS = 500
 
-_POLL_SECONDS = 0.2
-_BATCH = 1000
-
-
-async def _entries(
-    runner: Runner, reader: RunReader, run_id: str, tail: Tail, sent: int, follow: bool
-) -> AsyncGenerator[str]:
-    spoke = monotonic()
-    with runner.listening(run_id) as live:
-        while not runner.closing:
-            try:
-                running = follow or run_id in runner.active or await asyncio.to_thread(reader.ledger.running, run_id)
-                before, history = tail.events, await asyncio.to_thread(tail.refresh)
-            except RolebusError as error:
-                yield entry(Refusal(503, "ledger", str(error)).body())
-                return
-            while sent < len(history) and history is before:
-                views = event_views(history, sent, sent := min(sent + _BATCH, len(history)))
-                yield "".join(entry(view, id) for id, view in views)
-                spoke = monotonic()
-            if history is not before:
-                # The run has been deleted.
-                return
-            last = type(history[-1])
-            if not (follow or last is RunQueued or (running and last is not RunStopped)):
-                return
-            await asyncio.sleep(_POLL_SECONDS)
-            events: list[Event] = [live.get_nowait() for _ in range(live.qsize())]
-            if text := "".join(entry(event_view(event)) for event in events if type(event) is TextDelta):
-                yield text
-            elif monotonic() - spoke > KEEP_ALIVE_SECONDS:
-                spoke = monotonic()
-                yield KEEP_ALIVE
-    yield entry(stopping().body())
-
 
 def reading(runner: Runner, reader: RunReader) -> APIRouter:
-    router = APIRouter()
+    router, followers = APIRouter(), Followers(runner)
 
     @router.get("/targets", response_model=Page[Target])
     def list_targets() -> Response:
@@ -87,11 +49,11 @@ def reading(runner: Runner, reader: RunReader) -> APIRouter:
         last_event_id: Annotated[int | None, Header(ge=0)] = None,
     ) -> Response:
         """Server-sent events from after that id, until the run stops; with `follow`, also past that."""
-        tail = await asyncio.to_thread(reader.own_tail, run_id)
+        known = len(await asyncio.to_thread(reader.events, run_id))
         if runner.listeners >= MAX_STREAMS:
             raise Refusal(429, "too_many_streams", f"The server holds {MAX_STREAMS} streams, and is full.")
         sent = after if last_event_id is None else last_event_id
-        return EventStream(_entries(runner, reader, run_id, tail, sent, follow))
+        return EventStream(followers.entries(run_id, sent, follow, known))
 
     @router.get("/runs/{run_id}/steps/{step}", response_model=Step)
     def get_step(run_id: str, step: int) -> Response:

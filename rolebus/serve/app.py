@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.metadata
 import os
+import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -50,9 +51,8 @@ def _refused(request: Request, error: Exception) -> Response:
 def app_of(
     targets: list[Served], ledger: StoredLedger, token: str | None, hosts: Iterable[str], max_runs: int
 ) -> FastAPI:
-    if token is not None and not (
-        len(token) >= MIN_TOKEN_CHARS and token.isascii() and token.isprintable() and " " not in token
-    ):
+    token = token or os.environ.get("ROLEBUS_TOKEN") or secrets.token_urlsafe(24)
+    if not (len(token) >= MIN_TOKEN_CHARS and token.isascii() and token.isprintable() and " " not in token):
         raise UsageError(f"A token has at least {MIN_TOKEN_CHARS} ASCII characters, and no spaces.")
     if not isinstance(max_runs, int) or max_runs < 1:
         raise UsageError(f"max_runs must be a whole number of at least 1; got {max_runs!r}.")
@@ -69,11 +69,11 @@ def app_of(
         redoc_url=None,
         responses=errors,
         # Only for the description: the guard checks the token.
-        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
         generate_unique_id_function=lambda route: route.name,
         lifespan=lambda _: runner.opened(),
     )
-    app.state.runner = runner
+    app.state.runner, app.state.token = runner, token
     for router in (reading(runner, reader), acting(runner, reader)):
         app.include_router(router, prefix="/api")
     app.include_router(gateway(runner), prefix="/v1")
@@ -94,7 +94,12 @@ def create_app(
 ) -> FastAPI:
     """An ASGI app that serves these teams, roles or functions that give one, each under its name.
 
-    Without a `token`, it answers only its own machine. `hosts` are the names that it goes by, besides localhost.
+    Args:
+        targets: The teams, roles or functions, by name.
+        ledger: Where the runs are recorded.
+        token: What requests must bring. By default ROLEBUS_TOKEN, or else a new one, which is `app.state.token`.
+        hosts: The names that it goes by, besides localhost.
+        max_runs: The most runs at once.
     """
     return app_of(
         [Served.of(name, source) for name, source in targets.items()], open_stored(ledger), token, hosts, max_runs

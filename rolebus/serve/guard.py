@@ -35,7 +35,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None, hosts: Iterable[str]) -> None:
+    def __init__(self, app: ASGIApp, token: str, hosts: Iterable[str]) -> None:
         self._app, self._token, self._hosts = app, token, {host.lower() for host in hosts}
 
     def _knows(self, authority: str) -> bool:
@@ -44,7 +44,7 @@ class Guard:
             host = urlsplit(f"//{authority}").hostname or ""
         except ValueError:
             return False
-        return is_loopback(host) or host in self._hosts or (self._token is not None and _ip(host) is not None)
+        return is_loopback(host) or host in self._hosts or _ip(host) is not None
 
     def _check(self, scope: Scope, headers: Headers) -> None:
         host, origin = headers.get("host", ""), headers.get("origin")
@@ -52,12 +52,8 @@ class Guard:
             raise Refusal(403, "foreign_host", "This server does not go by that name. Start it with --allow-host NAME.")
         if origin is not None and origin.lower() not in (f"http://{host.lower()}", f"https://{host.lower()}"):
             raise Refusal(403, "foreign_origin", "Pages from other origins cannot use this server.")
-        if self._token is None:
-            peer = _ip((scope.get("client") or [""])[0])
-            if peer is not None and not peer.is_loopback:
-                raise Refusal(403, "token_needed", "Without a token, this server answers only its own machine.")
         # The page itself holds no data, and asks for the token.
-        elif scope["path"].removeprefix(scope.get("root_path", "")) not in ("", "/"):
+        if scope["path"].removeprefix(scope.get("root_path", "")) not in ("", "/"):
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode(), self._token.encode()):
                 raise Refusal(401, "invalid_api_key", "Give this server's token, as Authorization: Bearer TOKEN.")

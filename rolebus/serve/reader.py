@@ -48,11 +48,6 @@ class RunReader:
         with lock:
             return list(_refreshed(tail, run_id))
 
-    def own_tail(self, run_id: str) -> Tail:
-        """For one reader alone, and read to its end."""
-        _refreshed(tail := Tail(self.ledger, run_id), run_id)
-        return tail
-
     def target_of(self, history: list[Event]) -> str | None:
         return next((name for name, target in self.targets.items() if target.can_run(history)), None)
 

@@ -56,7 +56,7 @@ class ActiveRun:
 
 class Runner:
     def __init__(self, reader: RunReader, max_runs: int) -> None:
-        self.targets = reader.targets
+        self.targets, self.ledger = reader.targets, reader.ledger
         self.active: dict[str, ActiveRun] = {}
         self.closing = False
         self._reader, self._max_runs = reader, max_runs
@@ -162,15 +162,18 @@ class Runner:
         rounds = arguments.pop("n_round", team.base_options.default_rounds)
         team.configure(attended=False, launch=launch, default_rounds=rounds)
         team.hooks = [*team.hooks, run]
-        team.session = None if gateway else team.session
-        run.outcome = self.submit(self._run(team, run_id, arguments))
+        # Callers must not see each other's conversations.
+        team.session = None
+        run.outcome = self.submit(self._run(target, team, run_id, arguments))
         run.outcome.add_done_callback(lambda _: self._ended(run))
         await run.begun.wait()
         if run.outcome.done():
             run.outcome.result()
         return run
 
-    async def _run(self, team: Team, run_id: str, arguments: dict[str, Any]) -> Result:
+    async def _run(self, target: Served, team: Team, run_id: str, arguments: dict[str, Any]) -> Result:
+        if "idea" in arguments:
+            team.workspace = await asyncio.to_thread(target.new_workspace, run_id) or team.workspace
         try:
             return await team.run(run_id=run_id, **arguments)
         except RunFailed as failure:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from rolebus.agent import Agent
@@ -14,6 +15,7 @@ from rolebus.roles import Role
 from rolebus.roles.copying import copies
 from rolebus.runs.resume import check_roles
 from rolebus.runtime.state import RunState
+from rolebus.serve.workspaces import copy_for_run
 from rolebus.team import Team
 
 Source = Team | Role | Callable[[], Team | Role]
@@ -45,10 +47,14 @@ class Served:
             each.name: None if each.remote else each.description() for each in team.env.message_router.runners()
         }
         self.needs_idea = team.needs_idea()
-        if team.workspace and team.workspace == self.build().workspace:
-            logger.warning(
-                'The runs of "{}" all work in {}, so each can see the others\' files.', self.name, team.workspace
-            )
+        # A folder that every run names holds what each of them starts from.
+        self._files = (
+            Path(team.workspace).expanduser().absolute()
+            if team.workspace and team.workspace == self.build().workspace
+            else None
+        )
+        if team.session and not team.session.startswith("memact-"):
+            logger.warning('The runs of "{}" are kept apart, so they have no session.', self.name)
         self._target = (team.base_options.launch or {}).get("target")
 
     @classmethod
@@ -59,10 +65,14 @@ class Served:
                 return made.twin_team()
             if not isinstance(made, Role):
                 raise UsageError(f'"{name}" must be a Team, a Role or a function that gives one; got {made!r}.')
-            return made.as_team().twin_team() if isinstance(made, Agent) else Team(copies([made]))
+            return made.as_team().twin_team() if isinstance(made, Agent) else Team(copies([made], objects=True))
 
         first = source() if callable(source) else source
         return cls(name, build, {"send_to": first.name} if isinstance(first, Role) else {})
+
+    def new_workspace(self, run_id: str) -> Path | None:
+        """A copy of the target's files for one run, if it has any."""
+        return self._files and copy_for_run(self._files, run_id)
 
     def can_run(self, history: list[Event]) -> bool:
         """Whether the run was started from this target, here or by `rolebus run`, and still fits it."""

@@ -9,7 +9,7 @@ from pydantic import BaseModel, create_model
 from rolebus.actions import Action
 from rolebus.llm.asking import ask
 from rolebus.llm.request import Hints
-from rolebus.llm.window import single
+from rolebus.llm.window import with_newest
 from rolebus.roles import Role
 from rolebus.schema import USER_REQUIREMENT, Message
 from rolebus.team import Team
@@ -37,13 +37,15 @@ class ArgueFor(Action):
     in_favour: bool = True
 
     async def run(self, motion: str, speeches: list[Message]) -> str:
-        prompt = render(self.prompt, motion=motion, speeches=speeches, in_favour=self.in_favour)
+        prompt = with_newest(
+            speeches, lambda kept: render(self.prompt, motion=motion, speeches=kept, in_favour=self.in_favour)
+        )
         # Left to itself, a small model agrees with whoever spoke last.
         stance, point = ("agree", "reason for it") if self.in_favour else ("do not agree", "objection")
         still, which = ("still ", "Another") if len(speeches) > 1 else ("", "The main")
         start = f'I {still}{stance} with "{motion[:200].rstrip(".")}". {which} {point} is that'
         hints = Hints(start, temperature=0.7, seed=len(speeches), max_tokens=120, trim=_whole_sentences)
-        return (await ask(self.llm, single(prompt), self.system_messages(), str, hints)).strip()
+        return (await ask(self.llm, prompt, self.system_messages(), str, hints)).strip()
 
 
 class ArgueAgainst(ArgueFor):
@@ -56,7 +58,7 @@ class Decide(Action):
     async def run(self, motion: str, speeches: list[Message], pro: str, con: str) -> Verdict:
         side: Any = Literal[pro, con]
         decision = create_model("Decision", reason=(str, ...), winner=(side, ...))
-        prompt = render(self.prompt, motion=motion, speeches=speeches, pro=pro, con=con)
+        prompt = with_newest(speeches, lambda kept: render(self.prompt, motion=motion, speeches=kept, pro=pro, con=con))
         return Verdict(**(await ask_for(self, prompt, decision)).model_dump())
 
 

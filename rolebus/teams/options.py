@@ -15,7 +15,7 @@ from rolebus.errors import UsageError
 from rolebus.llm.asking import ask_typed
 from rolebus.llm.model import LLM
 from rolebus.llm.request import Hints
-from rolebus.llm.window import single
+from rolebus.llm.window import Prompt, single
 from rolebus.roles import Role
 from rolebus.runtime.options import Limits
 from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
@@ -129,7 +129,9 @@ def request_of(role: Role) -> str:
     return "\n\n".join(message.content for message in asked)
 
 
-async def ask_for(action: Action, prompt: str, output: type[M], temperature: float = 0) -> M:
+async def ask_for(action: Action, prompt: str | Prompt, output: type[M], temperature: float = 0) -> M:
     """For prompts that describe their reply themselves."""
     hints = Hints(temperature=temperature, show_schema=False)
-    return await ask_typed(action.llm, single(prompt), action.system_messages(), output, hints)
+    return await ask_typed(
+        action.llm, single(prompt) if isinstance(prompt, str) else prompt, action.system_messages(), output, hints
+    )

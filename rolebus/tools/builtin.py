@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from rolebus.files.change import File
-from rolebus.files.text import replaced, text_of
+from rolebus.files.rules import Kind, is_closed
+from rolebus.files.text import replaced, text_of, unicode_forms
 from rolebus.runtime.context import current_scope
 from rolebus.text import listing, shorten, suggestion
 from rolebus.tools.sandbox import Sandbox
 from rolebus.tools.tool import Image, tool
-from rolebus.tools.workspace import MAX_FILE_BYTES, Workspace, workspace_path
+from rolebus.tools.workspace import MAX_FILE_BYTES, Workspace
 
 MAX_LINES = 500
 _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
@@ -48,7 +49,8 @@ def _under(workspace: Workspace, folder: str, pattern: str) -> list[str]:
     if name and not names and not (workspace.root / name).is_dir():
         raise FileNotFoundError(f'There is no folder {folder}. The top folder is ".".')
     pattern = pattern.replace("**/", "*") or "*"
-    return [name for name in names if fnmatch.fnmatch(name, pattern) or fnmatch.fnmatch(name, f"*/{pattern}")]
+    patterns = {start + form for start in ("", "*/") for form in unicode_forms(pattern)}
+    return [name for name in names if any(fnmatch.fnmatch(name, each) for each in patterns)]
 
 
 @tool(safe_to_repeat=True)
@@ -76,7 +78,7 @@ def list_files(folder: str = ".", pattern: str = "") -> str:
 @tool(safe_to_repeat=True)
 def search_files(text: str, folder: str = ".", pattern: str = "") -> str:
     """Finds the lines that contain a plain text, in any letter case. A pattern such as *.md narrows the files."""
-    workspace, wanted = Workspace(), re.compile(re.escape(text), re.IGNORECASE)
+    workspace, wanted = Workspace(), re.compile("|".join(map(re.escape, {text, *unicode_forms(text)})), re.IGNORECASE)
     drafted, skipped = workspace.drafted(), []
 
     def matches() -> Iterator[str]:
@@ -98,6 +100,13 @@ def search_files(text: str, folder: str = ".", pattern: str = "") -> str:
     found = list(itertools.islice(matches(), MAX_LINES + 1))
     notes = ["[There are more.]"] * (len(found) > MAX_LINES)
     notes += [f"[Not searched, being too large or unreadable: {listing(skipped)}]"] * bool(skipped)
+    inside = workspace.locate(folder)
+    closed = [
+        name
+        for name, kind in workspace.rules.skipped.items()
+        if kind is not Kind.CACHE and not is_closed(name) and name.startswith(inside)
+    ]
+    notes += [f"[Not searched, being ignored or private: {listing(closed)}]"] * bool(closed)
     return "\n".join([*(found[:MAX_LINES] or ["No file contains that."]), *notes])
 
 
@@ -151,7 +160,10 @@ async def delete_file(path: str) -> str:
 
 def _run_folder() -> Path | None:
     """In a run its folder, made if need be, so that the next tool finds what a command wrote."""
-    return workspace_path() if current_scope() else None
+    if (scope := current_scope()) is None:
+        return None
+    scope.run.workspace.mkdir(parents=True, exist_ok=True)
+    return scope.run.workspace
 
 
 @tool

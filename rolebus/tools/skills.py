@@ -12,7 +12,9 @@ from rolebus.tools.tool import Tool, tool
 
 MAX_SKILL_BYTES = 1_000_000
 # Real skills have lines such as "description: Use when: ...", which YAML refuses. So such a value is read as a block.
-_UNQUOTED = re.compile(r"""^([\w-]+)[ \t]*:[ \t]*(?=[^\s"'>|\[{])""", re.MULTILINE)
+_UNQUOTED = re.compile(
+    r"""^([\w-]+)[ \t]*:[ \t]*(?=[^\s"'>|\[{])(?=[`@*&%!]|.*(?:\n[ \t].*)*:(?:\s|$))""", re.MULTILINE
+)
 
 
 def _front_matter(text: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import stat
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 from rolebus.errors import UsageError
 from rolebus.files.change import Change, File
 from rolebus.files.rules import Kind, is_closed
-from rolebus.files.text import saved_like, text_of
+from rolebus.files.text import saved_like, text_of, unicode_forms
 from rolebus.runtime import gate
 from rolebus.runtime.context import current_scope, here
 from rolebus.runtime.gate import Call
@@ -42,6 +43,9 @@ def workspace_path() -> Path:
     """The folder of the run that the caller is in, made if need be. A fork of the run gets a copy of it."""
     root = Workspace().root
     root.mkdir(parents=True, exist_ok=True)
+    if (scope := current_scope()) and not scope.run.root.workspace_is_open:
+        scope.run.root.record_files()
+        scope.run.root.workspace_is_open = True
     return root
 
 
@@ -68,6 +72,7 @@ class Workspace:
 
     def locate(self, path: str) -> str:
         """The name of the file or folder that a path really leads to. The top folder is ""."""
+        path = next((form for form in (path, *unicode_forms(path)) if os.path.lexists(self.root / form)), path)
         real = (self.root / path.replace("\\", "/")).resolve()
         if not real.is_relative_to(self.rules.root):
             raise PermissionError(f'{path} is outside the workspace. Use a relative path; the top folder is ".".')

@@ -7,7 +7,7 @@ from loopback import Raw
 from parts import role
 from strict import calling
 
-from rolebus import Action, Agent, Limits, ModelError, Role, Team, UsageError, ask_user, events, tool
+from rolebus import Action, Agent, Limits, ModelError, Role, RunFailed, Team, UsageError, ask_user, events, tool
 from rolebus.actions import Review, Summary, ToolLoop, Window
 from rolebus.agent import CodeAct, MemAct, delegate, update_plan
 from rolebus.testing import ScriptedModel, ToolCall
@@ -111,7 +111,7 @@ async def test_large_output_is_cut_and_kept_and_binary_output_is_described():
     def read_more(request):
         return ToolCall("read_artifact", name=results(request)[0].split('"')[-2], start=4000)
 
-    tools = [tool(lambda: text, name="big"), tool(lambda: b"\0\1\2\x81" * 9, name="raw")]
+    tools = [tool(lambda: text, name="big"), tool(lambda: bytes(range(36)), name="raw")]
     result, requests = await solved(
         [[ToolCall("big"), ToolCall("raw")], read_more, "done"], tools, max_output_chars=500
     )
@@ -139,9 +139,10 @@ async def test_a_review_sends_an_answer_back_a_bounded_number_of_times():
     result, requests = await solved([ToolCall("add", a=3), "3", NO, "3 m", YES], review=True)
     assert (result.output, result.warnings) == ("3 m", [])
     assert all(part in requests[2].prompt for part in ("the task", "results:\n3")) and "unit" in requests[3].prompt
-    for replies in (["a", NO, "b", NO, "c", NO, "d"], ["d", ModelError("down")]):
-        result, _ = await solved(replies, review=Review())
-        assert (result.success, result.output) == (True, "d") and "unverified" in result.warnings[0]
+    result, _ = await solved(["a", NO, "b", NO, "c", NO, "d", NO], review=Review())
+    assert (result.stop_reason, result.output) == ("failed", "d") and "unit" in result.error
+    with pytest.raises(RunFailed, match="down"):
+        await solved(["d", ModelError("down")], review=Review())
 
 
 def page(n: int):
@@ -238,7 +239,7 @@ async def test_codeact_runs_calls_and_for_a_prompted_model_code_blocks(server):
     assert server.requests[1]["messages"][-1]["content"] == "Result of execute_python:\n42\n"
 
 
-async def test_memact_keeps_capped_notes_across_runs_and_restarts():
+async def test_memact_keeps_its_notes_across_runs_and_restarts():
     script = [
         "Noted.",
         {"context": ["likes tea", "has a cat", "lives in Oslo"]},
@@ -252,7 +253,7 @@ async def test_memact_keeps_capped_notes_across_runs_and_restarts():
             result = await MemAct(llm=model, ledger="runs.db", session=session, max_entries=2).solve("Hello")
             assert session == "bo" or "lives in Oslo" in result.state["notes"]["context"]
     prompt = model.requests[2].messages
-    assert "- has a cat" in prompt[0]["content"] and "likes tea" not in prompt[0]["content"] and len(prompt) == 2
+    assert "- likes tea\n- has a cat" in prompt[0]["content"] and len(prompt) == 2
     assert "Oslo" not in str(model.requests[4].messages)
 
 
@@ -309,7 +310,7 @@ async def test_any_role_can_hold_the_loop_and_agents_work_in_a_team():
     checker = Role(name="Checker", actions=[ToolLoop(tools=[add])], watch=[adder])
     with ScriptedModel({"Adder": [ToolCall("add", a=1, b=2), "3"], "Checker": ["Right."]}) as model:
         result = await Team([adder, checker], llm=model).run(idea="1 + 2?")
-    assert (result.output, model.requests[-1].prompt) == ("Right.", "Adder: 3")
+    assert (result.output, model.requests[-1].prompt) == ("Right.", "1 + 2?\n\nAdder: 3")
 
 
 async def test_one_agent_solves_several_tasks_at_once():

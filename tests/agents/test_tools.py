@@ -85,7 +85,8 @@ async def test_file_tools_cannot_leave_the_workspace_or_open_hidden_files(tmp_pa
     ]
     calls += [ToolCall("list_files", folder="link"), ToolCall("search_files", text="hunter")]
     *refused, found = await observed([read_file, write_file, list_files, search_files], calls, workspace="w")
-    assert all(text.startswith("Error: PermissionError") for text in refused) and found == "No file contains that."
+    assert all(text.startswith("Error: PermissionError") for text in refused)
+    assert found == "No file contains that.\n[Not searched, being ignored or private: .env]"
     assert (tmp_path / "secret.txt").read_text() == (tmp_path / "w/.env").read_text() == "hunter2"
 
 
@@ -200,7 +201,7 @@ def test_the_presets_are_targets(served):
         "Ada.",
         "{}",
     ]
-    assert [rolebus("run", target, "x").stdout for target in ("codeact", "memact", "memact")] == [
+    assert [rolebus("run", target, "x", "--session", target).stdout for target in ("codeact", "memact", "memact")] == [
         "One.\n",
         "Hi.\n",
         "Ada.\n",

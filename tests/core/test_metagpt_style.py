@@ -90,7 +90,7 @@ async def test_coder_tester_and_reviewer_in_a_loop():
         team.run_project("a constant")
         result = await team.run(n_round=5)
     assert [m.content for m in result.messages] == ["a constant", "x = 1", "tests 1", "more", "tests 2", "fine"]
-    assert model.requests[3].prompt == "5 tests for: [Coder: x = 1, Checker: tests 1, Reviewer: more]"
+    assert model.requests[3].prompt == "5 tests for: [user: a constant, Coder: x = 1, Checker: tests 1, Reviewer: more]"
 
 
 class Speak(Action):

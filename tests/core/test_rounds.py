@@ -116,7 +116,8 @@ async def test_each_gives_a_reaction_for_every_message():
 async def test_an_unwatched_broadcast_stays_out_of_memory():
     listener = role("L", "Listen", "Watched", body=lambda _: None)
     await Team([role("A", "Watched"), role("B", "Other"), listener]).run(idea="x")
-    assert [m.content for m in listener.get_memories(k=1)] == [m.content for m in listener.rc.history] == ["Watched(x)"]
+    assert [m.content for m in listener.rc.history] == ["x", "Watched(x)"]
+    assert listener.get_memories(k=1) == listener.rc.history[1:]
 
 
 async def test_a_watch_is_for_that_action_whatever_its_name_and_not_for_a_subclass():
@@ -259,9 +260,10 @@ async def test_mistakes_in_the_call_are_named():
         await Team().run(idea="x")
 
 
-async def test_a_misspelt_watch_warns(logged):
-    await Team([role("A", "Draft"), role("B", "Edit", "Drafts")]).run(idea="x")
-    assert logged == ['B watches "Drafts", which is no role\'s action. Did you mean "Draft"?']
+async def test_a_misspelt_watch_stalls_the_run():
+    result = await Team([role("A", "Draft"), role("B", "Edit", "Drafts")]).run(idea="x")
+    assert result.stop_reason == "stalled"
+    assert result.error.endswith('B watches "Drafts", which is no role\'s action. Did you mean "Draft"?')
 
 
 @pytest.mark.parametrize(
@@ -315,6 +317,6 @@ async def test_a_large_round_lets_early_turns_end_before_the_last_begin():
 
 
 @pytest.mark.parametrize(("watch", "hint"), [("Pich", 'Did you mean "Pitch"?'), ("Ana", "Watch its actions: Pitch.")])
-async def test_a_watch_that_cannot_wake_is_among_the_results_warnings(watch, hint):
+async def test_a_watch_that_never_fired_is_named_in_the_result(watch, hint):
     result = await Team([role("Ana", "Pitch"), role("Bo", "Doubt", watch)]).run(idea="go")
-    assert [warning.endswith(hint) for warning in result.warnings] == [True]
+    assert result.stop_reason == "stalled" and result.error.endswith(hint)

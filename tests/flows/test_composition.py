@@ -261,12 +261,13 @@ async def test_a_condition_may_not_return_a_model():
         await If(specify, Shout).run("no")
 
 
-async def test_a_prompt_tells_parallel_results_apart_and_a_watch_on_a_part_warns(logged):
+async def test_a_prompt_tells_parallel_results_apart_and_a_watch_on_a_part_is_refused():
     flow = Parallel(Shout, specify) >> Action(name="Judge", instruction="Judge.")
     with ScriptedModel(["Fine."]) as llm:
-        await Team([Role(name="Flo", actions=[flow]), Role(name="Wat", watch=Shout)], llm=llm).run(idea="tea")
+        await Team([Role(name="Flo", actions=[flow])], llm=llm).run(idea="tea")
     assert "Shout: TEA" in llm.requests[0].prompt
-    assert logged == ['Wat watches "Shout", a part of a flow. Only the flow publishes.']
+    with pytest.raises(UsageError, match='Wat watches "Shout", a part of a flow'):
+        await Team([Role(name="Flo", actions=[flow]), Role(name="Wat", watch=Shout)]).run(idea="tea")
 
 
 @pytest.mark.parametrize(

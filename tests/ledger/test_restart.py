@@ -173,7 +173,7 @@ async def test_the_clock_and_random_numbers_are_drawn_once():
 
 
 @pytest.mark.parametrize(("safe", "answer", "tries"), [(True, None, 2), (False, "yes", 2), (False, "no", 1)])
-async def test_an_effect_that_was_cut_off_is_repeated_only_by_leave(safe, answer, tries, logged):
+async def test_an_effect_that_was_cut_off_is_repeated_only_by_leave(safe, answer, tries):
     keys = []
 
     async def pay(password):
@@ -193,7 +193,6 @@ async def test_an_effect_that_was_cut_off_is_repeated_only_by_leave(safe, answer
         assert "pay was started before" in result.questions[0].prompt
         result = await build().run(run_id="r", answers=answer)
     assert (result.output, keys) == ("paid" if tries == 2 else None, keys[:1] * tries)
-    assert ("It runs again" in str(logged)) == safe
     assert (await build().replay("r")).difference is None
     assert "hunter2" not in Runs(ledger()).export(*Runs(ledger()).ids())
 
@@ -332,7 +331,7 @@ async def test_an_unsafe_effect_is_never_repeated_unasked(first_try):
 async def test_an_effect_is_told_apart_by_what_is_bound_into_it():
     async def read(name):
         Path(name).write_text(name)
-        return await effect(Path(name).read_text) + await ask_user("More?")
+        return await effect(Path(name).read_text, safe_to_repeat=True) + await ask_user("More?")
 
     await team_of(role("A", "Read", body=lambda _: read("a"))).run(idea="x", run_id="r")
     assert (await team_of(role("A", "Read", body=lambda _: read("b"))).run(run_id="r", answers="!")).output == "b!"

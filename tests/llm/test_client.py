@@ -209,11 +209,13 @@ async def test_cached_tokens_cost_their_own_rate_by_the_requested_model(server, 
 
 
 @pytest.mark.parametrize("model", ["home-made", "deepseek-r1:7b"])
-async def test_an_unknown_price_is_unknown_and_a_money_limit_warns(server, logged, model):
+async def test_an_unknown_price_is_unknown_and_a_money_limit_stops_the_run(server, model):
     server.default = "ok"
-    result = await run(server.llm(model), investment=1)
+    result = await run(server.llm(model))
     assert (result.usage.cost, result.usage.total_tokens) == (None, 10)
-    assert f'The price of "{model}" is unknown' in logged[0]
+    result = await run(server.llm(model), investment=1)
+    assert (result.stop_reason, len(server.requests)) == ("budget", 1)
+    assert f'The price of "{model}" is unknown' in result.error
 
 
 async def test_missing_token_counts_are_estimated_with_a_warning(server, logged):
@@ -288,7 +290,7 @@ async def test_two_peers_before_a_third_give_alternating_turns(server):
     await Team([role("A", "One"), role("B", "Two"), third], llm=server.llm()).run(idea="x")
     assert server.requests[0]["messages"] == [
         {"role": "system", "content": "You are C."},
-        {"role": "user", "content": "A: One(x)\n\nB: Two(x)\n\nSum up."},
+        {"role": "user", "content": "x\n\nA: One(x)\n\nB: Two(x)\n\nSum up."},
     ]
 
 
@@ -300,7 +302,7 @@ async def test_a_long_history_fits_a_known_window_or_learns_it(server, settings)
     for n in range(20):
         await talker.run(f"message {n}")
     last = str(server.requests[-1]["messages"])
-    assert "message 0" in last and "message 19" in last and "message 9" not in last
+    assert "message 18" in last and "message 19" in last and "message 9" not in last
     assert len(server.requests) == (20 if settings else 21)
     with pytest.raises(ModelError, match="too long"):
         await talker.llm.aask("the user's own prompt is never cut " * 200)
@@ -315,10 +317,10 @@ async def test_a_run_replays_whose_window_shrank_in_the_middle_of_a_round(server
         return Team([talker], llm=server.llm(), ledger="runs.db")
 
     team = build()
-    for text in ("w " * 1200, "word " * 200, "z"):
+    for text in ("z", "w " * 1200, "word " * 200):
         team.env.publish_message(text)
     result = await team.run(run_id="r")
-    assert [step.success for step in result.steps if step.kind == "model"] == [True, False, True, True]
+    assert [step.success for step in result.steps if step.kind == "model"] == [True, True, False, True]
     assert (await build().replay("r")).difference is None
 
 

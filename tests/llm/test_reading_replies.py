@@ -136,7 +136,10 @@ def test_any_body_is_a_reply_or_unusable(body):
 def test_a_conversation_alternates_and_fits(said, room):
     chat = conversation([Message("x" * size, sent_from=name) for name, size in said], "Me", "Go.")(room)
     assert [turn["role"] for turn in chat] == ["user", "assistant"] * (len(chat) // 2) + ["user"]
-    assert sum(tokens(turn["content"]) for turn in chat) <= room
+    # The first and the newest message go whole.
+    ends = [size for _, size in said[:1] + said[1:][-1:]]
+    assert all("x" * size in str(chat) for size in ends)
+    assert sum(tokens(turn["content"]) for turn in chat) <= max(room, tokens("x" * sum(ends)) + 40)
     assert chat[-1]["content"].endswith("Go.")
 
 

@@ -188,7 +188,6 @@ def test_imports_are_limited_in_depth_and_number():
     [
         ("# A\n## Go\n### Stpes\n- x", 'line 3: "Stpes" is read as part of the description. Did you mean "Steps"?'),
         ("# A\n## Go\npublik: true", 'line 3: "publik" has no effect'),
-        ("# A\n## Go\n### Triggers\nAt the start", "line 4: This line under Triggers is no list item"),
         ("# A\n## Go\n### Steps\n- Wait 10 seconds", "line 4: There are no timers."),
         ("---\nmodel: x\n---\n# A", '"model" in the front matter has no effect'),
     ],

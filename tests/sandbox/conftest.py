@@ -1,3 +1,4 @@
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -22,3 +23,12 @@ def workspace(tmp_path: Path) -> Path:
     folder = tmp_path / "work space"
     folder.mkdir()
     return folder
+
+
+@pytest.fixture
+def in_copies(tmp_path, monkeypatch):
+    """Finds the files of a name in the copies of the workspace, while commands run there."""
+    (temp := tmp_path / "temp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temp))
+    monkeypatch.setattr(tempfile, "tempdir", str(temp))
+    return lambda name: list(temp.glob(f"rolebus-*/work space/{name}"))

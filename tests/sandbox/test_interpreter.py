@@ -36,11 +36,11 @@ async def test_the_interpreter_is_read_only(sandbox, project):
     assert (execution.stdout, execution.ok) == ("imported\n", sandbox.level == "none")
 
 
-async def test_only_bubblewrap_protects_a_venv_in_the_workspace(sandbox, project):
+async def test_a_venv_in_the_workspace_is_read_only(sandbox, project):
     chosen = Sandbox(level=sandbox.level, python=project / ".venv/bin/python")
     code = "import installed, editable\nopen(editable.__file__, 'w')\nprint('edited')\nopen(installed.__file__, 'w')"
     execution = await chosen.run_python(code, workspace=project)
-    assert (execution.stdout, execution.ok) == ("edited\n", sandbox.level != "bubblewrap")
+    assert (execution.stdout, execution.ok) == ("edited\n", sandbox.level == "none")
 
 
 async def test_a_shim_that_leads_through_a_symlink_works(sandbox, project, tmp_path, monkeypatch):

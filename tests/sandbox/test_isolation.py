@@ -156,7 +156,7 @@ async def test_bubblewrap_seals_the_root_and_proc():
     assert str(await Sandbox(level="bubblewrap").run_python(code)) == "[True, True, True, False]\n"
 
 
-async def test_only_bubblewrap_protects_git_and_the_ledger(sandbox, workspace):
+async def test_git_and_the_ledger_are_out_of_reach(sandbox, workspace):
     for name in (".git/config", ".rolebus/ledger"):
         (workspace / name).parent.mkdir()
         (workspace / name).write_text("kept")
@@ -168,14 +168,16 @@ async def test_only_bubblewrap_protects_git_and_the_ledger(sandbox, workspace):
         "write ledger": "open('.rolebus/ledger', 'w')",
         "move ledger": "os.rename('.rolebus', 'b')",
     }
-    expected = {"read git"} if sandbox.level == "bubblewrap" else set(attempts)
-    assert await succeeding(sandbox, attempts, workspace) == expected
+    assert await succeeding(sandbox, attempts, workspace) == set()
+    assert (workspace / ".git/config").read_text() == (workspace / ".rolebus/ledger").read_text() == "kept"
 
 
 async def test_a_symlink_named_git_does_not_bring_its_target_in(sandbox, workspace, secret):
     (workspace / ".git").symlink_to(secret.parent)
-    attempts = {"read": "open('.git/.env').read()"}
-    assert await succeeding(sandbox, attempts, workspace) == unconfined_only(sandbox, attempts)
+    attempts = {"read": f"open({str(workspace / '.git/.env')!r}).read()"}
+    assert await succeeding(sandbox, attempts | {"copy": "open('.git/.env').read()"}, workspace) == unconfined_only(
+        sandbox, attempts
+    )
 
 
 async def test_the_workspace_cannot_inject_code_into_the_unconfined_supervisor(workspace, secret):

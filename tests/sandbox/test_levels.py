@@ -1,6 +1,7 @@
 """Bubblewrap, else Landlock, else a question or a refusal."""
 
 import os
+import select
 import subprocess
 import sys
 
@@ -33,21 +34,25 @@ def host(tmp_path):
     def run(setup: str = "", typed: bytes | None = None, **environment: str) -> tuple[str, str]:
         keyboard, terminal = os.openpty()
         try:
-            os.write(keyboard, typed or b"")
-            result = subprocess.run(
+            # Typed ahead, so it must count for nothing.
+            os.write(keyboard, b"y\n")
+            process = subprocess.Popen(
                 [sys.executable, "-c", CHECK_TWICE.format(setup=setup)],
                 env=os.environ | {"PATH": str(tmp_path)} | environment,
                 stdin=subprocess.DEVNULL if typed is None else terminal,
                 stdout=subprocess.PIPE,
                 stderr=terminal,
-                timeout=30,
-                check=True,
             )
-            os.write(terminal, b"\0")
             screen = b""
+            while typed is not None and b"[y/N]" not in screen and process.poll() is None:
+                screen += os.read(keyboard, 4096) if select.select([keyboard], [], [], 0.1)[0] else b""
+            os.write(keyboard, typed or b"")
+            output, _ = process.communicate(timeout=30)
+            assert process.returncode == 0
+            os.write(terminal, b"\0")
             while not screen.endswith(b"\0"):
                 screen += os.read(keyboard, 4096)
-            return result.stdout.decode(), screen.decode()
+            return output.decode(), screen.decode()
         finally:
             os.close(keyboard)
             os.close(terminal)

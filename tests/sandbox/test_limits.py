@@ -2,7 +2,6 @@
 
 import asyncio
 import fcntl
-import os
 import sys
 import tracemalloc
 from pathlib import Path
@@ -28,13 +27,19 @@ while not os.path.exists("ready"):
 HANG = DETACH + "time.sleep(60)"
 
 
-def survivor(workspace: Path) -> bool:
-    with (workspace / "lock").open() as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+def is_held(lock) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
     return False
+
+
+async def held_lock(in_copies):
+    await until(lambda: in_copies("ready"))
+    lock = in_copies("lock")[0].open()
+    assert is_held(lock)
+    return lock
 
 
 async def until(condition) -> None:
@@ -43,48 +48,45 @@ async def until(condition) -> None:
             await asyncio.sleep(0.01)
 
 
-async def test_nothing_survives_a_normal_exit(sandbox, workspace):
-    assert (await sandbox.run_python(DETACH, workspace=workspace)).ok
-    assert not survivor(workspace)
+async def test_nothing_survives_a_normal_exit(sandbox, workspace, in_copies):
+    code = DETACH + "while not os.path.exists('go'):\n    time.sleep(0.01)"
+    task = asyncio.create_task(sandbox.run_python(code, workspace=workspace))
+    with await held_lock(in_copies) as lock:
+        Path(lock.name).with_name("go").touch()
+        assert (await task).ok and not is_held(lock)
 
 
-async def test_nothing_survives_cancellation(sandbox, workspace):
+async def test_nothing_survives_cancellation(sandbox, workspace, in_copies):
     task = asyncio.create_task(sandbox.run_python(HANG, workspace=workspace))
-    await until((workspace / "ready").exists)
-    assert survivor(workspace)
-    task.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await task
-    assert not survivor(workspace)
+    with await held_lock(in_copies) as lock:
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert not is_held(lock)
 
 
-async def test_nothing_survives_a_killed_host(sandbox, workspace, tmp_path):
+async def test_nothing_survives_a_killed_host(sandbox, workspace, in_copies):
     script = f"""
 import asyncio
 from rolebus.tools.sandbox import Sandbox
 asyncio.run(Sandbox(level={sandbox.level!r}).run_python({HANG!r}, workspace={str(workspace)!r}))
 """
-    environment = os.environ | {"TMPDIR": str(tmp_path)}
-    host = await asyncio.create_subprocess_exec(sys.executable, "-c", script, env=environment)
+    host = await asyncio.create_subprocess_exec(sys.executable, "-c", script)
     try:
-        await until((workspace / "ready").exists)
-        assert survivor(workspace)
+        lock = await held_lock(in_copies)
     finally:
         host.kill()
         await host.wait()
-    await until(lambda: not survivor(workspace))
+    with lock:
+        await until(lambda: not is_held(lock))
 
 
-async def test_the_time_limit_keeps_what_was_printed_and_leaves_nothing(tmp_path):
-    async def check(level: str) -> None:
-        (workspace := tmp_path / level).mkdir()
-        sandbox = Sandbox(level=level, timeout_seconds=2)
-        execution = await sandbox.run_python("print('begun')" + HANG, workspace=workspace)
-        assert execution.timed_out
-        assert str(execution) == "begun\nStopped at the time limit."
-        assert not survivor(workspace)
-
-    await asyncio.gather(*map(check, ["bubblewrap", "landlock", "none"]))
+async def test_the_time_limit_keeps_what_was_printed_and_written_and_leaves_nothing(sandbox, workspace, in_copies):
+    hurried = Sandbox(level=sandbox.level, timeout_seconds=2)
+    task = asyncio.create_task(hurried.run_python("print('begun')" + HANG, workspace=workspace))
+    with await held_lock(in_copies) as lock:
+        assert (await task).timed_out and not is_held(lock)
+    assert str(await task) == "begun\nStopped at the time limit." and (workspace / "ready").exists()
 
 
 @pytest.mark.parametrize(

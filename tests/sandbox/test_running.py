@@ -92,10 +92,16 @@ async def test_it_runs_from_the_loop_of_another_thread(sandbox):
     assert execution.stdout == "hi\n"
 
 
-async def test_runs_overlap(workspace):
-    wait_for_all = "touch $0; until [ $(ls | wc -l) = 8 ]; do sleep 0.05; done"
-    runs = [Sandbox().run(["sh", "-c", wait_for_all, str(n)], workspace=workspace) for n in range(8)]
+async def test_runs_overlap_and_each_brings_its_files_back(workspace, in_copies):
+    wait = "touch $0 ready; until rm go; do sleep 0.05; done; rm ready"
+    runs = [asyncio.create_task(Sandbox().run(["sh", "-c", wait, str(n)], workspace=workspace)) for n in range(8)]
+    async with asyncio.timeout(60):
+        while len(in_copies("ready")) < 8:
+            await asyncio.sleep(0.05)
+    for ready in in_copies("ready"):
+        ready.with_name("go").touch()
     assert all(execution.ok for execution in await asyncio.gather(*runs))
+    assert sorted(path.name for path in workspace.iterdir()) == list("01234567")
 
 
 @pytest.mark.parametrize("command", ["ls -l", [], ["echo", 1], ["echo", "\0"]])

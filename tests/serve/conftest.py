@@ -8,15 +8,20 @@ from services import Service, free_port
 
 
 @pytest.fixture
-def serve(served):
+def serve(served, monkeypatch):
     """Starts `rolebus serve` with targets of served_teams.py. The process has a client, as `http`."""
+    monkeypatch.setenv("ROLEBUS_TOKEN", token := "0123456789abcdef")
     with contextlib.ExitStack() as stack:
 
         def start(*words):
             given = [f"{served_teams.__file__}:{word}" if hasattr(served_teams, str(word)) else word for word in words]
             process = stack.enter_context(Service([*COMMAND, "serve", *given, "--port", port := free_port()], port))
             process.url = f"http://127.0.0.1:{port}"
-            process.http = stack.enter_context(httpx2.Client(base_url=process.url, timeout=60, trust_env=False))
+            process.token, process.link = token, f"{process.url}/?token={token}"
+            headers = {"Authorization": f"Bearer {token}"}
+            process.http = stack.enter_context(
+                httpx2.Client(base_url=process.url, headers=headers, timeout=60, trust_env=False)
+            )
             return process
 
         yield start

@@ -1,4 +1,3 @@
-import itertools
 import json
 import signal
 from pathlib import Path
@@ -9,7 +8,7 @@ import served_teams
 from commands import background, lines_of, rolebus, until
 from starlette.testclient import TestClient
 
-from rolebus import Role, Team, UsageError
+from rolebus import Role, UsageError
 from rolebus.serve import create_app
 
 TOKEN = "0123456789abcdef"
@@ -160,11 +159,11 @@ def test_the_description_has_every_field_that_the_routes_give(serve, served):
         check("/v1/chat/completions", http.post("/v1/chat/completions", json=asked | more))
 
 
-def test_other_machines_need_the_token():
+def test_every_caller_needs_the_token():
     def client(**options):
         return TestClient(create_app({"a": Role()}, "runs.db", **options), "http://box", client=("192.0.2.1", 1))
 
-    assert client(hosts=["box"]).get("/api/runs").json()["error"]["code"] == "token_needed"
+    assert client(hosts=["box"]).get("/api/runs").json()["error"]["code"] == "invalid_api_key"
     guarded = client(hosts=["box"], token=TOKEN)
     for path in ("/api/runs", "/v1/models", "/openapi.json"):
         given = [{}, {"Authorization": "Bearer no"}, {"Authorization": f"Bearer {TOKEN}"}]
@@ -178,22 +177,15 @@ def test_a_target_that_can_no_longer_be_built_gives_an_error_like_any_other():
     app = create_app({"a": lambda: Role(name=Path("name.txt").read_text())}, "runs.db")
     Path("name.txt").unlink()
     http = TestClient(app, "http://localhost", raise_server_exceptions=False)
+    http.headers["Authorization"] = f"Bearer {app.state.token}"
     response = http.post("/api/runs", json={"target": "a", "idea": "x"})
     assert (response.status_code, response.json()["error"]["type"]) == (500, "server_error")
     assert response.headers["x-should-retry"] == "false"
 
 
-def test_only_a_workspace_that_runs_would_share_is_warned_of(logged):
-    numbers = itertools.count()
-    apart, shared = lambda: Team([Role()], workspace=f"files/{next(numbers)}"), Team([Role()], workspace="files")
-    create_app({"apart": apart, "shared": shared}, "runs.db")
-    assert logged == ['The runs of "shared" all work in files, so each can see the others\' files.']
-
-
 def test_mistakes_are_reported_at_start_up():
     Path("broken.py").write_text("1 / 0")
     for words, complaint in [
-        (["--host", "0.0.0.0"], "ROLEBUS_TOKEN"),
         (["broken.py"], "broken.py, line 1"),
         (["debate", "debate"], 'served as "debate"'),
     ]:

@@ -11,7 +11,7 @@ def said(text):
 
 
 def client(server, kind=openai.OpenAI):
-    return kind(base_url=f"{server.url}/v1", api_key="none")
+    return kind(base_url=f"{server.url}/v1", api_key=server.token)
 
 
 def test_the_official_client_talks_to_a_team_streamed_and_not(serve, served):

@@ -43,7 +43,7 @@ def start(page, idea):
 
 def test_a_run_is_started_watched_answered_opened_forked_and_shared(serve, served, page):
     served.default = lambda request: MARKUP
-    page.goto(serve("pitching").url)
+    page.goto(serve("pitching").link)
     start(page, "kites")
     expect(page.locator("#talk")).to_contain_text(MARKUP)
     page.get_by_label("Your answer").fill("Ship it")
@@ -79,10 +79,9 @@ def test_a_run_is_started_watched_answered_opened_forked_and_shared(serve, serve
     shows_its_prompt_and_file()
 
 
-def test_with_the_token_a_tool_is_approved_and_its_agent_steered(serve, served, page, monkeypatch):
+def test_with_the_token_a_tool_is_approved_and_its_agent_steered(serve, served, page):
     replies = iter([calling("pay", '{"amount": 500}'), calling("pay", '{"amount": 5}'), "Paid."])
     served.default = lambda request: next(replies)
-    monkeypatch.setenv("ROLEBUS_TOKEN", "0123456789abcdef")
     page.goto(serve("payer").url)
     page.get_by_label("Token", exact=True).fill("0123456789abcdef")
     press(page, "Open")
@@ -106,7 +105,7 @@ def test_with_the_token_a_tool_is_approved_and_its_agent_steered(serve, served, 
 def test_a_long_run_puts_only_a_window_into_the_page(serve, page):
     done = rolebus("run", f"{served_teams.__file__}:pair", "go", "--rounds", 1500, "--quiet")
     assert "after 1500 rounds" in done.stderr
-    page.goto(serve().url)
+    page.goto(serve().link)
     expect(page.locator("#lanes")).to_contain_text("Round 1500")
     assert page.locator("body *").count() < 2000
     press(page, "First")

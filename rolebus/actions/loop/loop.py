@@ -117,7 +117,7 @@ class ToolLoop(Action):
                 else:
                     state.answer = reply.text
             if (answer := state.answer) is not None:
-                objection = await review.objection(state.transcript, answer, sent_back) if review else None
+                objection = await self._review(state, answer, is_last=review is None or sent_back >= review.rounds)
                 if objection is None:
                     return answer, None
                 state.answer, sent_back = None, sent_back + 1
@@ -126,8 +126,17 @@ class ToolLoop(Action):
                 break
             if self.token_budget is not None and state.tokens >= self.token_budget:
                 warn(f"{self.name} used its budget of {self.token_budget:,} tokens, and concluded from what it had.")
-                break
+                await self._review(state, answer := await state.conclude(), is_last=True)
+                return answer, None
         return await state.conclude(), stop
+
+    async def _review(self, state: LoopState, answer: str, is_last: bool) -> str | None:
+        """The objection to send back, if any. One to the last answer fails the run instead."""
+        review = Review() if self.review is True else self.review
+        objection = await review.objection(state.transcript, answer) if isinstance(review, Review) else None
+        if objection is not None and is_last:
+            state.turn.role.fail(f"{state.turn.name}'s last answer did not pass. {objection}", answer)
+        return None if is_last else objection
 
     def _repeating(self, state: LoopState) -> Stop | None:
         if self.repetition is None:

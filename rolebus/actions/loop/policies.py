@@ -8,12 +8,10 @@ from pydantic import BaseModel, ConfigDict
 
 from rolebus.actions.loop import prompts
 from rolebus.actions.loop.history import Transcript
-from rolebus.errors import ModelError
 from rolebus.llm.asking import ask_typed
 from rolebus.llm.model import LLM, as_llm
 from rolebus.llm.request import Chat, Hints
 from rolebus.llm.window import fitted
-from rolebus.runtime.context import warn
 from rolebus.templates import render
 
 
@@ -55,7 +53,7 @@ class Review:
     """Has a model check the answer, and send an incomplete one back. Each check costs a call.
 
     Args:
-        rounds: How often an answer can be sent back.
+        rounds: How often an answer can be sent back. If it is still incomplete then, the run fails.
         llm: The model that checks. The default is the loop's.
         prompt: What it is asked.
     """
@@ -64,21 +62,14 @@ class Review:
     llm: LLM | str | None = None
     prompt: str = prompts.REVIEW
 
-    async def objection(self, transcript: Transcript, answer: str, sent_back: int) -> str | None:
+    async def objection(self, transcript: Transcript, answer: str) -> str | None:
         """What the model has to mend, or None if the answer stands."""
-        if sent_back >= self.rounds:
-            warn(f"The answer stands unverified: the review had sent it back {sent_back} times.")
-            return None
         results = [turn["content"] for each in transcript.exchanges for turn in each.turns if turn["role"] == "tool"]
 
         def prompt(room: int) -> Chat:
             task = transcript.task(room // 4)[-1]["content"]
-            parts = {"results": fitted("\n".join(results), room // 3), "answer": fitted(answer, room // 4)}
+            parts = {"results": fitted("\n".join(results), room // 3), "answer": answer}
             return [{"role": "user", "content": render(self.prompt, task=task, **parts)}]
 
-        try:
-            verdict = await ask_typed(as_llm(self.llm), prompt, [], _Verdict, Hints(temperature=0, show_schema=False))
-        except ModelError as error:
-            warn(f"The answer stands unverified, since the review failed: {error}")
-            return None
+        verdict = await ask_typed(as_llm(self.llm), prompt, [], _Verdict, Hints(temperature=0, show_schema=False))
         return None if verdict.complete else f"A review found your answer incomplete: {verdict.feedback}"

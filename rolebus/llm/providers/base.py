@@ -15,6 +15,7 @@ class Settings(Protocol):
     model: str | None
     base_url: str | None
     stream: bool | None
+    context_window: int | None
     max_retries: int
     timeout_seconds: float | None
 

@@ -153,6 +153,11 @@ async function start() {
   $("show-runs").onclick = () => $("show-runs").setAttribute("aria-expanded", $("side").classList.toggle("open"));
   document.body.classList.toggle("shared", Boolean(embedded));
   if (embedded) return openRun(embedded.run.run_id);
+  const token = new URLSearchParams(location.search).get("token");
+  if (token) {
+    sessionStorage.setItem("token", token);
+    history.replaceState(null, "", location.pathname + location.hash);
+  }
   addEventListener("hashchange", () => openRun(idInAddress()));
   document.addEventListener("visibilitychange", () => (document.hidden ? stopFollowing() : refresh()));
   $("older").onclick = () => refresh((listed = Math.min(listed * 3, 10000)));

@@ -85,5 +85,5 @@ def files_of(history: list[Event]) -> dict[str, bytes]:
     state = RunState.of(history)
     artifacts = {name: content.encode(errors="replace") for name, content in state.artifacts.items()}
     return dict(
-        sorted((artifacts | {name: unpacked(held).data for name, held in state.files.contents.items()}).items())
+        sorted((artifacts | {name: unpacked(held).data for name, held in state.files.whole().contents.items()}).items())
     )

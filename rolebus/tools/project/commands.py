@@ -17,14 +17,14 @@ from pydantic import BaseModel
 
 from rolebus.errors import RolebusError
 from rolebus.files.change import File
+from rolebus.files.copy import ProjectCopy
 from rolebus.files.rules import Kind, Rules
 from rolebus.runtime import gate
-from rolebus.runtime.context import here, warn
+from rolebus.runtime.context import here
 from rolebus.runtime.gate import Call
 from rolebus.runtime.threads import in_thread
-from rolebus.text import listing, shorten
+from rolebus.text import shorten
 from rolebus.tools.project import dependencies
-from rolebus.tools.project.copy import ProjectCopy
 from rolebus.tools.project.python import PythonProject
 from rolebus.tools.project.results import TestRun, read_results
 from rolebus.tools.sandbox import Access, Execution, Sandbox
@@ -155,8 +155,6 @@ class _CommandRunner:
     async def run(self, command: str) -> Outcome:
         install, tests, copy = self.install, self.tests, self.folders.copy
         python = await in_thread(self._prepare)
-        if copy.left_out:
-            warn(f"Commands run without the ignored files in {listing(copy.left_out)}: they are too many to copy.")
         is_new = self.workspace.is_new()
         limit = self.sandbox.max_output_bytes
         sandbox = self.sandbox.model_copy(update={"max_output_bytes": _OUTPUT_BYTES if tests else limit})
@@ -213,6 +211,7 @@ class _CommandRunner:
                 **dependencies.variables(environment),
             },
             network=network,
+            original=root,
         )
         return await sandbox.run_unrecorded([_shell(), "-c", f"exec 2>&1\n{command}"], folders.copy.folder, access)
 

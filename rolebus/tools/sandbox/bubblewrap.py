@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import shutil
-import stat
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -27,19 +24,12 @@ def confine(job: Job, opened: ExitStack) -> Launch:
     program = shutil.which("bwrap")
     if program is None:
         raise OSError("bwrap is not on PATH (install the bubblewrap package)")
-    options = [*_ISOLATION, *_file_system(job), *_hide(job.workspace / ".rolebus")]
+    options = [*_ISOLATION, *_file_system(job)]
     if job.access.network:
         options.append("--share-net")
     for name, value in job.access.environment.items():
         options += ["--setenv", name, value]
     descriptors = []
-    for path in _protected(job):
-        # By descriptor, so that a concurrent run cannot swap in a symlink and have its target mounted.
-        descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-        opened.callback(os.close, descriptor)
-        if not stat.S_ISLNK(os.fstat(descriptor).st_mode):
-            descriptors.append(descriptor)
-            options += ["--ro-bind-fd", str(descriptor), str(path)]
     if seccomp.supported():
         rules = job.private / "seccomp"
         rules.write_bytes(seccomp.for_bubblewrap(network=job.access.network))
@@ -65,20 +55,3 @@ def _file_system(job: Job) -> list[str]:
         if mounts.keys().isdisjoint(link.parents):
             options += ["--symlink", str(link.readlink()), str(link)]
     return options
-
-
-def _protected(job: Job) -> list[Path]:
-    """What the host runs later: git's hooks and settings, and an interpreter kept in the workspace."""
-    installed = {
-        Path(prefix).resolve() for prefix in (*map(str, job.interpreter.prefixes), sys.prefix, sys.base_prefix)
-    }
-    prefixes = sorted(path for path in installed if job.workspace in path.parents)
-    return [path for path in (job.workspace / ".git", *prefixes) if path.exists()]
-
-
-def _hide(path: Path) -> list[str]:
-    if path.is_symlink() or not path.exists():
-        return []
-    if path.is_dir():
-        return ["--tmpfs", str(path), "--remount-ro", str(path)]
-    return ["--ro-bind", os.devnull, str(path)]

@@ -18,7 +18,7 @@ from typing import Any
 from rolebus.errors import UsageError
 from rolebus.tools.sandbox.interpreter import Interpreter
 from rolebus.tools.sandbox.network import NETWORK_FILES, OFFLINE, network_variables
-from rolebus.tools.sandbox.readable import outside, passes, readable_paths
+from rolebus.tools.sandbox.readable import outside, passes, project_folders, readable_paths
 from rolebus.tools.sandbox.settings import Access, SandboxSettings
 from rolebus.tools.sandbox.toolchains import SYSTEM_PATH, Toolchains, find_toolchains
 
@@ -83,7 +83,8 @@ class Job:
 
     @functools.cached_property
     def toolchains(self) -> Toolchains:
-        return find_toolchains(self.writable, network=self.access.network)
+        # Nor may the folder that the workspace was copied from lead the search elsewhere.
+        return find_toolchains([*self.writable, *filter(None, [self.access.original])], network=self.access.network)
 
     @property
     def python_folder(self) -> Path:
@@ -93,7 +94,11 @@ class Job:
 
     def readable(self) -> list[Path]:
         """What else the command may read, as it is named: symlinks are not resolved."""
-        paths = [*readable_paths(self.interpreter), self.inputs, *(path.absolute() for path in self.access.readable)]
+        paths = [
+            *readable_paths(self.interpreter, self.access.original),
+            self.inputs,
+            *(path.absolute() for path in self.access.readable),
+        ]
         return outside(
             [*paths, *self.toolchains.readable, *(NETWORK_FILES if self.access.network else ())], self.writable
         )
@@ -119,8 +124,12 @@ class Job:
             environment["LD_LIBRARY_PATH"] = ":".join(libraries)
         if self.interpreter.user_base:
             environment["PYTHONUSERBASE"] = self.interpreter.user_base
-        if self.has_script:
-            environment["PYTHONPATH"] = str(self.workspace)
+        imported = [self.workspace] * self.has_script
+        if (original := self.access.original) is not None:
+            own = (folder for folder in project_folders(self.interpreter) if folder.is_relative_to(original))
+            imported += [self.workspace / folder.relative_to(original) for folder in own]
+        if imported:
+            environment["PYTHONPATH"] = os.pathsep.join(map(str, imported))
         return environment
 
     def stable_names(self) -> dict[Path, str]:
@@ -154,10 +163,10 @@ def prepare(
     """
     private = Path(tempfile.mkdtemp(prefix="rolebus-")).resolve()
     try:
-        folder = _fill(private / "work", files or {}) if workspace is None else _existing(workspace, level)
+        folder = _fill(private / "work", files or {}) if workspace is None else checked_folder(workspace, level)
         further = [path.absolute() for path in access.writable]
         further = [path for path in further if not passes(path, [folder])]
-        access = replace(access, writable=[_existing(path, level, "writable folder") for path in further])
+        access = replace(access, writable=[checked_folder(path, level, "writable folder") for path in further])
         job = Job(settings, level, interpreter, command, code is not None, folder, private, access)
         for inner in (job.home, job.temp, job.inputs):
             inner.mkdir()
@@ -167,7 +176,7 @@ def prepare(
             _write(job.script, code)
         yield job
     finally:
-        _remove(private)
+        remove_folder(private)
 
 
 def _set_up_programs(job: Job) -> None:
@@ -183,7 +192,7 @@ def _set_up_programs(job: Job) -> None:
             shutil.copyfile(versions, job.home / versions.name)
 
 
-def _existing(path: str | Path, level: str, kind: str = "workspace") -> Path:
+def checked_folder(path: str | Path, level: str, kind: str = "workspace") -> Path:
     folder = Path(path).expanduser().resolve()
     if not folder.is_dir():
         raise UsageError(f'The {kind} "{path}" is not a folder. Create it first.')
@@ -220,7 +229,7 @@ def _write(path: Path, text: str) -> None:
     path.write_bytes(text.encode(errors="replace"))
 
 
-def _remove(folder: Path) -> None:
+def remove_folder(folder: Path) -> None:
     try:
         shutil.rmtree(folder, ignore_errors=sys.platform == "win32")
     except (OSError, RecursionError):

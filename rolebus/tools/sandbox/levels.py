@@ -8,6 +8,7 @@ import sys
 import threading
 
 from rolebus.errors import SandboxUnavailable, UsageError
+from rolebus.terminal import discard_typed_input
 from rolebus.tools.sandbox.interpreter import Interpreter
 from rolebus.tools.sandbox.job import prepare
 from rolebus.tools.sandbox.process import execute
@@ -53,8 +54,7 @@ def _probe(level: str, interpreter: Interpreter) -> str | None:
     if sys.platform != "linux":
         return "it needs Linux"
     try:
-        # The .git brings in every option that a real run can use.
-        with prepare(SandboxSettings(), level, interpreter, ["python", "-c", ""], Access(), files={".git": ""}) as job:
+        with prepare(SandboxSettings(), level, interpreter, ["python", "-c", ""], Access()) as job:
             execution = execute(job, threading.Event())
     except OSError as error:
         return str(error)
@@ -64,6 +64,7 @@ def _probe(level: str, interpreter: Interpreter) -> str | None:
 def _consents(problem: str) -> bool:
     global _consent
     if _consent is None and all(stream and not stream.closed and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+        discard_typed_input()
         print(f"{problem}Run it {_RISK}? [y/N] ", end="", file=sys.stderr, flush=True)
         # Not input(): a thread left holding stdin's lock after Ctrl-C aborts the interpreter's shutdown.
         _consent = os.read(sys.stdin.fileno(), 1024).strip().lower() in (b"y", b"yes")

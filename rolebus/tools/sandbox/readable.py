@@ -27,14 +27,17 @@ SYSTEM = (
 )
 
 
-def readable_paths(interpreter: Interpreter) -> list[Path]:
+def readable_paths(interpreter: Interpreter, original: Path | None) -> list[Path]:
     """The system's files, the interpreter's and its packages', as they are named: symlinks are not resolved."""
     paths = [*SYSTEM, interpreter.executable, *interpreter.mapped_packages]
     for prefix in interpreter.prefixes:
         paths += [prefix / name for name in (*PROGRAMS, "pyvenv.cfg", "share/zoneinfo")]
     projects = project_folders(interpreter)
     for entry in interpreter.search_path:
-        paths += _packages(entry) if entry in projects else [entry]
+        if entry not in projects:
+            paths.append(entry)
+        elif original is None or not entry.is_relative_to(original):
+            paths += _packages(entry)
     return paths
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
 import sys
 import threading
@@ -56,7 +57,8 @@ class Sandbox(SandboxSettings, frozen=True):
 
         Args:
             command: The program and its arguments. A first word "python" means the chosen interpreter.
-            workspace: The folder to run in. By default the run's workspace if it has one, or else a temporary folder.
+            workspace: The folder to work on. The command runs on a copy without key files, and its changes are
+                written back. By default the run's workspace if it has one, or else a temporary folder.
             stdin: The command's input.
             files: Texts by path, to put into a temporary folder that serves in place of a workspace.
         """
@@ -83,7 +85,12 @@ class Sandbox(SandboxSettings, frozen=True):
             workspace = shared
 
         async def perform(call: Call) -> dict[str, Any]:
-            return (await self.run_unrecorded(command, workspace, Access(), **inputs)).model_dump()
+            if workspace is None:
+                return (await self.run_unrecorded(command, None, Access(), **inputs)).model_dump()
+            from rolebus.tools.sandbox.copying import run_on_copy
+
+            run = functools.partial(self.run_unrecorded, command, **inputs)
+            return (await run_on_copy(workspace, await in_thread(self.check), run)).model_dump()
 
         # The workspace is left out of the record, so that a run can be replayed or forked elsewhere.
         request = {"command": command, **{name: value for name, value in inputs.items() if value}}

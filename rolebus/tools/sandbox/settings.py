@@ -30,6 +30,7 @@ class Access:
         path: Folders in front of PATH. This does not make them readable.
         environment: Further variables, which win over the sandbox's own.
         network: Opens the whole network, the host's loopback included. Only for installing dependencies.
+        original: The project that the workspace is a copy of. If it is installed as editable, the copy is imported.
     """
 
     readable: Sequence[Path] = ()
@@ -37,3 +38,4 @@ class Access:
     path: Sequence[Path] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     network: bool = False
+    original: Path | None = None

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import math
 import os
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -24,9 +26,10 @@ if TYPE_CHECKING:
 
     from openai import AsyncOpenAI
 
+_OPENAI = "https://api.openai.com/v1"
 _PATH = "/chat/completions"
 _ADVICE = {
-    401: "Check the API key: LLM(api_key=...) or OPENAI_API_KEY.",
+    401: "Check the API key: LLM(api_key=...). OPENAI_API_KEY goes only to OPENAI_BASE_URL, or else to OpenAI.",
     403: "Check that the API key may use this model.",
     404: "Check the model's name, and the base URL: for most servers it ends in /v1.",
     405: "Check the base URL: for most servers it ends in /v1.",
@@ -39,6 +42,25 @@ def _certificates(trust_env: bool, *variables: str | None) -> SSLContext:
     import httpx2
 
     return httpx2.create_ssl_context(trust_env=trust_env)
+
+
+def _is_the_environments(url: str | None) -> bool:
+    """Whether it is the server that the environment's key and headers are for."""
+    own, theirs = (
+        urlsplit(checked_endpoint(each, None).base_url or _OPENAI) for each in (url, os.environ.get("OPENAI_BASE_URL"))
+    )
+    return (own.scheme, own.netloc.lower()) == (theirs.scheme, theirs.netloc.lower())
+
+
+def _cut_at(counted: int, sent: dict[str, Any], declared: int | None) -> bool:
+    """Whether a count of input tokens shows that the server read only as much as its window, or a usual one, holds.
+
+    A token is at most a word. A server that counts only what it had not cached gives any number, not a power of two.
+    """
+    windows = max(2 ** round(math.log2(max(counted, 1))), 2048), declared or 2048
+    texts = (turn["content"] for turn in sent["messages"] if isinstance(turn.get("content"), str))
+    fills = any(-32 <= counted - window <= 2 for window in windows)
+    return fills and sum(len(text.split()) for text in texts) > counted * 1.05
 
 
 class ChatProvider(Provider):
@@ -60,6 +82,7 @@ class ChatProvider(Provider):
             await client.close()
 
     async def send(self, request: Request, call: Call) -> Reply:
+        import httpx2
         import openai
 
         settings, endpoint = self._settings, await self._endpoint()
@@ -97,7 +120,7 @@ class ChatProvider(Provider):
                 failure = failed("timed out.", "LLM(timeout_seconds=...) sets how long to wait.")
             except openai.APIConnectionError as error:
                 failure = failed(f"cannot be reached: {error.__cause__!r}.", "Is it running?")
-            except (wire.Unusable, openai.APIError) as error:
+            except (wire.Unusable, openai.APIError, httpx2.TransportError) as error:
                 failure, retry = failed(f"gave no answer: {error}."), not isinstance(error, wire.Declined)
             else:
                 self._refused |= refused
@@ -109,7 +132,9 @@ class ChatProvider(Provider):
 
     async def _endpoint(self) -> Endpoint:
         url = self._settings.base_url or os.environ.get("OPENAI_BASE_URL")
-        endpoint = checked_endpoint(url, self._api_key or os.environ.get("OPENAI_API_KEY"))
+        endpoint = checked_endpoint(
+            url, self._api_key or (os.environ.get("OPENAI_API_KEY") if _is_the_environments(url) else None)
+        )
         if endpoint.base_url is None and not endpoint.api_key:
             raise UsageError(
                 f'The model "{self._settings.model}" needs OPENAI_API_KEY, or the address of its server in '
@@ -124,7 +149,21 @@ class ChatProvider(Provider):
         if endpoint not in clients:
             verify = _certificates(self.trust_env, *map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR")))
             http = openai.DefaultAsyncHttpxClient(verify=verify, trust_env=self.trust_env, auth=endpoint.login)
+            headers: dict[str, Any] = {}
+            if not _is_the_environments(endpoint.base_url):
+                custom = (
+                    line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+                )
+                names = (
+                    name
+                    for name in ("OpenAI-Organization", "OpenAI-Project", *custom)
+                    if name.lower() != "authorization"
+                )
+                headers = dict.fromkeys(filter(None, names), openai.omit) | {
+                    "Authorization": f"Bearer {endpoint.api_key or 'none'}"
+                }
             clients[endpoint] = openai.AsyncOpenAI(
+                default_headers=headers,
                 base_url=endpoint.base_url,
                 api_key=endpoint.api_key or "none",
                 max_retries=0,
@@ -158,11 +197,17 @@ class ChatProvider(Provider):
             raise wire.Unusable(f"the reply is not JSON ({error})") from None
         finally:
             self._charge(assembly, request, call)
+        if _cut_at(counted := assembly.tokens[0], sent, self._settings.context_window):
+            call.show("", restart=True)
+            raise TooLong(
+                f'The server of "{self._settings.model}" read only {counted:,} tokens of the prompt, and cut the rest. '
+                "Raise its window; for Ollama, with OLLAMA_CONTEXT_LENGTH."
+            )
         # No tokenizer gets near 12 bytes a token on real text.
         if 0 < assembly.tokens[0] * 12 < len(content) - 500 and b'"image_url"' not in content:
             warn(
                 f'The server of "{self._settings.model}" counts far fewer input tokens than it was sent. '
-                "If it cuts prompts, as Ollama does, set LLM(context_window=...). "
+                "It may count only what it had not cached. If it drops messages, set LLM(context_window=...). "
                 'If it drops tools, set LLM(tool_calling="prompted").'
             )
         return self._reply(assembly, request)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from collections.abc import Callable
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from rolebus.llm.calls import Fragments, written_calls
@@ -61,7 +61,7 @@ class Assembly:
         self._show = show
         self.pieces: list[str] = []
         self.fragments = Fragments()
-        self.reasoning: dict[str, Any] = {}
+        self._reasoning: dict[str, list[Any]] = {}
         self.finish: str | None = None
         self.refusal = ""
         # Whether the last chunk was one of token counts alone, which only the end of a stream is.
@@ -78,6 +78,12 @@ class Assembly:
                 self.add(chunk)
         if self.finish is None and (self.pieces or self.fragments.begun) and not self.closed_by_usage:
             raise Unusable("the stream ended before the reply did")
+
+    @property
+    def reasoning(self) -> dict[str, Any]:
+        """Each kind is text or a list, in pieces."""
+        alike = {key: [p for p in pieces if type(p) is type(pieces[-1])] for key, pieces in self._reasoning.items()}
+        return {key: "".join(each) if type(each[0]) is str else [*chain(*each)] for key, each in alike.items()}
 
     def output(self) -> str:
         """All that the model has written, for an estimate of its tokens."""
@@ -106,8 +112,7 @@ class Assembly:
                 self.fragments.add(piece, whole="delta" not in choice)
             for key in _REASONING:
                 if isinstance(more := part.get(key), str | list) and more:
-                    known: Any = self.reasoning.get(key)
-                    self.reasoning[key] = operator.add(known, more) if type(known) is type(more) else more
+                    self._reasoning.setdefault(key, []).append(more)
             if text := _text(part.get("content")):
                 self.pieces.append(text)
                 self._show(text)
