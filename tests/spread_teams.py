@@ -27,7 +27,7 @@ async def logged_call(name, seconds=0):
         await asyncio.sleep(seconds)
         return name
 
-    await effect(call, name)
+    await effect(call, name, safe_to_repeat=True)
     log(f"={name}")
 
 

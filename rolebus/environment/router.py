@@ -100,8 +100,11 @@ class Router:
         hint = suggestion(cause, [USER_REQUIREMENT, *islice(self._actions, 1000)], cutoff=0.8)
         return hint and f"which is no role's action.{hint}", certain
 
-    def check_watches(self, listening: bool) -> dict[str, str]:
-        """Refuses a watch that can never fire. Returns the causes that only look like mistakes, with what is wrong."""
+    def check_watches(self, listening: bool) -> dict[tuple[str, str], str]:
+        """Refuses a watch that can never fire. Returns those that only look like mistakes, with what is wrong.
+
+        Each is keyed by what would clear it: a message of that "cause", or a turn of that "role".
+        """
         parts, known = self._parts_of_flows(), {*self._actions, USER_REQUIREMENT, ALL}
         known.update(cause for role in self.remote for cause in role.rc.runner.causes())
         unknown = [cause for cause, audience in self._audience.items() if any(audience.values()) and cause not in known]
@@ -109,12 +112,12 @@ class Router:
         for cause in sorted(unknown, key=lambda cause: cause not in parts)[:20]:
             mistake, certain = self._mistake(cause, parts, "Watch")
             if mistake:
-                doubts[cause] = f'{listing(self._audience[cause])} watches "{cause}", {mistake}'
+                doubts["cause", cause] = f'{listing(self._audience[cause])} watches "{cause}", {mistake}'
                 if certain and not listening:
-                    raise UsageError(doubts[cause])
+                    raise UsageError(doubts["cause", cause])
         for cause, (_, name) in self._actions.items():
             if self._audience.get(cause) == {name: True} and self._watches_only_itself(self.roles[name]):
-                doubts[cause] = f'{name} watches only its own "{cause}", which cannot wake it.'
+                doubts["role", name] = f'{name} watches only its own "{cause}", which cannot wake it.'
         return doubts
 
     def _watches_only_itself(self, role: Role) -> bool:

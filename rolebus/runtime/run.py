@@ -68,7 +68,7 @@ class Run:
         self.warnings: list[str] = []
         self.before_stop: Callable[[Run], None] | None = None
         # The watched causes that look like mistakes, each with what is wrong if no message ever has it.
-        self.doubtful_watches: dict[str, str] = {}
+        self.doubtful_watches: dict[tuple[str, str], str] = {}
         self._posts_sent: Counter[str] = Counter()
         self._posts_counted = 0
         self._posted = asyncio.Event()
@@ -126,7 +126,8 @@ class Run:
         if waits := [f"{name} is waiting for {what}." for name, what in islice(self.bus.waits(), 10)]:
             return StopReason.STALLED, f"Nobody can act. {' '.join(waits)}"
         causes = {message.cause_by for message in self.state.transcript} if self.doubtful_watches else set()
-        if mistakes := [text for cause, text in self.doubtful_watches.items() if cause not in causes]:
+        seen = {"cause": causes, "role": self.state.woke}
+        if mistakes := [text for (kind, name), text in self.doubtful_watches.items() if name not in seen[kind]]:
             return StopReason.STALLED, f"Nobody can act. {' '.join(mistakes)}"
         return StopReason.COMPLETED, None
 
