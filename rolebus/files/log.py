@@ -42,7 +42,8 @@ class Undone:
 
 
 def _stem(run_id: str) -> str:
-    return quote(run_id, safe="")[:150]
+    """With a dot, so that a role's own search for the workspace's files passes over it at any depth."""
+    return "." + quote(run_id, safe="")[:150]
 
 
 def _loaded(text: str | None) -> File | None:
