@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from rolebus.llm.calls import call_of
 from rolebus.llm.model import ASSUMED_WINDOW, LLM
-from rolebus.llm.prices import Price
+from rolebus.llm.prices import Price, Tokens
 from rolebus.llm.providers.base import Provider
 from rolebus.llm.request import Reply, Request
 from rolebus.llm.window import size_of, tokens
@@ -84,7 +84,7 @@ class _ScriptedProvider(Provider):
         text = reply.model_dump_json(by_alias=True) if isinstance(reply, BaseModel) else as_text(reply)
         read, written = self._tokens or (sum(map(size_of, request.messages)), tokens(text))
         call.show(text)
-        call.charge(self._llm.usage_of(read, written))
+        call.charge(self._llm.usage_of(Tokens(read, written)))
         return Reply(text, calls=calls)
 
 
@@ -112,7 +112,7 @@ class ScriptedModel(LLM):
         defaults: dict[str, Any] = {"price": Price(0, 0), "context_window": ASSUMED_WINDOW, "max_concurrency": None}
         super().__init__("scripted", **(defaults | settings))
 
-    def _make_provider(self, api_key: str | None, images: bool) -> Provider:
+    def _make_provider(self, api_key: str | None, headers: Mapping[str, str], images: bool) -> Provider:
         return self._script
 
     def assert_done(self) -> None:

@@ -50,6 +50,11 @@ def sentence(error: object) -> str:
     return text if text.endswith((".", "?")) else f"{text}."
 
 
+def name_key(name: str) -> str:
+    """The same for a name however a person might type it."""
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     """A sentence that offers the nearest known name, or nothing."""
     import difflib

@@ -13,7 +13,7 @@ install_system_package() {
 }
 
 has() {
-    for folder in /usr/sbin /usr/lib/postgresql/*/bin .venv-temporal/bin; do
+    for folder in /usr/sbin /usr/lib/postgresql/*/bin .venv-temporal/bin .venv-ollama/bin; do
         [ ! -x "$folder/$1" ] || return 0
     done
     command -v "$1" >/dev/null

@@ -25,7 +25,9 @@ def _apart_from_the_user(monkeypatch, tmp_path):
     for name in [
         name
         for name in os.environ
-        if name.startswith(("OPENAI_", "ROLEBUS_", "TEMPORAL_", "OTEL_")) and name != "ROLEBUS_CACHE"
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_", "OLLAMA_", "ROLEBUS_", "TEMPORAL_", "OTEL_"))
+        or name.endswith("_API_KEY")
+        if name != "ROLEBUS_CACHE"
     ]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("ROLEBUS_MODEL", "no-model-was-scripted")

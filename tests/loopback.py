@@ -1,6 +1,7 @@
-"""An OpenAI-compatible server on loopback that says what a test tells it to."""
+"""A model's server on loopback that says what a test tells it to."""
 
 import json
+import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,6 +27,15 @@ def chunk(text=None, finish=None):
     return {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": finish}]}
 
 
+def refusal(message, status=400, headers=None, **more):
+    return Raw({"error": {"message": message, "type": "invalid_request_error", **more}}, status, headers or {})
+
+
+def _event(item):
+    name = f"event: {item['type']}\n" if isinstance(item, dict) and "type" in item else ""
+    return f"{name}data: {item if isinstance(item, str) else json.dumps(item)}\n\n"
+
+
 class Server:
     """`replies` are used in order, then `default`. Each is text, a `Raw`, or a function from the request to one."""
 
@@ -34,6 +44,7 @@ class Server:
         self.default = Raw("nothing scripted", 418)
         self.requests = []
         self.headers = []
+        self.paths = []
         self.ports = set()
         outer = self
 
@@ -46,10 +57,11 @@ class Server:
                 outer.requests.append(request)
                 outer.headers.append(self.headers)
                 outer.ports.add(self.client_address[1])
-                raw = outer._answer(request) if self.path == "/v1/chat/completions" else Raw("404 page not found", 404)
+                outer.paths.append(self.path)
+                known = re.search(r"(/v1|/deployments/\w+)/(chat/completions|responses|messages)(\?|$)", self.path)
+                raw = outer._answer(request) if known else Raw("404 page not found", 404)
                 if isinstance(raw.body, list):
-                    lines = (item if isinstance(item, str) else json.dumps(item) for item in raw.body)
-                    kind, text = "text/event-stream", "".join(f"data: {line}\n\n" for line in lines)
+                    kind, text = "text/event-stream", "".join(map(_event, raw.body))
                 elif isinstance(raw.body, str):
                     kind, text = "text/plain", raw.body
                 else:

@@ -8,7 +8,7 @@ import pytest
 from commands import COMMAND, rolebus
 from pydantic import BaseModel
 
-from rolebus import LLM, Agent, Limits
+from rolebus import LLM, Agent, Limits, ModelError
 from rolebus.agent import CodeAct
 from rolebus.events import TextDelta
 from rolebus.teams import coder, debate
@@ -18,11 +18,12 @@ MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 pytestmark = pytest.mark.model
 
 
-async def test_typed_output():
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_typed_output(api):
     class Answer(BaseModel):
         capital: Literal["Berlin", "Paris", "Madrid"]
 
-    llm = LLM(MODEL, max_reasks=0)
+    llm = LLM(MODEL, api=api, max_reasks=0)
     assert isinstance(await llm.aask("Write a poem about Rome.", output=Answer), Answer)
 
 
@@ -42,6 +43,18 @@ async def test_prompted_tools_and_code_blocks_are_really_called(tmp_path):
     assert "Observation: otter" in read.trace_text()
     computed = await CodeAct(llm=MODEL, limits=limits).solve("Print 612 * 977.")
     assert "Observation: 597924" in computed.trace_text()
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+async def test_each_protocol_carries_a_run_that_streams_calls_a_tool_and_replays(api):
+    agent = CodeAct(llm=LLM(MODEL, api=api), limits=Limits(max_iterations=2), ledger="runs.db")
+    stream = agent.stream("Print 612 * 977.", run_id="r")
+    pieces = [event.text async for event in stream if isinstance(event, TextDelta)]
+    assert "Observation: 597924" in stream.result.trace_text() and len(pieces) > 2
+    assert stream.result.usage.input_tokens > 50 and not stream.result.warnings
+    assert (await agent.as_team().replay("r")).difference is None
+    with pytest.raises(ModelError, match="cut off"):
+        await LLM(MODEL, api=api, max_tokens=5).aask("Write a long poem.")
 
 
 async def test_a_debate_reaches_a_verdict():

@@ -1,4 +1,4 @@
-"""Models: any OpenAI-compatible server, or the embedded one."""
+"""Models: on a provider's server or your own, or the embedded one."""
 
 from rolebus.llm.model import LLM
 from rolebus.llm.prices import Price

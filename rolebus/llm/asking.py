@@ -38,7 +38,7 @@ class Model(Protocol):
     learnt_room: int | None
 
     def in_effect(self) -> tuple[Model, dict[str, Any]]: ...
-    def name_and_room(self) -> tuple[str, int]: ...
+    async def name_and_room(self) -> tuple[str, int]: ...
     def request_slot(self) -> AbstractAsyncContextManager[None]: ...
     def estimate(self, request: Request) -> Usage: ...
     async def complete(self, request: Request, call: Call) -> dict[str, Any]: ...
@@ -84,7 +84,7 @@ async def ask(
     keys = []
     asked = prompt
     for attempt in range(llm.max_reasks + 1):
-        name, room = own.name_and_room()
+        name, room = await own.name_and_room()
         reply = await _fit_and_call(llm, name, room, asked, system, Request([], schema, hints, options))
         keys.append(last_key())
         try:
@@ -109,7 +109,7 @@ async def ask_with_tools(
     if not tools or _is_person():
         return Reply(await ask(own, prompt, system, str))
     llm, options = own.in_effect()
-    name, room = own.name_and_room()
+    name, room = await own.name_and_room()
     request = Request([], None, _NO_HINTS, options, tools, must_call, code_tool)
     reply = await _fit_and_call(llm, name, room, prompt, system, request)
     if not reply.calls and (reply.cut or not reply.text.strip()):

@@ -9,6 +9,7 @@ from typing import Any
 from rolebus.llm.output import MAX_DEPTH
 
 ToolCallDict = dict[str, Any]
+CUT_OFF = "it was cut off at the limit on a reply's tokens"
 
 _STANDARD = {"index", "id", "type", "function"}
 _WRAPPED = re.compile(r"\s*(?:<tool_call>(.*?)(?:</tool_call>|\Z)|```(?:json|tool_call)?\n(.*?)```)", re.DOTALL)
@@ -84,7 +85,7 @@ class Fragments:
     def calls(self, cut: bool) -> list[ToolCallDict]:
         calls = [call_of(c["id"], c["name"], "".join(c["parts"]), c["extra"]) for c in self.begun]
         if cut and calls and not self._closed(self.begun[-1]):
-            calls[-1]["fault"] = "it was cut off at the limit on a reply's tokens"
+            calls[-1]["fault"] = CUT_OFF
         return calls
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Self, TypeVar, overload
 
@@ -14,16 +15,20 @@ from pydantic import BaseModel
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm.asking import ask_as_given
 from rolebus.llm.pool import Pool
-from rolebus.llm.prices import Price, listed_cost, listed_window
+from rolebus.llm.prices import Price, Tokens, cost_of, listed_window
 from rolebus.llm.prompted import flattened
 from rolebus.llm.providers import provider_for
 from rolebus.llm.providers.base import Provider
 from rolebus.llm.providers.embedded import server
+from rolebus.llm.providers.http import APIS
+from rolebus.llm.providers.services import service_named
 from rolebus.llm.request import Chat, NoNativeTools, Request, TooLong
 from rolebus.llm.window import request_size, size_of
 from rolebus.runtime.context import current_scope, warn
 from rolebus.runtime.gate import Call, chosen_model
+from rolebus.runtime.project import Project, current_project
 from rolebus.schema import Usage, address
+from rolebus.text import suggestion
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -39,13 +44,16 @@ def _at_least(minimum: int, **numbers: float | None) -> None:
 
 
 class LLM:
-    """A model on an OpenAI-compatible server, or the embedded one. Generation settings are sent only if given.
+    """A model on a server, or the embedded one. Generation settings are sent only if given.
 
     Args:
-        model: The server's name for it, or "local", "local:<repo>" or a GGUF path. Without it, the model in effect
-            where this `LLM` is used gets the generation settings given here.
-        base_url: The server's address; by default, OPENAI_BASE_URL.
-        api_key: By default, OPENAI_API_KEY. It is never recorded or logged.
+        model: "provider/model", the server's name for it, "local", "local:<repo>" or a GGUF path. Without it, the
+            model in effect where this `LLM` is used gets the generation settings given here.
+        base_url: The server's address; by default, OPENAI_BASE_URL or the provider's.
+        api_key: By default, the provider's variable, such as OPENAI_API_KEY. It is never recorded or logged.
+        provider: The provider, such as "anthropic", for a model's name that does not give it or is beside a base URL.
+        api: The protocol; by default, the provider's, or "chat" until the server asks for "responses".
+        headers: More headers for each request. Like the key, they are never recorded or logged.
         stream: Whether replies are streamed; by default, only while someone is watching.
         max_tokens: The cap on a reply's tokens.
         temperature: How freely the model samples.
@@ -56,9 +64,10 @@ class LLM:
             ("text"). "auto" is native until the server refuses.
         images: Whether the images that tools return are sent.
         extra_body: More fields for each request.
-        price: What tokens cost; by default, the listed price.
+        price: What tokens cost; by default, what the server states, or else the listed price.
         context_window: The tokens of a prompt and its reply together; by default, the listed number or 32,000.
         max_concurrency: The requests at once through this `LLM`; None for no cap.
+        requests_per_minute: The most requests through this `LLM`, which are then evenly spaced.
         max_retries: Further attempts after a busy server, a lost connection or an empty reply.
         max_reasks: Further requests after a reply that does not validate.
         timeout_seconds: How long the server may be silent.
@@ -71,6 +80,9 @@ class LLM:
         base_url: str | None = None,
         api_key: str | None = None,
         *,
+        provider: str | None = None,
+        api: Literal["chat", "responses", "anthropic"] | None = None,
+        headers: Mapping[str, str] | None = None,
         stream: bool | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
@@ -83,18 +95,27 @@ class LLM:
         price: Price | None = None,
         context_window: int | None = None,
         max_concurrency: int | None = _CONCURRENCY,
+        requests_per_minute: float | None = None,
         max_retries: int = _RETRIES,
         max_reasks: int = _REASKS,
         timeout_seconds: float | None = _TIMEOUT,
         fallback: LLM | str | None = None,
     ) -> None:
         _at_least(1, max_tokens=max_tokens, context_window=context_window, max_concurrency=max_concurrency)
+        _at_least(1, requests_per_minute=requests_per_minute)
         _at_least(0, max_retries=max_retries, max_reasks=max_reasks, timeout_seconds=timeout_seconds)
         if price is not None and not isinstance(price, Price):
             raise UsageError("Give a price as Price(input=..., output=...), in dollars for a million tokens.")
+        if api is not None and api not in APIS:
+            raise UsageError(f'api is "chat", "responses" or "anthropic"; got {api!r}.')
+        if not isinstance(headers := headers or {}, Mapping) or {*map(type, (*headers, *headers.values()))} - {str}:
+            raise UsageError('headers takes names and values as text, as in {"X-Team": "search"}.')
         self.model = os.fspath(model) if model else None
-        connection = base_url or api_key or fallback or stream is not None
-        abilities = price or context_window or tool_calling != "auto" or not images
+        self.provider = None if provider is None else service_named(provider).name
+        self.api: str | None = api
+        self.requests_per_minute = requests_per_minute
+        connection = base_url or api_key or provider or api or headers or fallback or stream is not None
+        abilities = requests_per_minute or price or context_window or tool_calling != "auto" or not images
         client = (max_concurrency, max_retries, max_reasks, timeout_seconds) != _CLIENT_DEFAULTS
         if self.model is None and (connection or abilities or client):
             self.model = os.environ.get("ROLEBUS_MODEL")
@@ -116,10 +137,10 @@ class LLM:
         given: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
         given |= {"reasoning_effort": reasoning_effort, "prompt_cache_key": prompt_cache_key}
         self.body_fields = {name: value for name, value in given.items() if value is not None} | dict(extra_body or {})
-        self._provider = provider = self._make_provider(api_key, images)
-        self.price = price or provider.price
-        self.tool_mode = "prompted" if tool_calling == "auto" and not provider.native_tools else tool_calling
-        self._pool = Pool(min(filter(None, [max_concurrency, provider.max_concurrency]), default=None), provider.close)
+        self._provider = made = self._make_provider(api_key, headers, images)
+        self.price = price
+        self.tool_mode = "prompted" if tool_calling == "auto" and not made.native_tools else tool_calling
+        self._pool = Pool(min(filter(None, [max_concurrency, made.max_concurrency]), default=None), made.close)
         # The tokens for a prompt, once the server has refused a longer one.
         self.learnt_room: int | None = None
 
@@ -130,8 +151,8 @@ class LLM:
             )
         super().__setattr__(name, value)
 
-    def _make_provider(self, api_key: str | None, images: bool) -> Provider:
-        return provider_for(self, api_key, images)
+    def _make_provider(self, api_key: str | None, headers: Mapping[str, str], images: bool) -> Provider:
+        return provider_for(self, api_key, headers, images)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r})"
@@ -166,7 +187,7 @@ class LLM:
             options = llm.body_fields | options
         return _default_model(), options
 
-    def name_and_room(self) -> tuple[str, int]:
+    async def name_and_room(self) -> tuple[str, int]:
         """The model in effect, and the tokens that a prompt for it may take. A replay gets the recorded ones."""
 
         def choose() -> tuple[str, int]:
@@ -176,27 +197,36 @@ class LLM:
             return str(llm.model), min(window - min(reserved, window // 2), llm.learnt_room or window)
 
         scope = current_scope()
+        if scope is None or not scope.run.cache.replaying:
+            await self.in_effect()[0].prepare()
         if scope is None:
             return choose()
         place = "/".join([scope.turn.name, *map(address, scope.actions()), self.model or ""])
         return chosen_model(scope, place, choose)
 
+    def check(self) -> None:
+        """Raises UsageError if this model or its fallback could not be asked, as for want of a key."""
+        if self.model is not None:
+            self._provider.check()
+            as_llm(self.fallback).check()
+
+    async def prepare(self) -> None:
+        """Finds the window, if only the server knows it."""
+        await self._provider.prepare()
+
     def window_size(self) -> int:
         """The context window: as given, as the provider knows it, as listed, or assumed."""
         known = self.context_window or self._provider.context_window
-        return known or listed_window(str(self.model), self._provider.url()) or ASSUMED_WINDOW
+        return known or listed_window(self._provider.listing()) or ASSUMED_WINDOW
 
-    def usage_of(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> Usage:
+    def usage_of(self, tokens: Tokens) -> Usage:
         """These token counts with their cost, which is None if the price is unknown."""
-        counts = input_tokens, output_tokens, cached_tokens
-        if self.price:
-            return Usage(*counts, self.price.cost_of(*counts))
-        return Usage(*counts, listed_cost(str(self.model), self._provider.url(), *counts))
+        return Usage(*tokens[:3], cost_of(tokens, self.price, self._provider.listing()))
 
     def estimate(self, request: Request) -> Usage:
         """What `request` may use: its prompt's estimated tokens, and `max_tokens` or else 1,000 for the reply."""
         output = (self.body_fields | request.options).get("max_tokens") or _ASSUMED_OUTPUT
-        return self.usage_of(request_size(request), int(output))
+        return self.usage_of(Tokens(request_size(request), int(output)))
 
     def request_slot(self) -> AbstractAsyncContextManager[None]:
         """A context manager to hold during `complete`. It waits while `max_concurrency` requests are under way."""
@@ -212,14 +242,17 @@ class LLM:
             if not request.tools or self.tool_mode in ("auto", "native"):
                 try:
                     return (await self._provider.send(own, call)).recorded()
-                except NoNativeTools:
-                    if not request.tools or self.tool_mode == "native":
+                except NoNativeTools as error:
+                    if self.tool_mode == "native":
                         raise
+                    if self.tool_mode == "auto":
+                        warn(f"Tools go into the prompt from now on. {error}")
                     self.tool_mode = "prompted"
             return (await self._provider.send_prompted(own, self.tool_mode == "prompted", call)).recorded()
         except ModelError as error:
             if self.fallback is None or isinstance(error, TooLong):
                 raise
+            await self.fallback.prepare()
             if sum(map(size_of, request.messages)) > self.fallback.window_size():
                 raise ModelError(f'{error} The prompt is too long for the fallback "{self.fallback.model}".') from None
             warn(f'Falling back to "{self.fallback.model}". {error}')
@@ -256,13 +289,50 @@ def _outwards_from(own: LLM) -> Iterator[LLM]:
                 yield as_llm(getattr(holder, "llm", None))
 
 
+@functools.cache
+def _from_file(settings: str, path: str) -> LLM:
+    def build(given: Any) -> LLM:
+        given = {"model": given} if isinstance(given, str) else dict(given)
+        if unknown := given.keys() - _SETTINGS:
+            raise UsageError(f'A model has no setting "{min(unknown)}".{suggestion(min(unknown), _SETTINGS)}')
+        if isinstance(given.get("price"), dict):
+            given["price"] = Price(**given["price"])
+        return LLM(**given | {"fallback": build(given["fallback"]) if "fallback" in given else None})
+
+    try:
+        return build(json.loads(settings))
+    except (UsageError, TypeError, ValueError) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _of_project(project: Project, roles: Iterable[str]) -> LLM | None:
+    """The model that rolebus.toml gives the first of these roles that it names, or else the team."""
+    settings = project.model_for(roles)
+    return None if settings is None else _from_file(json.dumps(settings, default=str), project.path)
+
+
+def check_models(team: object, roles: Iterable[Any], project: Project) -> None:
+    """Refuses a run whose named models cannot be asked, before any of them is paid."""
+    models = {as_llm(team)}
+    by_file = as_llm(team).model is None and not os.environ.get("ROLEBUS_MODEL") and project.path
+    for role in roles:
+        models.update([role.llm, *(action.llm for action in role.actions)])
+        if by_file and role.llm.model is None and not role.is_human:
+            models.add(as_llm(_of_project(project, [role.name])))
+    for llm in models:
+        llm.check()
+
+
 def _default_model() -> LLM:
     scope = current_scope()
     name = "recorded" if scope and scope.run.cache.replaying else os.environ.get("ROLEBUS_MODEL")
+    roles = (at.turn.name for at in scope.outwards()) if scope else ()
+    if not name and (llm := _of_project(current_project(), roles)) is not None:
+        return llm
     if not name and not server.installed():
         raise UsageError(
-            "No model is set. Either name one on an OpenAI-compatible server, with --model, LLM(model) or "
-            "ROLEBUS_MODEL, plus OPENAI_API_KEY or OPENAI_BASE_URL; or install rolebus with its `local` extra "
+            "No model is set. Either name one, such as anthropic/claude-sonnet-5, with --model, LLM(model), "
+            "ROLEBUS_MODEL or rolebus.toml; or install rolebus with its `local` extra "
             '(pip install ".[local]" in its folder) for the embedded model, which needs no key.'
         )
     return _named(name or "local")

@@ -1,13 +1,34 @@
-"""The cap on one `LLM`'s concurrent requests, and the lifetime of its connections, on each event loop."""
+"""The cap on one `LLM`'s concurrent requests, their rate, and the lifetime of its connections."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import threading
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from rolebus.runtime.context import current_scope
+
+
+class Pacer:
+    """Spaces requests evenly, since providers count a minute's limit by the second. Threads and loops share it."""
+
+    def __init__(self, per_minute: float | None) -> None:
+        self._gap = 60 / per_minute if per_minute else 0
+        self._next = 0.0
+        self._lock = threading.Lock()
+
+    async def wait(self) -> bool:
+        """Returns whether it had to."""
+        if not self._gap:
+            return False
+        with self._lock:
+            pause = max(self._next - time.monotonic(), 0)
+            self._next = time.monotonic() + pause + self._gap
+        await asyncio.sleep(pause)
+        return pause > 0
 
 
 class Pool:

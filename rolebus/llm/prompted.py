@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from rolebus.llm import prompts
-from rolebus.llm.calls import call_of, json_or_text, written_calls
+from rolebus.llm.calls import CUT_OFF, call_of, json_or_text, written_calls
 from rolebus.llm.output import outline
 from rolebus.llm.request import Chat, Reply, Request
 from rolebus.templates import render
@@ -117,7 +117,7 @@ def read_reply(reply: Reply, request: Request) -> Reply:
     """The calls or the answer in a reply to `as_prompt`."""
     attempt = _ATTEMPT.search(reply.text)
     if reply.cut:
-        fault = {"fault": "it was cut off at the limit on a reply's tokens"}
+        fault = {"fault": CUT_OFF}
         return Reply(calls=[call_of("", "", {}) | fault]) if attempt else reply
     if request.code_tool and (blocks := _BLOCK.findall(reply.text)):
         call = call_of("", request.code_tool, {"code": "\n\n".join(blocks)})

@@ -10,6 +10,11 @@ Give one JSON object, and nothing else, that is valid under this JSON schema:
 {{ schema }}
 {% endif %}"""
 
+GO_ON = "Go on with the task. If it is done, give your answer."
+# Stands between a tool's result and the user's words, for a server that takes nothing else there.
+BETWEEN = "(The results have been read.)"
+IMAGE_LEFT_OUT = "[An image, which this model cannot see.]"
+IMAGE_REFUSED = "[An image that the server refused.]"
 
 TOOLS = """{% if code %}
 To run Python, reply with one ```python block that prints what you need. You are then shown what it printed.

@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 
 from rolebus.errors import ModelError
 
+# Turns in the form of chat completions.
 Chat = list[dict[str, Any]]
+
+# The fields of an assistant's turn that carry its reasoning back, on each protocol.
+CHAT_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+OUTPUT_ITEMS, THINKING_BLOCKS = "output_items", "thinking_blocks"
+REASONING = (*CHAT_REASONING, OUTPUT_ITEMS, THINKING_BLOCKS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +29,7 @@ class Hints:
     # For a reply that is useful in part: what to keep of one that reaches `max_tokens`.
     trim: Callable[[str], str] | None = None
     seed: int = 0
-    # llama.cpp enforces a schema without showing it to the model. Off for prompts that describe the reply themselves.
+    # Whether the prompt gets the schema, on any server that does not show it. Off where it describes the reply itself.
     show_schema: bool = True
 
 
@@ -47,8 +53,17 @@ class Reply:
     # Whether that cap was only our own hint, so that another try may well be shorter.
     rambled: bool = False
     calls: list[dict[str, Any]] = field(default_factory=list)
-    # Reasoning that the server wants back with the calls.
+    # Reasoning that the server wants back.
     extra: dict[str, Any] = field(default_factory=dict)
+
+    def thought(self) -> str:
+        """As much of the reasoning as a person can read."""
+        texts = [text for text in self.extra.values() if isinstance(text, str)][:1]
+        texts += [block.get("thinking") for block in self.extra.get(THINKING_BLOCKS, ())]
+        for item in self.extra.get(OUTPUT_ITEMS, ()):
+            parts = item.get("summary") or item.get("content") if item["type"] == "reasoning" else None
+            texts += [part.get("text") for part in parts or ()]
+        return "\n\n".join(filter(None, texts))
 
     def recorded(self) -> dict[str, Any]:
         return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name))}

@@ -20,7 +20,7 @@ _OUTGROWN = "The history outgrew the model's window, so its older messages are l
 
 def tokens(text: str) -> int:
     """A cautious estimate, without a tokenizer. Where it is still too low, the server's refusal shrinks the prompt."""
-    return len(text.encode(errors="replace")) // 3 + 1
+    return len(text if text.isascii() else text.encode(errors="replace")) // 3 + 1
 
 
 def size_of(turn: dict[str, Any]) -> int:
@@ -41,18 +41,33 @@ def fitted(text: str, room: int) -> str:
     return text if needed <= room else shorten(text, len(text) * max(room, 0) // needed)
 
 
+def first_kept(sizes: Sequence[int], room: int) -> int:
+    """Where the part of a history begins that a prompt shows. The newest entry is always in it.
+
+    A server's cache needs each prompt to begin as the last one did. So whenever the history has outgrown the room, it
+    is cut to a third of that, and then keeps its start until it has outgrown the room again.
+    """
+    first = total = 0
+    if sum(sizes) <= room:
+        return first
+    for last, size in enumerate(sizes):
+        if (total := total + size) > room:
+            while first < last and total > room // 3:
+                first, total = first + 1, total - sizes[first]
+    return first
+
+
 def single(text: str) -> Prompt:
     """A prompt that goes whole, or not at all."""
     return lambda room: [{"role": "user", "content": text}]
 
 
 def with_newest(history: Sequence[Message], write: Callable[[Sequence[Message]], str]) -> Prompt:
-    """What `write` makes of as many of the newest messages as fit, and of at least one."""
+    """What `write` makes of the newest messages, and of at least one."""
 
     def build(room: int) -> Chat:
-        first, over = 0, tokens(write(history)) - room
-        while over > 0 and first < len(history) - 1:
-            over, first = over - tokens(history[first].content), first + 1
+        sizes = [tokens(message.content) + _PER_MESSAGE for message in history]
+        first = 0 if tokens(write(history)) <= room else first_kept(sizes, room - tokens(write([])))
         if first:
             warn(_OUTGROWN)
         return [{"role": "user", "content": write(history[first:])}]
@@ -66,33 +81,39 @@ def _entry(message: Message, speaker: str) -> tuple[str, str]:
     return "user", f"{message.sent_from}: {message.content}" if message.sent_from else message.content
 
 
-def _required(history: Sequence[Message]) -> set[int]:
-    """The places of the task, of the latest follow-up, of the turn's news and of the newest message."""
+def _required(history: Sequence[Message]) -> tuple[set[int], set[int]]:
+    """The places of the task and the latest follow-up; and those of the turn's news and the newest message."""
     scope = current_scope()
     news = {(message.id, message.content) for message in scope.turn.role.rc.news} if scope else set()
-    places, follow_up = {len(history) - 1}, False
+    task, newest = set[int](), {len(history) - 1}
     for place in range(len(history) - 1, -1, -1):
         message = history[place]
-        is_post = "::" in message.id and not message.sent_from
-        if (message.id, message.content) in news or (is_post and not follow_up) or message.id == IDEA_ID:
-            places.add(place)
-        follow_up |= is_post
         if message.id == IDEA_ID:
-            return places
-    return places | {0}
+            return task | {place}, newest
+        if not task and "::" in message.id and not message.sent_from:
+            task.add(place)
+        if (message.id, message.content) in news:
+            newest.add(place)
+    return task | {0}, newest
 
 
 def _within(history: Sequence[Message], speaker: str, room: int) -> list[tuple[str, str]]:
-    """What is required, whole, and as many of the newest others as fit."""
-    kept = {place: _entry(history[place], speaker) for place in _required(history)} if history else {}
-    room -= sum(tokens(text) + 2 * _PER_MESSAGE for _, text in kept.values())
-    for place in (place for place in range(len(history) - 1, -1, -1) if place not in kept):
-        entry = _entry(history[place], speaker)
-        if (room := room - tokens(entry[1]) - _PER_MESSAGE) < 0:
-            warn(_OUTGROWN)
-            kept[place] = "user", "[Earlier messages are left out.]"
-            break
-        kept[place] = entry
+    """What is required, whole, and the newest others."""
+    sizes = [tokens(message.content) + len(message.sent_from) // 3 + _PER_MESSAGE for message in history]
+    if sum(sizes) <= room or not history:
+        return [_entry(message, speaker) for message in history]
+    task, newest = _required(history)
+    for place in task:
+        room, sizes[place] = room - sizes[place], 0
+    first = first_kept(sizes, room := room - 2 * _PER_MESSAGE)
+    # News is often among the newest anyway. Where it is not, others make way for it.
+    over = sum(sizes[first:]) + sum(sizes[place] for place in newest if place < first) - room
+    while over > 0 and first < len(history):
+        over, first = over - (0 if first in newest else sizes[first]), first + 1
+    kept = {place: _entry(history[place], speaker) for place in {*task, *newest, *range(first, len(history))}}
+    if (gap := next((place for place in range(first - 1, -1, -1) if place not in kept), None)) is not None:
+        warn(_OUTGROWN)
+        kept[gap] = "user", "[Earlier messages are left out.]"
     return [kept[place] for place in sorted(kept)]
 
 

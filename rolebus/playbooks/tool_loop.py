@@ -154,7 +154,7 @@ def _as_tool(execution: Execution, owner: str, playbook: Playbook) -> Tool:
 
 async def _tools_for(execution: Execution, task: str, built_in: bool) -> dict[str, Tool]:
     """Without `built_in`, the step only has to word something, so it gets no playbook that it does not name."""
-    few = not built_in or INHERITED.name_and_room()[1] < _SMALL_ROOM
+    few = not built_in or (await INHERITED.name_and_room())[1] < _SMALL_ROOM
     only_named = few and execution.playbook.steps
     playbooks = [
         _as_tool(execution, owner, playbook)

@@ -10,6 +10,7 @@ from rolebus.roles.attributes import Attributes
 from rolebus.roles.runner import RoleRunner
 from rolebus.runtime.context import current_scope
 from rolebus.runtime.options import Limits, RunOptions
+from rolebus.runtime.project import read_project
 from rolebus.runtime.run import Run, new_run_id
 from rolebus.schema import Message, StopReason
 
@@ -48,7 +49,9 @@ async def run_alone(runner: RoleRunner, messages: list[Message]) -> Message | No
     async with runner.lock[1]:
         posts, runner.inbox = [*runner.inbox, *(env.take_posts(runner.name) if env else ()), *messages], []
         # Inside a turn, its tool loops have the limit of the run around it.
-        options = RunOptions(posts=posts, limits=Limits(max_iterations=None) if scope else Limits())
+        options = RunOptions(
+            posts=posts, limits=Limits(max_iterations=None) if scope else read_project().under(Limits())
+        )
         if env is not None:
             options = options.replace(setting=env.desc, llm=env.run_driver.llm)
         run, runner.alone = Run(new_run_id(), _RouterOfOne(runner), MemoryJournal()), True

@@ -10,9 +10,11 @@ from rolebus.environment.environment import Environment
 from rolebus.errors import UsageError
 from rolebus.events import Changes, Event, MessagePublished, RunStarted
 from rolebus.ledger.base import Journal, Ledger, no_such_run
+from rolebus.llm.model import check_models
 from rolebus.runtime.clock import time_spent
 from rolebus.runtime.options import CausedBy, RunOptions
 from rolebus.runtime.people import matched_answers
+from rolebus.runtime.project import Project, read_project
 from rolebus.runtime.protocols import Router, Runner
 from rolebus.runtime.run import Run, new_run_id
 from rolebus.schema import Message, StopReason
@@ -198,11 +200,18 @@ def prepared(env: Environment, run: Run, options: RunOptions) -> RunOptions:
         run.warnings += env.message_router.misspelt_until(options.until.cause)
     answers = matched_answers(run.context.cache, options.answers)
     options = options.replace(workspace=workspace, follow_up=follow_up, posts=posts, answers=answers)
-    if run.log.journal.durable and not run.is_complete(options):
+    if run.is_complete(options):
+        return options
+    if run.log.journal.durable:
         refuse_if_lost(
             f'The run "{run.context.run_id}"', run.bus.router, (box.runner for box in run.bus.boxes.values())
         )
-    return options
+    if run.context.parent is not None:
+        return options
+    project = run.context.resources[Project] = read_project()
+    check_models(options.llm, env.roles.values(), project)
+    run.warnings += project.misspelt(env.roles)
+    return options.replace(limits=project.under(options.limits))
 
 
 def refuse_if_lost(what: str, router: Router, runners: Iterable[Runner]) -> None:

@@ -12,8 +12,9 @@ from rolebus.roles import Role
 from rolebus.schema import USER_REQUIREMENT, Message
 from rolebus.team import Team
 from rolebus.teams import prompts
-from rolebus.teams.options import Options, ask_for, checked_rounds, configure, follow, name_key, request_of, team_of
+from rolebus.teams.options import Options, ask_for, checked_rounds, configure, follow, request_of, team_of
 from rolebus.templates import render
+from rolebus.text import name_key
 
 VIEWPOINTS = {
     "Visionary": "You look for the bold idea that nobody has tried.",

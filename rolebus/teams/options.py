@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypedDict, TypeVar
 
@@ -20,7 +19,7 @@ from rolebus.roles import Role
 from rolebus.runtime.options import Limits
 from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
 from rolebus.team import Team
-from rolebus.text import listing
+from rolebus.text import listing, name_key
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -51,10 +50,6 @@ class Options(TypedDict, total=False):
 
 
 _ROLE_OPTIONS = ("personas", "models", "roles", "humans")
-
-
-def name_key(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def role_named(name: str, roles: Collection[Role]) -> Role:

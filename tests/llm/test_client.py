@@ -22,16 +22,6 @@ class City(BaseModel):
     size: int
 
 
-@pytest.fixture
-def pauses(monkeypatch):
-    """The pauses between retries, recorded instead of waited for."""
-    asked, sleep = [], asyncio.sleep
-    monkeypatch.setattr(
-        asyncio, "sleep", lambda seconds, *more: (seconds and asked.append(seconds), sleep(0, *more))[1]
-    )
-    return asked
-
-
 async def run(llm, **options):
     return await Team([Role(name="A", actions=[Ask])], llm=llm, **options).run(idea="q")
 

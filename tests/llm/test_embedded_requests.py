@@ -6,7 +6,7 @@ from loopback import Raw, completion
 from rolebus import LLM, Agent
 from rolebus.llm.asking import ask
 from rolebus.llm.providers.embedded import server as embedded
-from rolebus.llm.providers.http import Endpoint
+from rolebus.llm.providers.endpoint import Endpoint
 from rolebus.llm.request import Hints
 from rolebus.llm.window import single
 

@@ -8,7 +8,8 @@ from pydantic import AliasChoices, BaseModel, Field
 from rolebus import Message, UsageError
 from rolebus.actions import extract_code
 from rolebus.llm.output import parse
-from rolebus.llm.providers.chat.wire import Assembly, Unusable
+from rolebus.llm.providers.http import APIS
+from rolebus.llm.providers.wire import ServerError, Unusable
 from rolebus.llm.window import conversation, tokens
 
 CODE = "def f():\n    return 1"
@@ -122,13 +123,13 @@ JSON = st.recursive(
 )
 
 
-@given(JSON)
-def test_any_body_is_a_reply_or_unusable(body):
-    assembly = Assembly()
+@given(JSON, st.sampled_from(sorted(APIS)))
+def test_any_body_is_a_reply_or_unusable(body, api):
+    assembly = APIS[api].assembly()
     try:
         assembly.add(body)
         assert assembly.reply().text.strip()
-    except Unusable as error:
+    except (Unusable, ServerError) as error:
         assert str(error)
 
 

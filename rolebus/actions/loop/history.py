@@ -9,7 +9,7 @@ from typing import Any
 
 from rolebus.actions.loop import prompts
 from rolebus.llm.request import Chat
-from rolebus.llm.window import Prompt, fitted, size_of, tokens
+from rolebus.llm.window import Prompt, first_kept, fitted, size_of, tokens
 from rolebus.runtime.context import warn
 
 _NEARLY_FULL = 0.8
@@ -60,23 +60,19 @@ class Transcript:
         return tokens(self.summary) + sum(map(_size, self.exchanges[self.summarised :]))
 
     def view(self, room: int, closing: str = "", end: int | None = None) -> Chat:
-        """The task, and the newest whole exchanges that fit."""
+        """The task, and the newest whole exchanges."""
         end = len(self.exchanges) if end is None else end
         chat = self.task(room // 2 if end else room - tokens(closing))
         summary = fitted(self.summary, room // 4) if self.summary else ""
         room -= sum(map(size_of, chat)) + tokens(summary + closing + "".join(text for _, text in self.guidance)) + 20
-        first, left = self.summarised, room - sum(map(_size, self.exchanges[self.summarised : end]))
-        if left < 0:
-            first, left = end, room
-        while first > self.summarised and (first == end or self.exchanges[first - 1].size <= left):
-            first -= 1
-            left -= self.exchanges[first].size
+        sizes = [*map(_size, self.exchanges[self.summarised : end])]
+        first = self.summarised + first_kept(sizes, room)
         notes = [f"Your summary of the work so far:\n{summary}"] if summary else []
         notes += ["[Earlier steps are left out.]"] if first > self.summarised else []
         for note in notes + [text for after, text in self.guidance if after <= first]:
             _add_user_text(chat, note)
         kept = [turn for exchange in self.exchanges[first:end] for turn in exchange.turns]
-        if left < 0:
+        if sizes and sizes[-1] > room:
             share = max(room, 0) // (2 * len(kept) or 1)
             kept = [{**t, "content": fitted(t["content"], share)} if isinstance(t["content"], str) else t for t in kept]
         chat += kept
@@ -90,7 +86,7 @@ Summarise = Callable[[Prompt], Awaitable[str]]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Window:
-    """The model sees the newest whole exchanges that fit.
+    """The model sees the newest whole exchanges. When they outgrow their room, they are cut to a third of it.
 
     Args:
         max_tokens: The room for them, if it is to be less than the model's window.

@@ -88,7 +88,7 @@ class LoopState:
     async def think(self, must_call: bool) -> Reply:
         """The model's next reply, added to the transcript."""
         loop, transcript = self.loop, self.transcript
-        self._room = loop.llm.name_and_room()[1]
+        self._room = (await loop.llm.name_and_room())[1]
         if count := await loop.history.prepare(transcript, self._room, self._summarise):
             emit_once(events.HistoryCompacted, count, transcript.summary)
         offered = [
@@ -110,8 +110,7 @@ class LoopState:
         exchange.add(turn | {"tool_calls": list(map(_sent_back, reply.calls))} if reply.calls else turn)
         if loop.token_budget is not None:
             self.tokens += sum(map(size_of, self._view(self._room))) + tokens(f"{self.system}{offered}")
-        thought = next((text for text in reply.extra.values() if isinstance(text, str)), "")
-        if thought := thought or (reply.text if reply.calls or loop.require_final_answer else ""):
+        if thought := reply.thought() or (reply.text if reply.calls or loop.require_final_answer else ""):
             emit_once(events.Thought, thought)
         return reply
 

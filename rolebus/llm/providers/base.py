@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Protocol
 
 from rolebus.llm import prompted
-from rolebus.llm.prices import Price
+from rolebus.llm.prices import Listing, Tokens
 from rolebus.llm.request import Reply, Request
 from rolebus.runtime.gate import Call
 from rolebus.schema import Usage
@@ -14,18 +14,22 @@ from rolebus.schema import Usage
 class Settings(Protocol):
     model: str | None
     base_url: str | None
+    api: str | None
+    provider: str | None
     stream: bool | None
     context_window: int | None
     max_retries: int
     timeout_seconds: float | None
+    requests_per_minute: float | None
 
-    def usage_of(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> Usage: ...
+    def window_size(self) -> int: ...
+    def usage_of(self, tokens: Tokens) -> Usage: ...
+    def estimate(self, request: Request) -> Usage: ...
 
 
 class Provider(Protocol):
     """Sends requests to one model. A subclass needs only `send`; the attributes say what it knows of its model."""
 
-    price: Price | None = None
     context_window: int | None = None
     max_concurrency: int | None = None
     native_tools: bool = True
@@ -37,8 +41,16 @@ class Provider(Protocol):
         """Sends a request with its tools described in the prompt; if `constrained`, under a schema of their calls."""
         return prompted.read_reply(await self.send(prompted.as_prompt(request, constrained), call), request)
 
-    def url(self) -> str | None:
-        """The server's address, by which prices are looked up."""
+    def listing(self) -> Listing:
+        """What its price and its window are looked up by."""
+        return Listing("")
+
+    def check(self) -> None:
+        """Raises UsageError if no request could be made, as without a key. It contacts nothing."""
+        return None
+
+    async def prepare(self) -> None:
+        """Finds `context_window`, if only the server knows it."""
         return None
 
     async def close(self) -> None:

@@ -1,104 +1,282 @@
-"""What providers over HTTP share: checked credentials that no error shows, and the pause before a retry."""
+"""A model on a server: the attempts at a request, what each is charged, and errors that name their cause."""
 
 from __future__ import annotations
 
 import asyncio
-import base64
-import functools
-import json
-import random
-import re
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from urllib.parse import unquote, urlsplit
+import math
+from collections.abc import Mapping, Set
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
 
 from rolebus.errors import ModelError, UsageError
-from rolebus.logs import logger
+from rolebus.llm import prompts
+from rolebus.llm.pool import Pacer
+from rolebus.llm.prices import Listing, Price, Tokens
+from rolebus.llm.providers import anthropic, chat, failures, ollama, refusals, responses, services
+from rolebus.llm.providers.base import Provider, Settings
+from rolebus.llm.providers.endpoint import Endpoint, checked_endpoint
+from rolebus.llm.providers.wire import Api, Assembly, Body, Declined, Empty, NoReply, ServerError, Unusable
+from rolebus.llm.request import NoNativeTools, Reply, Request, TooLong
+from rolebus.llm.window import request_size
+from rolebus.runtime.context import warn
+from rolebus.runtime.gate import Call
+from rolebus.text import shorten, without_password
 
-MAX_RETRY_AFTER_SECONDS = 300
-_FIRST_PAUSE_SECONDS = 0.5
-# Its own generator, so that a retry does not disturb a program that has seeded `random`.
-_jitter = random.Random()
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """A server and its credentials. The user and the password are not in `base_url`, which HTTP libraries log."""
-
-    base_url: str | None
-    api_key: str = field(repr=False)
-    login: tuple[str, str] | None = field(default=None, repr=False)
-
-    def redact(self, text: str) -> str:
-        user, password = self.login or ("", "")
-        header = base64.b64encode(f"{user}:{password}".encode()).decode() if self.login else ""
-        for secret in sorted(filter(None, [self.api_key, password or user, header]), key=len, reverse=True):
-            # Backslashes are skipped, since each layer of quoting adds more. A short secret counts only as a word.
-            pattern = r"\\*+".join(map(_quoted, secret))
-            pattern = pattern if len(secret) >= 6 else rf"(?<!\w){pattern}(?!\w)"
-            text = re.sub(pattern, lambda found: found[0] and "[key]", text, flags=re.IGNORECASE)
-        return text
+APIS = {"chat": chat.API, "responses": responses.API, "anthropic": anthropic.API}
+# Anthropic needs a cap on each reply. Its current models take the first, and all take the second.
+_REPLY_TOKENS, _SHORT_REPLY_TOKENS = 32_000, 4096
+_FREE = Price(0, 0)
 
 
-def _quoted(char: str) -> str:
-    """A pattern for a character as it is, or as JSON, Python, a URL or HTML writes it."""
-    import html
+def _cut_at(counted: int, request: Request, declared: int | None) -> bool:
+    """Whether a count of input tokens shows that the server read only as much as its window, or a usual one, holds.
 
-    code, data = ord(char), char.encode()
-    forms = [f"%{data.hex('%')}", f"u{code:04x}", f"&#{code};", html.escape(char), char.replace(" ", "+")]
-    forms += [json.dumps(char)[1:-1], ascii(char)[1:-1], repr(data)[2:-1], char]
-    patterns = (r"\\*+".join(map(re.escape, form.replace("\\", ""))) for form in forms)
-    return f"(?:{'|'.join(dict.fromkeys(patterns))})"
+    A token is at most a word. A server that counts only what it had not cached gives any number, not a power of two.
+    """
+    windows = max(2 ** round(math.log2(max(counted, 1))), 2048), declared or 2048
+    texts = (turn["content"] for turn in request.messages if isinstance(turn.get("content"), str))
+    fills = any(-32 <= counted - window <= 2 for window in windows)
+    return fills and sum(len(text.split()) for text in texts) > counted * 1.05
 
 
-@functools.lru_cache(maxsize=64)
-def checked_endpoint(url: str | None, key: str | None) -> Endpoint:
-    """Refuses here what an HTTP library would refuse with an error that quotes it."""
-    key = (key or "").strip()
-    if not (key.isascii() and key.isprintable()):
-        cause = "a line end or another control character" if key.isascii() else "a character that is not ASCII"
-        raise UsageError(f"The API key has {cause} in it, so it cannot be sent in a header. Copy the key again.")
-    if not url:
-        return Endpoint(None, key)
-    if not (url := url.strip()).lower().startswith(("http://", "https://")):
-        raise UsageError("The base URL must start with http:// or https://, as in http://localhost:11434/v1.")
-    try:
-        parts = urlsplit(url)
-        # A password with / ? or # in it ends the host early, and its rest would be taken for the port and the path.
-        misread = parts.port == 0 or (":" in parts.netloc and re.search("[^/]@", url.partition(parts.netloc)[2]))
-    except ValueError:
-        misread = True
-    if misread or not url.isprintable():
-        raise UsageError(
-            "The base URL has a line end, a bad host or port, or a password with special characters. "
-            "Percent-encode those in a password, as in %2F for /."
+class HttpProvider(Provider):
+    images = True
+
+    def __init__(self, settings: Settings, api_key: str | None, headers: Mapping[str, str], images: bool) -> None:
+        self._settings, self._api_key, self._headers = settings, api_key, tuple(headers.items())
+        # Learnt from the server's refusals.
+        self._quirks = set() if images and self.images else {"images"}
+        self._pacer = Pacer(settings.requests_per_minute)
+        self._clients: dict[asyncio.AbstractEventLoop, dict[tuple[str, Endpoint], Any]] = {}
+
+    def _route(self) -> services.Route:
+        settings = self._settings
+        return services.route(str(settings.model), settings.base_url, settings.provider, settings.api)
+
+    def _api_name(self, quirks: Set[str] = frozenset()) -> str:
+        return self._settings.api or ("responses" if "responses" in quirks else self._route().service.api)
+
+    def listing(self) -> Listing:
+        service, url, model = self._route()
+        price = _FREE if service is services.OLLAMA else None
+        return Listing(model, service.url or without_password(url), price, "states_cost" in service.quirks)
+
+    def check(self) -> None:
+        self._configured()
+
+    def _configured(self) -> Endpoint:
+        route, api = self._route(), self._api_name()
+        key = services.key_for(route, api, has_own=bool(self._api_key or self._headers))
+        key = self._api_key or key
+        named = (("api-key", key.strip()),) if key and "key_header" in route.service.quirks else ()
+        if api == "anthropic":
+            from rolebus.llm.providers import connection
+
+            connection.sdk_named(api)
+        return checked_endpoint(route.url, key, (*named, *self._headers))
+
+    async def _endpoint(self) -> Endpoint:
+        return self._configured()
+
+    async def prepare(self) -> None:
+        if self.context_window is not None or (route := self._route()).service is not services.OLLAMA:
+            return
+        settings = self._settings
+        window = await ollama.window_of(self._configured(), route.model, settings.timeout_seconds)
+        if window and window < (settings.context_window or 0):
+            raise UsageError(
+                f'Ollama runs "{route.model}" with a window of {window:,} tokens, which is less than '
+                f"context_window={settings.context_window}. {ollama.ADVICE}"
+            )
+        if window == 0 and not settings.context_window:
+            warn(f'Ollama does not tell the window of "{route.model}", so its least is assumed. Set context_window.')
+        self.context_window = window or (
+            window if window is None else settings.context_window or ollama.SMALLEST_WINDOW
         )
-    login = unquote(parts.username or ""), unquote(parts.password or "")
-    return Endpoint(url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1), key, login if any(login) else None)
 
+    async def close(self) -> None:
+        for client in self._clients.pop(asyncio.get_running_loop(), {}).values():
+            await client.close()
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    import email.utils
+    async def send(self, request: Request, call: Call) -> Reply:
+        settings, endpoint, route = self._settings, await self._endpoint(), self._route()
+        await self._check_fits(request, route)
+        # Another server under a provider's name, such as a gateway, has quirks of its own.
+        quirks = self._quirks | (route.service.quirks - ({"shows_schema"} if settings.base_url else set()))
+        learnt: set[str] = set()
+        losses: list[str] = []
+        retries = 0
+        while True:
+            api = APIS[self._api_name(quirks)]
+            if await self._pacer.wait():
+                await call.check()
+            sent = self._sent(route.model, request, call, quirks)
+            retry, wait, kind, advice = True, None, ModelError, ""
+            # Errors are raised outside the handlers: the SDK's own would chain the request, with its key.
+            try:
+                reply = await self._attempt(api, endpoint, sent, request, call)
+            except ServerError as error:
+                problem, advice = f"answered {error.status}: {error.text}", failures.ADVICE.get(error.status, "")
+                retry, wait = failures.may_retry(error), failures.pause_asked(error)
+                if (rejected := failures.rejected_reply(error, request)) is not None:
+                    call.charge(settings.estimate(request))
+                    return rejected
+                if (found := self._refused(error, route.model, request, call, quirks)) is not None:
+                    quirks, learnt, losses = quirks | found[0], learnt | found[0], [*losses, found[1]]
+                    call.show("", restart=True)
+                    continue
+                if failures.is_too_long(error):
+                    problem, kind, retry, wait = f"refused the prompt as too long: {error.text}", TooLong, False, None
+                elif request.tools and self._refuses_tools(error):
+                    kind, retry, advice = NoNativeTools, False, ""
+            except NoReply as error:
+                problem, advice = error.args
+            except Unusable as error:
+                problem, retry = f"gave no answer: {error}.", not isinstance(error, Declined)
+                if isinstance(error, Empty) and request.messages[-1]["role"] == "tool":
+                    # Claude takes its turn for over after some results, and would say nothing however often asked.
+                    request = request._replace(messages=[*request.messages, {"role": "user", "content": prompts.GO_ON}])
+                    await call.check()
+                    continue
+            else:
+                self._quirks |= learnt
+                for lost in filter(None, losses):
+                    warn(f'The server of "{settings.model}" refuses {lost}, so requests go without.')
+                return reply
+            url = endpoint.base_url.partition("?")[0].rstrip("/").removesuffix("/v1" if api.sdk == "anthropic" else "")
+            problem = shorten(endpoint.redact(problem).strip(), 700)
+            failure = kind(f'The model "{settings.model}" at {url}{api.path} {problem} {advice}'.strip())
+            await failures.pause_or_raise(failure, retry and retries < settings.max_retries, retries, wait)
+            retries += 1
+            await call.check()
+            call.show("", restart=True)
 
-    try:
-        if "retry-after-ms" in headers:
-            return float(headers["retry-after-ms"]) / 1000
+    async def _check_fits(self, request: Request, route: services.Route) -> None:
+        if route.service is services.OLLAMA:
+            await self.prepare()
+            if (window := self.context_window) and (size := request_size(request)) > window:
+                raise TooLong(
+                    f'The prompt has about {size:,} tokens, and Ollama runs "{route.model}" with a window of '
+                    f"{window:,}. {ollama.ADVICE}"
+                )
+
+    def _sent(self, model: str, request: Request, call: Call, quirks: Set[str]) -> Body:
+        api, stream = APIS[self._api_name(quirks)], self._settings.stream
+        # Anthropic is silent until a whole reply is there, and drops connections that are idle for long.
+        stream = (call.watched or api is anthropic.API) if stream is None else stream
+        request = self._adapted(request, quirks)
+        if api is anthropic.API:
+            most = _SHORT_REPLY_TOKENS if "short_replies" in quirks else _REPLY_TOKENS
+            cap = {"max_tokens": min(most, self._settings.window_size() // 4)}
+            request = request._replace(options=cap | request.options)
+        return api.body(model, request, "stream_only" in quirks or (stream and "stream" not in quirks), quirks)
+
+    def _adapted(self, request: Request, quirks: Set[str]) -> Request:
+        return refusals.adapted(request, quirks)
+
+    def _refused(
+        self, error: ServerError, model: str, request: Request, call: Call, quirks: Set[str]
+    ) -> tuple[set[str], str] | None:
+        """The quirks that the error names and that change this request, with what the user loses by them."""
+        if error.status not in (400, 404, 422, 500, 501) or failures.is_too_long(error):
+            return None
+        message, sent = failures.message_of(error), self._sent(model, request, call, quirks)
+        named = refusals.named_in(message, request, quirks)
+        named = iter([({"responses"}, "")]) if refusals.USE_RESPONSES.search(message) else named
+        return next((each for each in named if self._sent(model, request, call, quirks | each[0]) != sent), None)
+
+    @staticmethod
+    def _refuses_tools(error: ServerError) -> bool:
+        message = failures.message_of(error)
+        explicit = error.status in (400, 404, 422, 500, 501) and not refusals.USE_RESPONSES.search(message)
+        return explicit and refusals.refuses_tools(message)
+
+    def _reply(self, assembly: Assembly, request: Request) -> Reply:
+        return assembly.reply(request.tools)
+
+    def _client(self, sdk: str, endpoint: Endpoint) -> Any:
+        from rolebus.llm.providers.connection import sdk_client
+
+        clients = self._clients.setdefault(asyncio.get_running_loop(), {})
+        if (sdk, endpoint) not in clients:
+            own = services.is_server_of(services.SERVICES[sdk], endpoint.base_url)
+            clients[sdk, endpoint] = sdk_client(sdk, endpoint, self._settings.timeout_seconds, own)
+        return clients[sdk, endpoint]
+
+    async def _attempt(self, api: Api, endpoint: Endpoint, sent: Body, request: Request, call: Call) -> Reply:
+        import httpx2
+
+        from rolebus.llm.providers import connection
+
+        sdk, client, assembly = (
+            connection.sdk_named(api.sdk),
+            self._client(api.sdk, endpoint),
+            api.assembly(call.show, sent),
+        )
+        abandoned = False
         try:
-            return float(headers["retry-after"])
-        except ValueError:
-            return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    except (KeyError, ValueError):
-        return None
+            # `post` skips the SDK's typed transformation of every message, which is most of the cost of `create`.
+            content = to_json(sent)
+            if sent.get("stream"):
+                # Otherwise the SDK raises at an event with an error, and the usage in that event is lost.
+                how = {
+                    "stream_cls": sdk.AsyncStream[object],
+                    "options": {"stream_mode": "events"} if api.sdk == "openai" else {},
+                }
+                events = await client.post(api.path, content=content, cast_to=object, stream=True, **how)
+                await connection.read_stream(events, assembly)
+            else:
+                assembly.add(await client.post(api.path, content=content, cast_to=object))
+        except PydanticSerializationError as error:
+            raise UsageError(f"The request cannot be written as JSON: {error}.") from None
+        except (ValueError, RecursionError) as error:
+            raise Unusable(f"the reply is not JSON ({error})") from None
+        except (sdk.APIError, httpx2.HTTPError) as error:
+            cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__
+            abandoned = isinstance(cause, httpx2.ReadTimeout)
+            raise connection.meaning_of(error, cause, endpoint) from None
+        except asyncio.CancelledError:
+            abandoned = True
+            raise
+        finally:
+            self._charge(assembly, request, call, abandoned)
+        self._check_read(assembly.tokens.input, request, len(content), call)
+        return self._reply(assembly, request)
 
+    def _check_read(self, counted: int, request: Request, size: int, call: Call) -> None:
+        name = self._settings.model
+        if _cut_at(counted, request, self._settings.context_window or self.context_window):
+            call.show("", restart=True)
+            raise TooLong(
+                f'The server of "{name}" read only {counted:,} tokens of the prompt, and cut the rest. '
+                "Raise its window; for Ollama, with OLLAMA_CONTEXT_LENGTH."
+            )
+        # No tokenizer gets near 12 bytes a token on real text. Images and signed reasoning are no such text.
+        plain = (not isinstance(turn["content"], list) and len(turn) <= 3 for turn in request.messages)
+        if 0 < counted * 12 < size - 500 and all(plain):
+            warn(
+                f'The server of "{name}" counts far fewer input tokens than it was sent. '
+                "It may count only what it had not cached. If it drops messages, set LLM(context_window=...). "
+                'If it drops tools, set LLM(tool_calling="prompted").'
+            )
 
-async def pause_or_raise(failure: ModelError, retry: bool, retries: int, wait: float | None) -> None:
-    """Waits before another attempt: as long as the server has asked in `wait`, or else longer each time."""
-    if wait is not None and wait > MAX_RETRY_AFTER_SECONDS:
-        raise type(failure)(f"{failure} It asks for a pause of {wait:.0f} seconds; resume the run then.")
-    if not retry:
-        raise failure
-    if wait is None or not wait >= 0:
-        wait = min(_FIRST_PAUSE_SECONDS * 2**retries, 30) * _jitter.uniform(0.5, 1)
-    logger.info("Trying again in {:.1f} s. {}", wait, failure)
-    await asyncio.sleep(wait)
+    def _charge(self, assembly: Assembly, request: Request, call: Call, abandoned: bool) -> None:
+        """A count that is missing or zero is estimated, so that a budget holds on any server.
+
+        A server goes on with a request that the client has `abandoned`, and bills it.
+        """
+        counted, output = assembly.tokens, assembly.estimated_output()
+        if abandoned and not output:
+            return call.charge(self._settings.estimate(request))
+        if not assembly.finish and counted.cost is None:
+            # The count at a stream's start knows nothing of what followed.
+            counted = counted._replace(output=max(counted.output, output))
+        if not (counted.input and counted.output) and (output or assembly.finish):
+            if assembly.finish and (output or not counted.input):
+                warn(f'The server of "{self._settings.model}" reports no token counts, so they are estimated.')
+            counted = counted._replace(
+                input=counted.input or request_size(request), output=counted.output or output or 1
+            )
+        if counted != Tokens():
+            call.charge(self._settings.usage_of(counted))

@@ -28,9 +28,9 @@ _LISTED_FILES = 150
 _MAX_WORDS = 200
 
 
-def room_for_files(action: Action) -> int:
+async def room_for_files(action: Action) -> int:
     """How many characters of a project a prompt may show: about half of the window."""
-    return min(action.llm.name_and_room()[1] * 3 // 2, 200_000)
+    return min((await action.llm.name_and_room())[1] * 3 // 2, 200_000)
 
 
 def is_person() -> bool:
@@ -47,7 +47,7 @@ async def writes_whole_files(action: Action, chosen: bool | None) -> bool:
 
 async def overview(action: Action) -> dict[str, Any]:
     """For prompts: the `files` as text, the `guides` for contributors, and the usual `test_command`."""
-    workspace, room = Workspace(), room_for_files(action) // 3
+    workspace, room = Workspace(), await room_for_files(action) // 3
 
     def look() -> dict[str, Any]:
         names = workspace.names()

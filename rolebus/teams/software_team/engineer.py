@@ -53,7 +53,7 @@ class EditProject(Action):
         tools.extend(self._command_tools(self.allow_install or bool(bug and bug.may_install)))
         project = await context.overview(self)
         tools += [_correct_commands(design, project["is_new"])] if design else []
-        diff = diff if len(diff) < context.room_for_files(self) // 4 else ""
+        diff = diff if len(diff) < await context.room_for_files(self) // 4 else ""
         prompt = render(self.prompt, request=request, spec=spec, design=design, bug=bug, diff=diff, **project)
         return await ToolLoop(
             name="Edit", sequential=True, tools=[*tools, *self.tools], max_output_chars=context.TOOL_OUTPUT_CHARS

@@ -88,7 +88,7 @@ class WriteDesign(Action):
     async def _without_tools(self, request: str, spec: str, project: dict[str, Any]) -> Design:
         """Asks for little, and leaves the commands to follow from the files."""
         existing = await context.relevant(request)
-        shown = await context.show(existing, context.room_for_files(self))
+        shown = await context.show(existing, await context.room_for_files(self))
         prompt = render(self.short_prompt, request=request, spec=spec, shown=shown, **project)
         answer = await ask_for(self, prompt, ShortChange if existing else ShortDesign)
         short = ShortChange(**{"delete": [], "removes_tests": []} | answer.model_dump())

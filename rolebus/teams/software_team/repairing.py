@@ -105,7 +105,7 @@ class FixProject(Action):
             return suspects[:1]
         one_of: Any = Literal[tuple(suspects)]
         chosen: Any = Field(min_length=1, json_schema_extra={"maxItems": 2})
-        shown = await context.show(suspects, context.room_for_files(self) - len(failure))
+        shown = await context.show(suspects, await context.room_for_files(self) - len(failure))
         prompt = render(self.diagnose_prompt, request=request, failure=failure, shown=shown)
         diagnosis = await ask_for(self, prompt, create_model("Diagnosis", files=(list[one_of], chosen)))
         return list(dict.fromkeys(diagnosis.model_dump()["files"]))

@@ -43,7 +43,10 @@ class ReviewCode(Action):
             status: Any = "met" if is_yes(answer) else "unchecked"
             marked = [Requirement(text=text, status=status) for text in requirements]
             return CodeReview(requirements=marked, problems=[] if is_yes(answer) else [answer or "no"])
-        short, fits = await context.writes_whole_files(self, whole_files), len(work) <= context.room_for_files(self)
+        short, fits = (
+            await context.writes_whole_files(self, whole_files),
+            len(work) <= await context.room_for_files(self),
+        )
         if short and not fits:
             problem = "The change is too long for this model to review. Make it smaller."
             return CodeReview(requirements=[Requirement(text=text) for text in requirements], problems=[problem])

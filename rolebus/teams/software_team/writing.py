@@ -48,7 +48,7 @@ async def write(
     action: Action, template: str, path: str, old: str, others: list[str], hints: Hints, **values: Any
 ) -> None:
     """Asks for the whole of one file, and saves it. The model is shown `old`, and as many `others` as fit."""
-    room = context.room_for_files(action) - len(old)
+    room = await context.room_for_files(action) - len(old)
     if room < 0:
         raise UsageError(f"{path} is too long for this model to rewrite. Use one that calls tools, or a larger window.")
     # A small model that sees the code tests what that does, mistakes and all, and not what was asked for.

@@ -1,17 +1,19 @@
-"""What the embedded model needs beyond chat completions: its server, and the steering that a small model needs."""
+"""What the embedded model needs beyond any server's: its server, and the steering that a small model needs."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Set
 from dataclasses import replace
 from typing import Any
 
 from rolebus.llm import prompted, prompts
-from rolebus.llm.prices import Price
-from rolebus.llm.providers.chat import wire
-from rolebus.llm.providers.chat.provider import ChatProvider
+from rolebus.llm.prices import Listing, Price
+from rolebus.llm.providers import services
 from rolebus.llm.providers.embedded import server
-from rolebus.llm.providers.http import Endpoint
+from rolebus.llm.providers.endpoint import Endpoint
+from rolebus.llm.providers.http import HttpProvider
+from rolebus.llm.providers.wire import Assembly
 from rolebus.llm.request import Chat, Hints, Reply, Request
 from rolebus.runtime.gate import Call
 from rolebus.runtime.threads import in_thread
@@ -24,32 +26,40 @@ def is_local(model: str) -> bool:
     return lowered == "local" or lowered.startswith("local:") or lowered.endswith(".gguf")
 
 
-class EmbeddedProvider(ChatProvider):
-    price = Price(0, 0)
+class EmbeddedProvider(HttpProvider):
     context_window = server.CONTEXT_WINDOW
     max_concurrency = server.SLOTS
     # Its chat template may drop native tools without an error.
     native_tools = False
     images = False
-    # A proxy from the environment cannot reach a server on loopback.
-    trust_env = False
+
+    def _route(self) -> services.Route:
+        return services.Route(services.Service(), "", str(self._settings.model))
+
+    def listing(self) -> Listing:
+        return Listing("", price=Price(0, 0))
+
+    def check(self) -> None:
+        return None
 
     async def _endpoint(self) -> Endpoint:
         return await in_thread(lambda: server.serve(str(self._settings.model)))
 
-    def _body(self, request: Request, stream: bool, refused: set[str]) -> dict[str, Any]:
-        hints, messages, schema = request.hints, request.messages, request.schema
+    def _adapted(self, request: Request, quirks: Set[str]) -> Request:
+        hints = request.hints
         options: dict[str, Any] = {"temperature": hints.temperature, "max_tokens": hints.max_tokens, "seed": hints.seed}
         options |= {"stop": [hints.stop]} if hints.stop else {}
-        if hints.start:
-            messages = [*messages, {"role": "assistant", "content": hints.start}]
-            schema = None if "response_format" in refused else schema
-        elif schema is not None and hints.show_schema and "response_format" not in refused:
-            messages = prompted.with_schema(messages, schema)
-        request = request._replace(messages=messages, schema=schema, options=options | request.options)
-        return super()._body(request, stream, refused)
+        # llama.cpp ignores the schemas of the other protocols. With Responses, it takes a field of its own.
+        if self._settings.api == "responses" and request.schema is not None:
+            options["json_schema"] = request.schema
+        if self._settings.api == "anthropic" and not hints.start:
+            quirks = quirks | {"schema"}
+        shown = replace(hints, show_schema=False) if hints.start else hints
+        request = super()._adapted(request._replace(options=options | request.options, hints=shown), quirks)
+        start = [{"role": "assistant", "content": hints.start}] if hints.start else []
+        return request._replace(messages=[*request.messages, *start])
 
-    def _reply(self, assembly: wire.Assembly, request: Request) -> Reply:
+    def _reply(self, assembly: Assembly, request: Request) -> Reply:
         reply, hints = super()._reply(assembly, request), request.hints
         if hints.start:
             # llama.cpp repeats the start in a whole reply, but not in a stream.

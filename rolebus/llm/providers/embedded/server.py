@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from rolebus.errors import ModelError, UsageError
-from rolebus.llm.providers.http import Endpoint
+from rolebus.llm.providers.endpoint import Endpoint
 
 # The tokens that one request may use, prompt and reply together.
 CONTEXT_WINDOW = 8192

@@ -1,1 +1,0 @@
-"""OpenAI's chat completions, which most servers speak."""
