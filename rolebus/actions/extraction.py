@@ -8,13 +8,16 @@ import textwrap
 import warnings
 
 from rolebus.errors import UsageError
-from rolebus.llm.output import without_thoughts
+from rolebus.llm.thoughts import without_thoughts
 
 MAX_REPLY_CHARS = 2_000_000
 # How many fences one block's strings may hold, and how many lines of prose may surround unfenced code.
 _MAX_INNER_FENCES = 40
 _MAX_PROSE_LINES = 40
 _OPENING = re.compile(r"(?P<prose>[^`~]*?)(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag>[\w+#-]*+)[^`]*")
+# Other frameworks' prompts have taught models to put these around Python, in place of either fence.
+_OPENING_TAGS = ("<code>", "<python>", "<execute>")
+_CLOSING_TAGS = ("</code>", "</python>", "</execute>", "<end_code>")
 _STATEMENT = re.compile(r"(def|class|import|from|async|for|while|if|with|try)\b|[@#]")
 _ALIASES = [{"python", "py", "python3", "py3"}, {"javascript", "js"}, {"typescript", "ts"}, {"bash", "sh", "shell"}]
 
@@ -61,34 +64,41 @@ def _joined(lines: list[str]) -> str:
     return textwrap.dedent("\n".join(lines)).strip("\n").rstrip()
 
 
-def _close(lines: list[str], start: int, fence: str, python: bool) -> tuple[str, int]:
+def _close(lines: list[str], start: int, fence: str, tag: str) -> tuple[str, int]:
     """The code of the block whose first line is `start`, and the line after the block."""
+    python = not tag or tag in _ALIASES[0]
     candidates: list[tuple[str, int]] = []
     for number in range(start, len(lines) + 1):
         line = lines[number].rstrip() if number < len(lines) else fence
+        if tag and python and line.endswith(_CLOSING_TAGS) and "#" not in line:
+            fence_follows = "".join(lines[number + 1 : number + 2]).strip() == fence
+            line, skipped = line.rpartition("<")[0] + fence, int(fence_follows)
+        else:
+            skipped = 0
         if not line.endswith(fence) or (line.strip(fence[0] + " \t") and not python):
             continue
         code = _joined([*lines[start:number], line.rstrip(fence[0])])
         problem = syntax_error(code) if python else None
         if problem is None:
-            return code, number + 1
-        candidates.append((code, number + 1))
+            return code, number + 1 + skipped
+        candidates.append((code, number + 1 + skipped))
         # Only a fence inside a string is not the end. Code that is simply wrong ends at its first fence.
         if "unterminated" not in problem or len(candidates) > _MAX_INNER_FENCES:
             break
     return candidates[0]
 
 
-def _blocks(lines: list[str]) -> list[tuple[str, str]]:
+def _blocks(lines: list[str], python: bool) -> list[tuple[str, str]]:
     """The language tag and the code of each fenced block that is not empty."""
     blocks = []
     number = 0
     while number < len(lines):
-        opening = _OPENING.fullmatch(lines[number])
-        number += 1
+        line, number = lines[number], number + 1
+        tagged = python and line.strip() in _OPENING_TAGS and "```" not in "".join(lines[number : number + 1])
+        opening = _OPENING.fullmatch("```python" if tagged else line)
         if opening and (opening["tag"] or not opening["prose"].strip()):
             tag = opening["tag"].lower()
-            code, number = _close(lines, number, opening["fence"], python=not tag or tag in _ALIASES[0])
+            code, number = _close(lines, number, opening["fence"], tag)
             blocks.append((tag, code))
     return [(tag, code) for tag, code in blocks if code]
 
@@ -133,7 +143,7 @@ def extract_code(text: str, language: str = "python") -> str:
     """The code in a model's reply, without fences, prose or reasoning. Empty if it has none in this `language`."""
     if len(text) > MAX_REPLY_CHARS:
         raise UsageError(f"The text has {len(text):,} characters; code is extracted from at most {MAX_REPLY_CHARS:,}.")
-    text = without_thoughts(text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    text = without_thoughts(text.removeprefix("\ufeff").replace("\r\n", "\n"), for_value=True)
     tags = next((names for names in _ALIASES if language.lower() in names), {language.lower()})
     python = tags is _ALIASES[0]
     lines = text.split("\n")
@@ -144,7 +154,7 @@ def extract_code(text: str, language: str = "python") -> str:
         head = _joined(lines[:end])
         if is_program(head):
             return head
-    blocks = _blocks(lines)
+    blocks = _blocks(lines, python)
     if not blocks:
         return _unfenced(lines) if python else _joined(lines)
     chosen = [code for tag, code in blocks if tag in tags] or [code for tag, code in blocks if not tag]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, field_validator
 
 from rolebus.actions.action import Action
 from rolebus.actions.extraction import MAX_REPLY_CHARS
-from rolebus.llm.output import without_thoughts
+from rolebus.llm.thoughts import without_thoughts
 from rolebus.schema import Message, as_message
 from rolebus.tools.workspace import Workspace, relative
 
@@ -87,7 +87,7 @@ def blocks(reply: str, expected: str = "") -> Iterator[tuple[str, str]]:
     """Each fenced block's text, with the path that stands above it or on its fence, or else ""."""
     if len(reply) > MAX_REPLY_CHARS:
         raise ValueError(f"it has more than {MAX_REPLY_CHARS:,} characters")
-    lines = without_thoughts(reply.removeprefix("\ufeff").replace("\r\n", "\n")).split("\n")
+    lines = without_thoughts(reply.removeprefix("\ufeff").replace("\r\n", "\n"), for_value=True).split("\n")
     number, above = 0, ""
     while number < len(lines):
         line, number = lines[number], number + 1

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -39,6 +40,16 @@ REPLIES = {
     "thoughts opened by the template": (f"Try\n```python\nwrong()\n```\n</think>\n```python\n{CODE}\n```", CODE),
     "a tag in the code": ('```python\nTAG = """\n</think>\n"""\n```', 'TAG = """\n</think>\n"""'),
     "broken code stays broken": ("```python\ndef f(:\n```\nText\n```\n1\n```", "def f(:"),
+    "closed by a tag": (f"```python\n{CODE}\n</code>\nThat is all.", CODE),
+    "closed by a tag on the last line": (f"```py\n{CODE}<end_code>", CODE),
+    "closed by a fence and a tag": (f"```py\n{CODE}\n```<end_code>", CODE),
+    "closed twice": (f"```py\n{CODE}\n</code>\n```\nThen:\n```py\nf()\n```", f"{CODE}\n\nf()"),
+    "between tags": (f"Thought: easy.\n<code>\n{CODE}\n</code>", CODE),
+    "opened by a tag": (f"<code>\n{CODE}\n```\nDone.", CODE),
+    "a fence between tags": (f"<code>\n```python\n{CODE}\n```\n</code>", CODE),
+    "a closing tag in a string": ('```python\nA = """\n</code>\n"""\n```', 'A = """\n</code>\n"""'),
+    "a closing tag in a comment": ("```python\nf()  # adds </code>\ng()\n```", "f()  # adds </code>\ng()"),
+    "a draft in other thoughts": (f"<reasoning>\n```python\nwrong()\n```\n</reasoning>\n```python\n{CODE}\n```", CODE),
     "another language": ("```bash\nrm x\n```", ""),
 }
 
@@ -66,6 +77,13 @@ PIECES = [
     "def f(",
     "<think>",
     "</think>",
+    "<code>",
+    "</code>",
+    "'",
+    "\\",
+    " //",
+    ":",
+    ",",
     "{",
     "}",
     "[",
@@ -114,7 +132,10 @@ def test_any_reply_parses_or_is_refused_and_valid_json_comes_back_equal(junk, co
         assert isinstance(parse(junk, Colour), Colour)
     except ValueError as error:
         assert str(error)
-    assert parse(f"Here: {json.dumps({'code': code, 'tags': tags})}.", Colour) == Colour(code=code, tags=tags)
+    # The short forms of these three may be refused as LaTeX. The long ones always mean the character.
+    long = {r"\b": r"\u0008", r"\f": r"\u000c", r"\r": r"\u000d"}
+    written = re.sub(r"\\.", lambda escape: long.get(escape[0], escape[0]), json.dumps({"code": code, "tags": tags}))
+    assert parse(f"Here: {written}.", Colour) == Colour(code=code, tags=tags)
 
 
 KEYS = st.sampled_from(["choices", "delta", "message", "content", "usage", "prompt_tokens", "finish_reason", "text"])
