@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from enum import StrEnum
+from dataclasses import dataclass, field, fields, is_dataclass
+from enum import Enum, StrEnum
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from rolebus.errors import UsageError
 from rolebus.snapshot import snapshot
+from rolebus.text import whole_characters
 
 __all__ = ["AnyOf", "Message", "Question", "StopReason", "Usage"]
 
@@ -89,8 +90,27 @@ def _in_order(data: Any, found: list[object]) -> Any:
     if isinstance(data, BaseModel):
         return _in_order(data.model_dump(), found)
     if isinstance(data, dict):
-        return {key: _in_order(item, found) for key, item in data.items()}
+        return {key if type(key) is str else _key(key): _in_order(item, found) for key, item in data.items()}
     return [_in_order(item, found) for item in data] if isinstance(data, list | tuple) else data
+
+
+def _plain(value: Any) -> Any:
+    """What stands for a value that JSON lacks. A dataclass without `__str__` shows the fields that its repr does."""
+    kind: Any = type(value)
+    if is_dataclass(kind) and kind.__str__ is object.__str__:
+        return _in_order({each.name: getattr(value, each.name) for each in fields(value) if each.repr}, [])
+    if isinstance(value, Enum):
+        return _in_order(value.value, [])
+    # The text of an array leaves out its middle. A long double stays one in a list.
+    is_numpy = kind.__module__.partition(".")[0] == "numpy" and hasattr(value, "tolist")
+    if is_numpy and value.dtype.kind in "Mm":
+        return value.astype(str).tolist()
+    return _in_order(plain, []) if is_numpy and type(plain := value.tolist()) is not kind else str(value)
+
+
+def _key(key: Any) -> Any:
+    plain = key if isinstance(key, str | int | float | None) else _plain(key)
+    return plain if isinstance(plain, str | int | float | None) else str(key)
 
 
 def as_text(value: object) -> str:
@@ -100,8 +120,8 @@ def as_text(value: object) -> str:
     sets: list[object] = []
     ordered = _in_order(value, sets)
     if isinstance(value, BaseModel):
-        return to_json(ordered).decode() if sets else value.model_dump_json()
-    return json.dumps(ordered, ensure_ascii=False, default=str)
+        return to_json(ordered, fallback=_plain).decode() if sets else value.model_dump_json(fallback=_plain)
+    return json.dumps(ordered, ensure_ascii=False, default=_plain)
 
 
 class Message(BaseModel):
@@ -130,6 +150,8 @@ class Message(BaseModel):
         if not isinstance(content, str) and isinstance(content, BaseModel):
             fields.setdefault("instruct_content", content)
             content = as_text(content)
+        elif type(content) is str:
+            content = whole_characters(content)
         super().__init__(content=content, **fields)
 
     @field_validator("cause_by", "sent_from", mode="plain", json_schema_input_type=str)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SURROGATES = re.compile("[\ud800-\udfff]+")
 
 
 def encoding_of(data: bytes) -> str:
@@ -22,6 +23,23 @@ def decode(data: bytes, encoding: str | None = None) -> str:
     if "\0" in text:
         raise ValueError("it is not text")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _mended(found: re.Match[str]) -> str:
+    try:
+        return found[0].encode(errors="surrogateescape").decode(errors="replace")
+    except UnicodeEncodeError:
+        return found[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def whole_characters(text: str) -> str:
+    """Typed text that can be sent. The bytes or halves of a character are joined, and what is left over is U+FFFD."""
+    return text if text.isascii() else _SURROGATES.sub(_mended, text)
+
+
+def with_yaml_spaces(text: str) -> str:
+    """Word processors put other spaces where YAML needs a plain one, and editors indent with tabs."""
+    return re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), re.sub("[\xa0\u202f\u3000]", " ", text))
 
 
 def printable(text: str) -> str:

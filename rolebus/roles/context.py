@@ -92,7 +92,8 @@ class RoleContext:
 
     def _draft(self, result: object, cause: str) -> Message:
         is_text = type(result) is str
-        if not is_text and not isinstance(result, str | BaseModel | dict | list | tuple | int | float):
+        is_data = is_text or isinstance(result, str | BaseModel | dict | list | tuple | int | float)
+        if not is_data and type(result).__module__ != "numpy":
             raise UsageError(
                 f"{cause} returned a {type(result).__name__}. "
                 "An action returns text, a pydantic model, a dict, a Message or None."

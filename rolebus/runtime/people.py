@@ -16,14 +16,14 @@ from rolebus.runtime.cache import CallCache
 from rolebus.runtime.context import Scope, current_scope, here
 from rolebus.schema import Question, StopReason
 from rolebus.terminal import has_terminal, read_answer
-from rolebus.text import listing, shorten
+from rolebus.text import listing, shorten, whole_characters
 
 _COURTESY = r"(,? (please|thanks|thank you))?[.!]*"
 
 
 async def ask_user(prompt: str) -> str:
     """Asks a person the `prompt`. Without a terminal the run stops as `waiting`, and comes back with the answer."""
-    return await ask_about(prompt, None)
+    return whole_characters(await ask_about(prompt, None))
 
 
 async def ask_about(prompt: str, data: Any) -> str:

@@ -14,7 +14,7 @@ from rolebus.runtime.effects import with_idempotency_key
 from rolebus.runtime.people import ask_about, is_yes, skip_question
 from rolebus.runtime.workers import all_of
 from rolebus.schema import Message, as_text
-from rolebus.text import decode, listing, shorten, suggestion
+from rolebus.text import decode, listing, shorten, suggestion, whole_characters
 from rolebus.tools.tool import Image, Tool
 
 MAX_RESULT_CHARS = 5_000_000
@@ -34,7 +34,7 @@ _EXPECTED = (ValueError, OSError, RolebusError)
 
 
 def _failed(text: str) -> Outcome:
-    return {"text": f"Error: {shorten(text, 4000)}", "error": True}
+    return {"text": f"Error: {whole_characters(shorten(text, 4000))}", "error": True}
 
 
 def _outcome(value: Any) -> Outcome:
@@ -53,7 +53,7 @@ def _outcome(value: Any) -> Outcome:
                 texts.append(f"[{len(part):,} bytes of binary data]")
         else:
             texts.append("Done." if part is None else part.content if isinstance(part, Message) else as_text(part))
-    text = shorten("\n".join(texts), MAX_RESULT_CHARS).encode(errors="replace").decode() or "(empty)"
+    text = whole_characters(shorten("\n".join(texts), MAX_RESULT_CHARS)) or "(empty)"
     return {"text": text, "images": images} if images else {"text": text}
 
 
