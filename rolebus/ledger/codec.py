@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 import enum
 import json
+import sys
 import uuid
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -89,6 +90,7 @@ def encode(value: Any, other: Callable[[Any], Any] | None = None, names: bool = 
     """JSON stays as it is; anything else becomes {"$": kind, "value": ...}. `other` stands in for what is not data.
 
     Without `names`, classes lose their module, which can differ between processes: that form is for comparing.
+    Calls' keys in ledgers are made of it, so it must not change: it has no time zones, and numpy is left to `other`.
     """
     kind: Any = type(value)
     if kind in _PLAIN:
@@ -121,10 +123,13 @@ def encode(value: Any, other: Callable[[Any], Any] | None = None, names: bool = 
                 "class": name_of(kind) if names else kind.__name__,
                 **{key: inner(part) for key, part in _parts(tag, value).items()},
             }
+    if names and kind.__module__ == "numpy" and _is_plain_array(value):
+        shape = {"shape": list(value.shape)} if kind.__name__ == "ndarray" else {}
+        return {"$": "numpy", "dtype": value.dtype.str, "value": inner(value.tolist()), **shape}
     for tag, (base, write, _) in _TEXTS.items():
         if isinstance(value, base):
-            return {"$": tag, "value": write(value)}
-    # A subclass, such as numpy's float64, comes back as the plain type.
+            return {"$": tag, "value": write(value), **(_zone_of(value) if names else {})}
+    # A subclass, such as a markup library's text, comes back as the plain type.
     plain: Any
     for plain in (str, int, float, list, dict):
         if isinstance(value, plain):
@@ -132,6 +137,39 @@ def encode(value: Any, other: Callable[[Any], Any] | None = None, names: bool = 
     if other is None:
         raise Unsavable(f"it holds a {kind.__name__}, which is not data")
     return other(value)
+
+
+def _zone_of(value: Any) -> dict[str, Any]:
+    """The text of a time has only that day's offset, by which a week later may be an hour off."""
+    zone = getattr(getattr(value, "tzinfo", None), "key", None)
+    return {"zone": zone, "fold": value.fold} if isinstance(zone, str) else {}
+
+
+def _in_zone(moment: Any, data: dict[str, Any]) -> Any:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return moment.replace(tzinfo=ZoneInfo(data["zone"]), fold=data["fold"])
+    except (LookupError, OSError):
+        raise UsageError(
+            f'The run holds a time in the zone "{data["zone"]}", which this machine lacks. Install or upgrade tzdata.'
+        ) from None
+
+
+def _is_plain_array(value: Any) -> bool:
+    """A numpy scalar or array whose list holds all of it, unlike one of objects, records or long doubles."""
+    numpy = sys.modules["numpy"]
+    is_array = type(value) is numpy.ndarray or isinstance(value, numpy.generic)
+    return is_array and value.dtype.kind in "biufcSUMm" and value.dtype.char not in "gG"
+
+
+def _array(value: Any, data: dict[str, Any]) -> Any:
+    try:
+        import numpy
+    except ImportError:
+        raise UsageError("The run holds a numpy value, but numpy is not installed.") from None
+    array = numpy.array(value, data["dtype"])
+    return array.reshape(data["shape"]) if "shape" in data else array[()]
 
 
 def _parts(tag: str, value: Any) -> dict[str, Any]:
@@ -173,14 +211,14 @@ class Decoder:
                 if tag in _MAPPINGS
                 else value
             )
-        if tag in _BY_CLASS:
+        if tag in _BY_CLASS or tag == "numpy":
             try:
-                return self._instance(tag, data, value)
+                return _array(value, data) if tag == "numpy" else self._instance(tag, data, value)
             except UsageError:
                 if not self._lenient:
                     raise
                 # Looking for a class takes long, so its absence is remembered.
-                self._classes.setdefault((tag, data["class"]), None)
+                self._classes.setdefault((tag, data.get("class", "")), None)
                 return _foreign(data)
         if tag == "defaultdict":
             return defaultdict(_FACTORIES[data["factory"]], value)
@@ -188,6 +226,8 @@ class Decoder:
             return deque(value, data["maxlen"])
         if tag in _MAPPINGS:
             return _MAPPINGS[tag](dict(value))
+        if "zone" in data:
+            return _in_zone(_TEXTS[tag][2](value), data)
         return _COLLECTIONS[tag](value) if tag in _COLLECTIONS else _TEXTS[tag][2](value)
 
     def _instance(self, tag: str, data: dict[str, Any], value: Any) -> Any:

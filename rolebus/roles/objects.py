@@ -54,7 +54,8 @@ def is_plain_object(value: Any) -> bool:
     if "-packages" not in (getattr(sys.modules.get(kind.__module__), "__file__", None) or ""):
         return True
     try:
-        return encode(vars(value)) is not None
+        # In this form an array is not data, so a library's weights are not copied and compared in every turn.
+        return encode(vars(value), names=False) is not None
     except (Unsavable, TypeError):
         return False
 
