@@ -19,7 +19,7 @@ from rolebus.runtime.stream import EventStream
 from rolebus.runtime.threads import block_on
 from rolebus.schema import USER_REQUIREMENT, Message
 from rolebus.team import Team
-from rolebus.tools.tool import tool
+from rolebus.tools.tool import tool, tool_name
 
 _FOR_THE_LOOP = ToolLoop.__pydantic_fields__.keys() - {"name", "desc", "llm", "system_prompt", "tools"}
 
@@ -111,7 +111,7 @@ class Agent(Role):
         twin.deps = self.deps if deps is None else deps
         if allowed is not None:
             given = [allowed] if isinstance(allowed, str) else allowed
-            allowed = sorted(each if isinstance(each, str) else tool(each).name for each in given)
+            allowed = sorted(tool_name(each) if isinstance(each, str) else tool(each).name for each in given)
         team.configure(allowed_tools=allowed, more_iterations=iterations)
         self._shared.teams.append(team)
         try:

@@ -17,12 +17,13 @@ from rolebus.playbooks.execution import Execution, PythonFailed
 from rolebus.playbooks.forms import Form, call_in, fill_in, form_of, inline_values
 from rolebus.playbooks.frames import Frame, Suspended
 from rolebus.playbooks.program import Placeholder
-from rolebus.playbooks.tool_loop import named_tools, run_tool_loop, tool_name
+from rolebus.playbooks.tool_loop import named_tools, run_tool_loop
 from rolebus.runtime import gate
 from rolebus.runtime.context import here
 from rolebus.runtime.effects import run_once
 from rolebus.schema import as_text
 from rolebus.text import sentence
+from rolebus.tools.tool import tool_name
 
 
 class _Step(str):

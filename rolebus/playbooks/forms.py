@@ -12,10 +12,10 @@ from rolebus.playbooks import expressions
 from rolebus.playbooks.execution import Execution, InvalidOperation, bind_arguments
 from rolebus.playbooks.expressions import VARIABLE
 from rolebus.playbooks.program import Playbook, name_key
-from rolebus.playbooks.tool_loop import tool_name
 from rolebus.runtime.context import warn
 from rolebus.schema import as_text
 from rolebus.text import suggestion
+from rolebus.tools.tool import tool_name
 
 _END = re.compile(r"(?:end|exit|stop|quit) (?:the )?program", re.IGNORECASE)
 _ASSIGN = re.compile(rf"(?:set {VARIABLE.pattern} to |{VARIABLE.pattern} ?=(?!=) ?)(.+)", re.IGNORECASE)

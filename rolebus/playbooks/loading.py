@@ -23,12 +23,11 @@ from rolebus.playbooks.execution import RESPOND, running
 from rolebus.playbooks.parser import parse
 from rolebus.playbooks.program import Agent, Program, name_key
 from rolebus.playbooks.role import NO_IDEA, PlaybookRole
-from rolebus.playbooks.tool_loop import tool_name
 from rolebus.schema import ALL, USER_REQUIREMENT
 from rolebus.team import Team
 from rolebus.text import listing, suggestion
 from rolebus.tools.mcp import McpServer
-from rolebus.tools.tool import Tool, Toolset, tool
+from rolebus.tools.tool import Tool, Toolset, tool, tool_name
 
 # A question to another agent and its answer take two rounds, so the usual 20 would cut a meeting short.
 ROUNDS = 100

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rolebus.playbooks.program import Place
-from rolebus.text import suggestion
+from rolebus.text import suggestion, with_yaml_spaces
 
 MAX_YAML_CHARS = 20_000
 MAX_YAML_DEPTH = 20
@@ -24,9 +24,7 @@ _WITHOUT_EFFECT = ("mcp", "export", "hidden", "startup_mode", "delivery_channel"
 def read_yaml(text: str, first: Place, what: str) -> Any:
     import yaml
 
-    # Word processors put these where YAML needs a space.
-    text = re.sub("[\xa0\u202f\u3000]", " ", text)
-    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text)
+    text = with_yaml_spaces(text)
     if len(text) > MAX_YAML_CHARS:
         raise first.error(f"{what} is longer than {MAX_YAML_CHARS:,} characters.")
     try:

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 from rolebus.actions.loop.calling import Outcome
 from rolebus.actions.loop.loop import ToolLoop
 from rolebus.actions.loop.state import LoopState, granted
-from rolebus.ledger.packing import digest
 from rolebus.llm.calls import ToolCallDict as Call
 from rolebus.llm.model import INHERITED
 from rolebus.llm.window import conversation
@@ -25,7 +24,7 @@ from rolebus.playbooks.program import MEETING_NAMES, Playbook, name_key
 from rolebus.schema import as_text
 from rolebus.templates import render
 from rolebus.text import shorten
-from rolebus.tools.tool import Tool, unrecorded_tool
+from rolebus.tools.tool import Tool, tool_name, unrecorded_tool
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -120,12 +119,6 @@ async def named_tools(execution: Execution) -> dict[str, Tool]:
     """What a step or a placeholder can call by name, besides playbooks."""
     artifacts = {name: make() for name, (make, _) in _BUILT_IN.items() if name.endswith("Artifact")}
     return artifacts | await granted(execution.role.tools, None)
-
-
-def tool_name(name: str) -> str:
-    plain = re.sub(r"[^A-Za-z0-9_-]+", "_", name)
-    # Servers take only ASCII names, and two names in another script must not become one.
-    return plain[:64] if name.isascii() and len(plain) <= 64 else f"{plain[:50]}_{digest(name, 3)}"
 
 
 def _as_tool(execution: Execution, owner: str, playbook: Playbook) -> Tool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import inspect
@@ -16,15 +15,20 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 from pydantic.fields import FieldInfo
 
 from rolebus.errors import UsageError
+from rolebus.ledger.packing import digest
 from rolebus.llm.output import outline, problems
 from rolebus.runtime.people import ask_user
 from rolebus.runtime.threads import in_thread
+from rolebus.tools import docstrings, signatures
 
 _DECORATING = object()
 _NAME = re.compile("[A-Za-z0-9_-]{1,64}")
-_GOOGLE_TITLES = ("Args", "Arguments", "Parameters", "Params", "Keyword Args", "Keyword Arguments", "Attributes")
-# Where a description ends. The library would also end it at "Example:", which a model should see.
-_SECTION = re.compile(r"^(?:(?:Args|Arguments|Parameters|Returns|Raises):$|\w+\n-{3,}|:\w+.*:)", re.MULTILINE)
+
+
+def tool_name(name: str) -> str:
+    """The name in a form that every server takes. Two names in another script never become one."""
+    plain = re.sub("[^A-Za-z0-9_-]+", "_", name)
+    return plain[:64] if name.isascii() and len(plain) <= 64 else f"{plain[:50]}_{digest(name, 3)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +61,10 @@ class Tool:
     recorded: bool = field(kw_only=True, repr=False, default=True)
 
     def __post_init__(self) -> None:
+        if not self.name.isascii():
+            if self.name not in self.description:
+                object.__setattr__(self, "description", f"{self.name}: {self.description}".strip())
+            object.__setattr__(self, "name", tool_name(self.name))
         if not _NAME.fullmatch(self.name):
             raise UsageError(
                 f'"{self.name}" cannot name a tool. Use tool(name=...) with up to 64 letters, digits, _ or -.'
@@ -94,22 +102,6 @@ class Toolset:
         return self
 
 
-def _parameter_descriptions(doc: str) -> dict[str, str]:
-    """From a docstring in Google, Sphinx or NumPy style. Of the last two, only each description's first line."""
-    from docstring_parser import ParseError, google, numpydoc, rest
-
-    # Only these sections, so that a malformed one on something else does not spoil them.
-    sections = [google.Section(title, "param", google.SectionType.MULTIPLE) for title in _GOOGLE_TITLES]
-    # The library wants an underline of exactly its title's length.
-    doc = re.sub(r"(?m)^(\w+)\n-{3,}$", lambda title: f"{title[1]}\n{'-' * len(title[1])}", inspect.cleandoc(doc))
-    found = {}
-    for parse, lines in ((numpydoc.parse, 1), (rest.parse, 1), (google.GoogleParser(sections).parse, None)):
-        with contextlib.suppress(ParseError, IndexError):
-            for each in parse(f"\n{doc}").params:
-                found[each.arg_name] = " ".join((each.description or "").strip().split("\n")[:lines])
-    return {name: " ".join(text.split()) for name, text in found.items()}
-
-
 def _parse_json_strings(arguments: dict[str, Any], error: ValidationError) -> bool:
     """Parses, in place, each string that was given where an object or a list belongs. True if there was one."""
     changed = False
@@ -130,24 +122,23 @@ def _parse_json_strings(arguments: dict[str, Any], error: ValidationError) -> bo
 
 
 def from_function(function: Callable[..., Any], name: str | None = None, doc: str | None = None) -> Tool:
-    plain = getattr(function, "func", function)
-    name = name or getattr(plain, "__name__", type(plain).__name__)
-    doc = inspect.getdoc(plain) or "" if doc is None else doc
-    described = _parameter_descriptions(plain.__doc__ or doc)
+    name = name or signatures.name_of(function)
+    own_doc = signatures.doc_of(function)
     fields: dict[str, Any] = {}
-    # Parameters whose default is a Field(...), which the function must not be left with.
+    # Parameters for which the function has no default, or only a Field(...).
     filled: set[str] = set()
     try:
-        parameters = inspect.signature(function, eval_str=True).parameters
+        parameters = signatures.open_parameters(function)
+        described = docstrings.parameter_descriptions(own_doc or doc or "", parameters)
         for place, (key, parameter) in enumerate(parameters.items()):
-            if parameter.kind is parameter.POSITIONAL_ONLY and key != "self":
-                raise TypeError(f"{key} can only be given by position")
-            if key not in ("deps", "self") and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                kind = Any if parameter.annotation is parameter.empty else parameter.annotation
-                notes: Any = {"description": text} if (text := described.get(key)) else {}
+            if key != "deps":
+                kind = signatures.type_of(parameter, function)
+                text = signatures.annotated_text(kind) or described.get(key)
+                notes: Any = {"description": text} if text else {}
                 default = ... if parameter.default is parameter.empty else parameter.default
                 if isinstance(default, FieldInfo):
                     kind, default = Annotated[kind, default], default.default
+                if parameter.default is parameter.empty or default is not parameter.default:
                     filled.add(f"p{place}")
                 # By alias, so that a parameter may be called json, schema or _private.
                 fields[f"p{place}"] = kind, Field(default, alias=key, **notes)
@@ -157,19 +148,20 @@ def from_function(function: Callable[..., Any], name: str | None = None, doc: st
         raise UsageError(f"{name} cannot be a tool, since a model cannot give its parameters: {error}") from None
 
     def check(arguments: dict[str, Any]) -> dict[str, Any]:
-        arguments = json.loads(json.dumps(arguments))
         while True:
+            # As JSON, in which a strict model takes text for an enum or a date, and a list for a tuple.
+            written = json.dumps(arguments)
             try:
-                given = model.model_validate(arguments)
+                given = model.model_validate_json(written)
             except ValidationError as error:
-                if not _parse_json_strings(arguments, error):
+                if not _parse_json_strings(arguments := json.loads(written), error):
                     raise ValueError(problems(error)) from None
             else:
                 return {
                     str(model.model_fields[key].alias): getattr(given, key) for key in given.model_fields_set | filled
                 }
 
-    description = " ".join(_SECTION.split(doc)[0].split())
+    description = docstrings.description(own_doc if doc is None else doc)
     return Tool(name, description, schema, function=function, check_arguments=check, takes_deps="deps" in parameters)
 
 
@@ -188,7 +180,8 @@ def tool(
 def tool(function: Any = _DECORATING, /, **options: Any) -> Any:
     """Describes a function, an action, a role or a team to a model, or gives a tool other options.
 
-    The schema comes from type hints and the docstring. A parameter named `deps` is not the model's to give.
+    The schema comes from type hints and the docstring. A parameter named `deps` is not the model's to give, nor is
+    one that `functools.partial` has bound.
 
     Args:
         function: What the model may call. Without it, the result is a decorator.
@@ -201,6 +194,10 @@ def tool(function: Any = _DECORATING, /, **options: Any) -> Any:
         return functools.partial(tool, **options)
     if isinstance(function, Tool):
         made = function
+    elif isinstance(function, functools.partial) and isinstance(whole := function.func, Tool):
+        bound = from_function(functools.partial(whole.function, *function.args, **function.keywords), whole.name)
+        kept = ("description", "safe_to_repeat", "needs_approval", "nested", "recorded")
+        made = dataclasses.replace(bound, **{key: getattr(whole, key) for key in kept})
     elif hasattr(function, "as_tool"):
         made = (function() if isinstance(function, type) else function).as_tool()
     elif callable(function):
@@ -217,5 +214,5 @@ def unrecorded_tool(function: Callable[..., Any], name: str, doc: str) -> Tool:
 
 
 def nested_tool(function: Callable[..., Any], name: str, doc: str) -> Tool:
-    made = from_function(function, re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64], doc)
+    made = from_function(function, re.sub("[^A-Za-z0-9_-]", "_", name)[:64] if name.isascii() else name, doc)
     return dataclasses.replace(made, safe_to_repeat=True, nested=True)
