@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from rolebus.actions.inputs import RunParameter, parameters_of
+from rolebus.actions.labels import without_own_name
 from rolebus.errors import UsageError
 from rolebus.llm.asking import ask, ask_as_given
 from rolebus.llm.model import INHERITED, as_llm
@@ -19,7 +20,7 @@ from rolebus.runtime import gate
 from rolebus.runtime.context import current_scope
 from rolebus.runtime.effects import run_once
 from rolebus.schema import Message, as_message
-from rolebus.text import suggestion
+from rolebus.text import suggestion, whole_characters
 from rolebus.tools.tool import Tool, nested_tool
 
 M = TypeVar("M", bound=BaseModel)
@@ -82,6 +83,7 @@ class Component(BaseModel):
             output: A pydantic model, to get a validated instance of it instead of text.
         """
         extra = [system_msgs] if isinstance(system_msgs, str) else system_msgs or ()
+        prompt = whole_characters(prompt) if isinstance(prompt, str) else prompt
         return await ask_as_given(self.llm, prompt, [*self.system_messages(), *extra], output)
 
 
@@ -121,7 +123,7 @@ async def _follow_instruction(self: Action, history: Sequence[Message] | Message
     messages = [as_message(history)] if isinstance(history, str | Message) else history
     scope = current_scope()
     prompt = conversation(messages, scope.turn.name if scope else "", self.instruction)
-    return await ask(self.llm, prompt, self.system_messages(), str)
+    return without_own_name(await ask(self.llm, prompt, self.system_messages(), str))
 
 
 if TYPE_CHECKING:

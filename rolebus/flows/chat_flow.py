@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from rolebus.actions.action import Action, Named
+from rolebus.actions.labels import without_own_name
 from rolebus.flows import prompts
 from rolebus.flows.context import Context
 from rolebus.flows.control import in_order
@@ -84,7 +85,7 @@ def system_of(chat: ChatState) -> list[str]:
 async def call_model(chat: ChatState) -> str:
     """Answers the messages that fit the model's window, from the findings if there are any."""
     closing = render(prompts.CLOSE, findings=chat.findings, task=chat.task) if chat.findings else ""
-    return await ask(INHERITED, conversation(chat.messages, speaker(), closing), system_of(chat), str)
+    return without_own_name(await ask(INHERITED, conversation(chat.messages, speaker(), closing), system_of(chat), str))
 
 
 def commit_memory(answer: str) -> Message:

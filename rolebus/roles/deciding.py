@@ -17,7 +17,9 @@ from rolebus.llm.asking import ask, schema_of
 from rolebus.llm.model import LLM
 from rolebus.llm.output import parse, problems
 from rolebus.llm.request import Hints
+from rolebus.llm.thoughts import without_thoughts
 from rolebus.llm.window import conversation
+from rolebus.roles.choices import stated_choice
 from rolebus.roles.plan import MAX_TASKS, Plan, Task
 from rolebus.schema import Message
 from rolebus.templates import render
@@ -65,7 +67,12 @@ async def choose_action(
 
     def read(reply: str) -> Action | None:
         bare = reply.strip().strip("\"'`.")
-        return by_name.get(bare if bare in (*by_name, stop) else parse(reply, choice).model_dump()["action"])
+        try:
+            return by_name.get(bare if bare in (*by_name, stop) else parse(reply, choice).model_dump()["action"])
+        except ValueError:
+            if (stated := stated_choice(without_thoughts(reply, for_value=True), list(by_name), stop)) is None:
+                raise
+            return by_name.get(stated)
 
     purposes = {label: action.describe_purpose() for label, action in by_name.items()}
     question = render(template, actions=purposes, stop=stop, done=done)

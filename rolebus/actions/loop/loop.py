@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from rolebus.actions.action import Action
+from rolebus.actions.labels import without_own_name
 from rolebus.actions.loop import prompts
 from rolebus.actions.loop.history import Window
 from rolebus.actions.loop.policies import Repetition, Review
@@ -18,7 +19,8 @@ from rolebus.runtime.budget import Stop
 from rolebus.runtime.context import current_scope, warn
 from rolebus.schema import Message, StopReason, as_message
 from rolebus.templates import render
-from rolebus.tools.tool import Toolset, tool
+from rolebus.text import whole_characters
+from rolebus.tools.tool import Toolset, tool, tool_name
 
 
 class ToolLoop(Action):
@@ -61,6 +63,7 @@ class ToolLoop(Action):
         given = self.tools if isinstance(self.tools, list | tuple) else [self.tools]
         self.tools = [each if isinstance(each, Toolset) else tool(each) for each in given]
         self.final_answer = self.final_answer or ("final_answer" if self.require_final_answer else None)
+        self.final_answer, self.code_tool = (name and tool_name(name) for name in (self.final_answer, self.code_tool))
         return self
 
     # The step timeout bounds each of its calls, not the whole of it.
@@ -81,7 +84,8 @@ class ToolLoop(Action):
             conversation(messages, scope.turn.name, self.instruction),
             messages[-1].content if messages else "",
         )
-        return await self.run_from(LoopState(self, asked, label, await granted(self.tools, allowed_tools), deps))
+        allowed = None if allowed_tools is None else list(map(tool_name, allowed_tools))
+        return await self.run_from(LoopState(self, asked, label, await granted(self.tools, allowed), deps))
 
     async def run_from(self, state: LoopState) -> str:
         turn = state.turn
@@ -90,6 +94,7 @@ class ToolLoop(Action):
             answer, stop = await self._loop(state)
         finally:
             active.reset(token)
+        answer = without_own_name(answer)
         # A child hands what it has to its parent, which is the one to stop.
         if stop is None or (outer is not None and outer.turn is turn):
             return answer if stop is None else f"{answer}\n[Stopped early. {stop.detail}]"
@@ -107,7 +112,7 @@ class ToolLoop(Action):
         while (stop := state.iterations.at_limit()) is None:
             async with state.iterations.next() as guidance:
                 for text in guidance:
-                    state.transcript.guide(text)
+                    state.transcript.guide(whole_characters(text))
                 reply = await state.think(must_call=thoughts >= self.max_thoughts)
                 thoughts = 0 if reply.calls else thoughts + 1
                 if reply.calls:
