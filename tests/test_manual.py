@@ -10,6 +10,9 @@ import pliant
 import pytest
 from services import free_port
 
+from rolebus.llm.model import _of_project
+from rolebus.runtime.project import read_project
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -61,6 +64,13 @@ def test_python_blocks_run(served, on_loopback, code):
     Path("block.py").write_text(on_loopback(code))
     Path("pytest.ini").write_text("[pytest]\nasyncio_default_fixture_loop_scope = function\n")
     succeeds(sys.executable, "-W", "error", "block.py")
+
+
+@pytest.mark.parametrize("text", fences(ROOT / "docs/models.md", "toml"))
+def test_the_project_file_is_valid(text):
+    Path("rolebus.toml").write_text(text)
+    project = read_project()
+    assert all(_of_project(project, [name]).model for name in ("", *project.roles)) and project.limits
 
 
 # Commands that install, or that name a model to download, are covered by the tests marked `install` and `model`.

@@ -49,7 +49,7 @@ Queue = Annotated[str | None, _option("--queue", "Default: TARGET, without its f
 
 # The flags that shape a team, by their names in `Target` and `Settings`: panel, flag, type, metavar and help.
 _FLAGS: dict[str, tuple[str | None, str, Any, str | None, str]] = {
-    "model": (None, "--model", str, "NAME", "The team's model: a server's name, local, local:REPO or a GGUF path."),
+    "model": (None, "--model", str, "NAME", "The team's model: PROVIDER/MODEL, a server's name for it, or local."),
     "session": (None, "--session", str, "NAME", "Go on with the conversation of this name."),
     "rounds": ("Team", "--rounds", int, "N", "Repairs or exchanges of a ready-made team; the most rounds of your own."),
     "personas": ("Team", "--persona", list[str], "NAME=TEXT", "Describe a role."),

@@ -9,6 +9,7 @@ from typing import Any
 
 from rolebus.llm import prompts
 from rolebus.llm.calls import CUT_OFF, call_of, json_or_text, written_calls
+from rolebus.llm.lenient import misread_backslash
 from rolebus.llm.output import outline
 from rolebus.llm.request import Chat, Reply, Request
 from rolebus.templates import render
@@ -132,5 +133,7 @@ def read_reply(reply: Reply, request: Request) -> Reply:
     if calls:
         return Reply(str(value.get("thought") or ""), calls=calls)
     if "answer" in value and value.keys() <= {"thought", "answer"}:
+        if fault := misread_backslash(written):
+            return Reply(calls=[call_of("", "", {}) | {"fault": fault}])
         return Reply(value["answer"] if isinstance(value["answer"], str) else json.dumps(value["answer"]))
     return reply

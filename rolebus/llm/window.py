@@ -78,7 +78,8 @@ def with_newest(history: Sequence[Message], write: Callable[[Sequence[Message]],
 def _entry(message: Message, speaker: str) -> tuple[str, str]:
     if speaker and message.sent_from == speaker:
         return "assistant", message.content or "(nothing)"
-    return "user", f"{message.sent_from}: {message.content}" if message.sent_from else message.content
+    label = f"{message.sent_from}: " if message.sent_from else ""
+    return "user", label + message.content.removeprefix(label)
 
 
 def _required(history: Sequence[Message]) -> tuple[set[int], set[int]]:

@@ -245,6 +245,27 @@ async def test_a_query_stays_at_the_end_of_the_address(server):
     assert server.paths == ["/openai/deployments/d/chat/completions?api-version=2024-10-21"]
 
 
+async def test_half_a_character_in_a_prompt_does_not_fail_the_request(server):
+    server.default = "ok"
+    await server.llm().aask([{"role": "user", "content": "caf\udce9.txt"}])
+    assert server.requests[0]["messages"][0]["content"] == "caf\ufffd.txt"
+
+
+async def test_a_prompted_answer_with_a_misread_backslash_is_asked_for_again(server):
+    server.replies = [r'{"answer": "\frac{1}{2}"}', r'{"answer": "\\frac{1}{2}"}']
+    assert (await solve(server, tool_calling="text")).output == r"\frac{1}{2}"
+
+
+async def test_the_usage_beside_an_error_in_a_stream_is_charged(server):
+    usage = {"prompt_tokens": 43, "completion_tokens": 10, "cost": 0.5}
+    server.default = Raw(
+        [chunk("A reply that is long enough to be estimated as more."), {"error": {"code": 400}, "usage": usage}]
+    )
+    with pytest.raises(RunFailed) as caught:
+        await solve(server, stream=True)
+    assert (caught.value.result.usage.total_tokens, caught.value.result.usage.cost) == (53, 0.5)
+
+
 WORDS = st.sampled_from(["image", "not supported", "signature", "schema", "invalid", "system", "content", "null", "{"])
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import json
 import math
 from collections.abc import Mapping, Set
 from typing import Any
@@ -21,7 +23,7 @@ from rolebus.llm.request import NoNativeTools, Reply, Request, TooLong
 from rolebus.llm.window import request_size
 from rolebus.runtime.context import warn
 from rolebus.runtime.gate import Call
-from rolebus.text import shorten, without_password
+from rolebus.text import shorten, whole_characters, without_password
 
 APIS = {"chat": chat.API, "responses": responses.API, "anthropic": anthropic.API}
 # Anthropic needs a cap on each reply. Its current models take the first, and all take the second.
@@ -38,6 +40,16 @@ def _cut_at(counted: int, request: Request, declared: int | None) -> bool:
     texts = (turn["content"] for turn in request.messages if isinstance(turn.get("content"), str))
     fills = any(-32 <= counted - window <= 2 for window in windows)
     return fills and sum(len(text.split()) for text in texts) > counted * 1.05
+
+
+def _encoded(sent: Body) -> bytes:
+    with contextlib.suppress(PydanticSerializationError):
+        return to_json(sent)
+    try:
+        # A file's name, for one, can hold half a character.
+        return whole_characters(json.dumps(sent, ensure_ascii=False)).encode()
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The request cannot be written as JSON: {error}.") from None
 
 
 class HttpProvider(Provider):
@@ -217,7 +229,7 @@ class HttpProvider(Provider):
         abandoned = False
         try:
             # `post` skips the SDK's typed transformation of every message, which is most of the cost of `create`.
-            content = to_json(sent)
+            content = _encoded(sent)
             if sent.get("stream"):
                 # Otherwise the SDK raises at an event with an error, and the usage in that event is lost.
                 how = {
@@ -228,8 +240,6 @@ class HttpProvider(Provider):
                 await connection.read_stream(events, assembly)
             else:
                 assembly.add(await client.post(api.path, content=content, cast_to=object))
-        except PydanticSerializationError as error:
-            raise UsageError(f"The request cannot be written as JSON: {error}.") from None
         except (ValueError, RecursionError) as error:
             raise Unusable(f"the reply is not JSON ({error})") from None
         except (sdk.APIError, httpx2.HTTPError) as error:
