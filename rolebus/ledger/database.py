@@ -29,9 +29,10 @@ _FORMAT_1 = [
     f"PRAGMA application_id = {APPLICATION_ID}",
 ]
 _FORMAT_2 = [
-    "ALTER TABLE runs DROP COLUMN owner",
+    # Used again, since SQLite cannot drop a column before 3.35.
+    "ALTER TABLE runs RENAME COLUMN owner TO session_place",
+    "UPDATE runs SET session_place = NULL",
     "ALTER TABLE runs ADD COLUMN session TEXT",
-    "ALTER TABLE runs ADD COLUMN session_place INTEGER",
     "CREATE INDEX by_session ON runs (session) WHERE session IS NOT NULL",
     "CREATE TABLE chunks (digest BLOB PRIMARY KEY, data BLOB NOT NULL)",
     "PRAGMA user_version = 2",
@@ -113,6 +114,9 @@ class _Patient(sqlite3.Connection):
 
 def connect(path: Path, create: bool, check: bool) -> sqlite3.Connection | None:
     """A connection in autocommit mode. With `create` the ledger is made or migrated; without, it may be None."""
+    # An older one would call our statements wrong, and the ledger would pass for damaged.
+    if sqlite3.sqlite_version_info < (3, 25):
+        raise UsageError(f"A ledger needs SQLite 3.25 or newer, and this Python has {sqlite3.sqlite_version}.")
     if not path.exists():
         if not create:
             return None

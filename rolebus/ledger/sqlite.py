@@ -18,6 +18,8 @@ from rolebus.ledger.stored import Commit, StoredLedger
 
 _SPAN = 2**32
 _APPEND = "INSERT INTO commits SELECT ?, ?, CAST(? AS TEXT) FROM runs WHERE number = ? AND epoch = ?"
+_CLAIM = "INSERT INTO runs (id) VALUES (?) ON CONFLICT (id) DO UPDATE SET epoch = epoch + 1, cancel = 0"
+_OWNER = "SELECT number, epoch FROM runs WHERE id = ?"
 _OF_RUN = "key BETWEEN :number * 4294967296 AND :number * 4294967296 + 4294967295"
 
 
@@ -69,7 +71,7 @@ class SqliteLedger(StoredLedger):
         return [run_id for (run_id,) in self._query(begun)]
 
     def running(self, run_id: str) -> bool:
-        owners = self._query("SELECT number, epoch FROM runs WHERE id = ?", run_id)
+        owners = self._query(_OWNER, run_id)
         return any(_is_locked(_lock_path(self.path, *owner)) for owner in owners)
 
     def ask_to_stop(self, run_id: str) -> None:
@@ -79,7 +81,8 @@ class SqliteLedger(StoredLedger):
         with self._connected(write=True) as db:
             db.execute("PRAGMA secure_delete = ON")
             with transaction(db):
-                for number, epoch in db.execute("DELETE FROM runs WHERE id = ? RETURNING number, epoch", [run_id]):
+                for number, epoch in db.execute(_OWNER, [run_id]).fetchall():
+                    db.execute("DELETE FROM runs WHERE number = ?", [number])
                     db.execute(f"DELETE FROM commits WHERE {_OF_RUN}", {"number": number})
                     _remove(_lock_path(self.path, number, epoch))
                 split = db.execute("SELECT CAST(events AS BLOB) FROM commits WHERE events LIKE '#%'")
@@ -132,11 +135,8 @@ class _Writer:
     def claim(self) -> int:
         db = self._db
         with translated(self._path), transaction(db):
-            [(self._number, self._epoch)] = db.execute(
-                "INSERT INTO runs (id) VALUES (?) ON CONFLICT (id) DO UPDATE"
-                " SET epoch = epoch + 1, cancel = 0 RETURNING number, epoch",
-                [self._run_id],
-            ).fetchall()
+            db.execute(_CLAIM, [self._run_id])
+            [(self._number, self._epoch)] = db.execute(_OWNER, [self._run_id]).fetchall()
             self._take_lock()
             (last,) = db.execute(f"SELECT max(key) FROM commits WHERE {_OF_RUN}", {"number": self._number}).fetchone()
         return 0 if last is None else int(last) % _SPAN + 1

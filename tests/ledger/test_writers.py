@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from parts import ledger, role, said
+from services import program
 
 from rolebus import LedgerError, RunFailed, Runs, Team, UsageError, UserRequirement, effect
 
@@ -72,3 +73,17 @@ async def test_a_run_is_cancelled_and_deleted_from_outside():
     assert runs.summary("r").idea == "\0 \ud800"
     runs.delete("r")
     assert runs.ids() == []
+
+
+def test_a_restarted_container_with_the_same_process_id_finds_its_run_interrupted():
+    def in_a_container(code):
+        container = [program("bwrap"), "--dev-bind", "/", "/", "--unshare-pid", sys.executable, "-c"]
+        code = f"import os, sys; from rolebus import *; print(os.getpid(), flush=True)\n{code}"
+        return subprocess.run([*container, code, ledger()], stdout=subprocess.PIPE, text=True).stdout.split()
+
+    look = "print(Runs(sys.argv[1]).summary('r').status, flush=True)"
+    process_id, before = in_a_container(
+        f"class Dying(Role):\n async def _act(self): {look}; os._exit(1)\n"
+        "Team([Dying()], ledger=sys.argv[1]).run_sync(idea='x', run_id='r')"
+    )
+    assert (before, in_a_container(look)) == ("running", [process_id, "interrupted"])
