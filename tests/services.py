@@ -93,7 +93,9 @@ class Postgres(Service):
     def sql(self, statement, url=None):
         import psycopg
 
-        with psycopg.connect(url or f"postgresql://tester:s3cret@127.0.0.1:{self.port}/postgres") as db:
+        with psycopg.connect(
+            url or f"postgresql://tester:s3cret@127.0.0.1:{self.port}/postgres", autocommit=True
+        ) as db:
             db.execute(statement)
 
     def new_ledger(self):

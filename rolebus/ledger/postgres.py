@@ -91,7 +91,8 @@ class PostgresLedger(StoredLedger):
     def __init__(self, url: str) -> None:
         self.location = without_password(url)
         try:
-            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+            # Otherwise it is the database's encoding, and under SQL_ASCII psycopg gives text as bytes.
+            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
         except psycopg.Error:
             # Its own message may quote the password.
             raise UsageError(f"{self.location} is not a valid URL of a Postgres database.") from None

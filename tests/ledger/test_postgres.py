@@ -56,3 +56,12 @@ async def test_two_ledgers_in_one_database_keep_their_statuses_apart(postgres):
     deleting = role("A", "Work", body=lambda _: asyncio.to_thread(Runs(one).delete, "r"))
     await Team([deleting], ledger=other).run(idea="x", run_id="r")
     assert (Runs(one).ids(), Runs(other).ids()) == ([], ["r"])
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+async def test_a_database_in_another_encoding_holds_a_ledger(postgres, encoding):
+    postgres.sql(f"CREATE DATABASE in_{encoding} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
+    url = f"postgresql://tester:s3cret@127.0.0.1:{postgres.port}/in_{encoding.lower()}"
+    await Team([role("A", "Work")], ledger=url).run(idea="茶", run_id="thé")
+    runs = Runs(url)
+    assert [(id, runs.summary(id).output) for id in runs.ids()] == [("thé", "Work(茶)")]
