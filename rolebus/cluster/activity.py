@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from rolebus.errors import LedgerError, RunFailed, UsageError
+from rolebus.errors import LedgerError, RunFailed, UsageError, describe
 from rolebus.events import Event, RunStopped
 from rolebus.ledger.stored import StoredLedger
 from rolebus.logs import logger
@@ -29,18 +30,31 @@ class _AlreadyStopped(Exception):
     """The run was cancelled in the queue, or an earlier try saw it to its end."""
 
 
+def built_team(build: Callable[[], Team]) -> Team:
+    if not callable(build) or not isinstance(team := build(), Team):
+        raise UsageError("A worker needs a Team, or a function that returns one.")
+    if team.remote_transport is not None:
+        raise UsageError("A room holds one run at a time, so a worker's team cannot have a broker.")
+    return team
+
+
 class RunActivity:
-    def __init__(self, team: Team, until: Until | None, ledger: StoredLedger, run_id: str) -> None:
-        self._team, self._until, self._ledger, self._run_id = team, until, ledger, run_id
+    def __init__(self, until: Until | None, ledger: StoredLedger, run_id: str) -> None:
+        self._until, self._ledger, self._run_id = until, ledger, run_id
         info = activity.info()
         self._attempt = info.attempt
         self._timeout = info.heartbeat_timeout.total_seconds() if info.heartbeat_timeout else 60
         self._last_heartbeat = monotonic()
         self._abandoned = False
 
-    async def run(self) -> None:
+    async def run(self, build: Callable[[], Team]) -> None:
         """Roles get a thread and a loop of their own, so that one which blocks does not stop the heartbeat."""
-        done = in_thread(lambda: asyncio.run(self._advance()))
+        try:
+            team = built_team(build)
+        except (Exception, SystemExit) as error:
+            cause = f"Building its team raised {describe(error)}"
+            return await in_thread(lambda: self._refuse(cause))
+        done = in_thread(lambda: asyncio.run(self._advance(team)))
         try:
             while not done.done():
                 self._unless_lost()
@@ -54,7 +68,7 @@ class RunActivity:
         finally:
             if not done.done():
                 self._abandoned = True
-                self._team.abandon_run()
+                team.abandon_run()
                 done.add_done_callback(lambda _: done.exception())
                 await asyncio.wait([done], timeout=_SHUTDOWN_SECONDS)
 
@@ -64,19 +78,21 @@ class RunActivity:
 
     def _check_history(self, history: list[Event]) -> None:
         self._unless_lost()
+        self._unless_stopped(history)
+
+    def _unless_stopped(self, history: list[Event]) -> None:
         last = history[-1] if history else None
         # An error that a retry finds may be the ledger's own.
         if type(last) is RunStopped and not (self._attempt > 1 and last.stop_reason is StopReason.ERROR):
             raise _AlreadyStopped
 
-    async def _advance(self) -> None:
+    async def _advance(self, team: Team) -> None:
         with tempfile.TemporaryDirectory(prefix="rolebus-", ignore_cleanup_errors=True) as folder:
-            team, run_id = self._team, self._run_id
             team.run_ledger = self._ledger
             team.configure(portable=True, attended=False, check_history=self._check_history)
-            # The run keeps the idea, the limits and the rounds that it was submitted with.
-            options = team.options_for(DEFAULT_ROUNDS, "", "", run_id=run_id, until=self._until)
             try:
+                # The run keeps the idea, the limits and the rounds that it was submitted with.
+                options = team.options_for(DEFAULT_ROUNDS, "", "", run_id=self._run_id, until=self._until)
                 result = await team.execute(options.replace(idea=None, limits=Limits(), workspace=Path(folder)))
             except _AlreadyStopped:
                 return
@@ -84,19 +100,26 @@ class RunActivity:
                 if (run := team.current_run) is not None and run.budget.failure is not None:
                     raise run.budget.failure from None
                 result = failure.result
-            except UsageError as error:
-                self._refuse(error)
+            except LedgerError:
+                raise
+            except Exception as error:
+                self._refuse(str(error) if isinstance(error, UsageError) else describe(error))
                 return
         logger.info("The run {} stopped as {}.", self._run_id, result.stop_reason)
 
-    def _refuse(self, error: UsageError) -> None:
+    def _refuse(self, cause: str) -> None:
         """Says in the ledger why the run cannot go on, since another try would not help."""
-        logger.error("{}", printable(str(error)))
+
+        def stop(history: list[Event]) -> list[Event]:
+            self._unless_stopped(history)
+            return stop_events(history, StopReason.ERROR, f"A worker cannot go on with the run. {cause}")
+
+        logger.error("{}", printable(cause))
         try:
-            known = bool(self._ledger.commits(self._run_id))
-            if known:
-                why = f"A worker cannot go on with the run. {error}"
-                self._ledger.amend(self._run_id, lambda history: stop_events(history, StopReason.ERROR, why))
+            if known := bool(self._ledger.commits(self._run_id)):
+                self._ledger.amend(self._run_id, stop)
+        except _AlreadyStopped:
+            return
         except UsageError:
             known = False
         if not known:

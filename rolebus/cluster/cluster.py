@@ -15,7 +15,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from rolebus.cluster.activity import RunActivity
+from rolebus.cluster.activity import RunActivity, built_team
 from rolebus.cluster.resumption import Resumption
 from rolebus.cluster.workflow import ACTIVITY, WAKE, WORKFLOW, RunWorkflow
 from rolebus.errors import RunFailed, TransportError, UsageError
@@ -206,17 +206,14 @@ class Cluster:
         build = team.twin_team if isinstance(team, Team) else team
         if not isinstance(concurrency, int) or concurrency < 1:
             raise UsageError(f"concurrency must be a whole number of at least 1; got {concurrency!r}.")
-        if not callable(build) or not isinstance(first := build(), Team):
-            raise UsageError("A worker needs a Team, or a function that returns one.")
-        if first.remote_transport is not None:
-            raise UsageError("A room holds one run at a time, so a worker's team cannot have a broker.")
+        built_team(build)
         queue = self._own_queue()
         # An unusable ledger is reported now, not with each run.
         self.runs.store.running("")
 
         @activity.defn(name=ACTIVITY)
         async def advance(run_id: str) -> None:
-            await RunActivity(build(), until, self.runs.store, run_id).run()
+            await RunActivity(until, self.runs.store, run_id).run(build)
 
         async with self._temporal() as client:
             worker = Worker(

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import sys
 from pathlib import Path
 
 import pytest
@@ -93,6 +94,42 @@ async def test_failures_are_said_in_the_ledger_and_not_tried_for_ever(cluster):
     async with working(cluster, failing):
         assert "ZeroDivisionError" in (await cluster.wait(await cluster.submit(failing, "x"))).error
         assert "A is new" in (await cluster.wait(await cluster.submit(spread_teams.chores, "x"))).error
+
+
+class Unready:
+    def for_one_run(self):
+        raise KeyError("no collector")
+
+    def __call__(self, event):
+        pass
+
+
+def with_a_broken_hook():
+    team = Team([role("A", "Work")])
+    team.hooks.append(Unready())
+    return team
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        (lambda: Path("prompts.txt").read_text(), "FileNotFoundError"),
+        (lambda: sys.exit("no settings"), "no settings"),
+        (lambda: None, "needs a Team"),
+        (with_a_broken_hook, "no collector"),
+    ],
+)
+async def test_a_team_that_cannot_be_built_stops_its_run_until_it_is_resumed(cluster, broken, cause):
+    def sound():
+        return Team([role("A", "Work")])
+
+    # A worker builds its team once when it starts.
+    builders = iter([sound, broken, sound])
+    async with working(cluster, lambda: next(builders)()):
+        stopped = await cluster.wait(await cluster.submit(sound(), "x", run_id="r"))
+        assert stopped.status == "error" and cause in stopped.error
+        await cluster.resume("r")
+        assert (await cluster.wait("r")).output == "Work(x)"
 
 
 async def test_a_worker_with_the_wrong_ledger_strands_no_run(cluster, queue, postgres, logged):
