@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -30,7 +31,18 @@ class MockHub(ThreadingHTTPServer):
         self.cut_once = False
         self.ignore_range = False
         self.corrupt = False
+        self.limited: dict[str, dict[str, str]] = {}
+        """For "list", "HEAD" or "GET": the headers of a 429 that it gets, from its first try for `limited_seconds`."""
+        self.limited_seconds = 0.0
+        self.refused: list[str] = []
+        self._first_tries: dict[str, float] = {}
         self.closing = threading.Event()
+
+    def refuses(self, kind: str) -> bool:
+        first = self._first_tries.setdefault(kind, now := time.monotonic())
+        if refused := kind in self.limited and now - first <= self.limited_seconds:
+            self.refused.append(kind)
+        return refused
 
     def downloaded(self) -> list[str]:
         return [name for name, _ in self.downloads]
@@ -46,9 +58,12 @@ class _Handler(BaseHTTPRequestHandler):
         hub = self.server
         hub.requests += 1
         name = self.path.removeprefix(f"/{REPO}/resolve/{COMMIT}/")
+        listing = self.path.partition("?")[0] == f"/api/models/{REPO}"
         if hub.status != 200:
             self._reply(hub.status, b"")
-        elif self.path.partition("?")[0] == f"/api/models/{REPO}":
+        elif (listing or name in hub.files) and hub.refuses(kind := "list" if listing else self.command):
+            self._begin(429, 0, hub.limited[kind])
+        elif listing:
             siblings = [{"rfilename": name} for name in hub.files]
             self._reply(200, json.dumps({"id": REPO, "sha": COMMIT, "siblings": siblings}).encode())
         elif name not in hub.files:

@@ -8,24 +8,30 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import httpx2
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, parse_ratelimit_headers  # type: ignore[attr-defined]
 
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm.providers.embedded.cache import Source, digest, folder_source, progress, publish
+from rolebus.llm.providers.http import MAX_RETRY_AFTER_SECONDS, retry_after
+from rolebus.logs import logger
+
+T = TypeVar("T")
 
 _QUIET_BELOW = 10_000_000
 # Seconds between tries that bring nothing new. A try that brings something starts the count again.
 _PAUSES = (0.2, 0.5, 1.0)
+_RATE_LIMIT_WAITS = 5
 
 
 def hub_source(repo: str, downloads: Path) -> Source:
     """One commit of a repository. Files that the Hugging Face cache lacks are downloaded into `downloads`."""
     with _explained(repo):
-        info = hf.HfApi().model_info(repo, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        info = _within_rate_limit(lambda: hf.HfApi().model_info(repo, timeout=constants.HF_HUB_ETAG_TIMEOUT))
     names = sorted(file.rfilename for file in info.siblings or ())
     return Source(repo, names, lambda name: _fetch(repo, info.sha, downloads, name))
 
@@ -36,7 +42,7 @@ def _fetch(repo: str, commit: str | None, downloads: Path, name: str) -> Path:
         return Path(cached)
     url = hf.hf_hub_url(repo, name, revision=commit)
     with _explained(repo):
-        metadata = hf.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        metadata = _within_rate_limit(lambda: hf.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT))
     if (size := metadata.size) is None:
         raise ModelError(f"{constants.ENDPOINT} gave no size for {name}, so it cannot be verified. Try again later.")
     etag = metadata.etag or ""
@@ -92,6 +98,28 @@ def _explained(repo: str) -> Iterator[None]:
         ) from error
 
 
+def _within_rate_limit(request: Callable[[], T]) -> T:
+    """After a 429, waits as long as the hub says and asks again. Its own library does so only for some requests."""
+    waits = 0
+    while True:
+        try:
+            return request()
+        except (errors.HfHubHTTPError, httpx2.HTTPStatusError) as error:
+            if error.response.status_code != 429:
+                raise
+            headers = error.response.headers
+        quota = parse_ratelimit_headers(headers)
+        asked = quota.reset_in_seconds if quota and not quota.remaining else retry_after(headers)
+        wait = asked if asked is not None and asked >= 0 else 2**waits
+        refusal = f"{constants.ENDPOINT} limits the rate of requests (HTTP 429)"
+        if waits == _RATE_LIMIT_WAITS or wait > MAX_RETRY_AFTER_SECONDS:
+            raise ModelError(f"{refusal}. Run again in {wait:.0f} seconds, or set HF_TOKEN for a higher limit.")
+        logger.warning("{}. Trying again in {:.0f} seconds.", refusal, wait)
+        # The hub rounds down to whole seconds.
+        time.sleep(wait + 1)
+        waits += 1
+
+
 def _download(name: str, url: str, size: int, partial: Path, report: Callable[[int], None]) -> None:
     """Continues where `partial` ends. huggingface_hub's own download starts again after its process was killed."""
     partial.touch()
@@ -100,7 +128,7 @@ def _download(name: str, url: str, size: int, partial: Path, report: Callable[[i
     while partial.stat().st_size < size:
         problem = "the reply ended early"
         try:
-            _append(url, size, partial, report)
+            _within_rate_limit(lambda: _append(url, size, partial, report))
         except httpx2.HTTPStatusError as error:
             problem = f"HTTP {error.response.status_code}"
         except httpx2.HTTPError as error:
