@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from rolebus.events import (
@@ -11,6 +12,8 @@ from rolebus.events import (
     RunStopped,
     StepFinished,
     StepStarted,
+    ToolCalled,
+    ToolReturned,
     TurnFinished,
     TurnStarted,
 )
@@ -38,9 +41,26 @@ def _text(value: Any) -> str:
     return as_text(value).encode(errors="replace").decode()
 
 
-def _message(role: str, text: Any, calls: Any) -> dict[str, Any]:
-    parts = [{"type": "text", "content": as_text(text)}] if text else []
-    for call in calls or ():
+def _part(part: dict[str, Any]) -> dict[str, Any]:
+    if part["type"] == "text":
+        return {"type": "text", "content": part["text"]}
+    if part["type"] != "image_url":
+        return {"type": part["type"]}
+    if not (url := part["image_url"]["url"]).startswith("data:"):
+        return {"type": "uri", "modality": "image", "uri": url}
+    # Without the bytes: every later prompt repeats them, and a collector refuses a batch of a few megabytes.
+    return {"type": "blob", "modality": "image", "mime_type": url[5 : url.find(",")].partition(";")[0], "content": ""}
+
+
+def _message(turn: dict[str, Any]) -> dict[str, Any]:
+    role, content = turn["role"], turn.get("content")
+    if role == "tool":
+        parts = [{"type": "tool_call_response", "id": turn.get("tool_call_id"), "response": content}]
+    elif isinstance(content, list):
+        parts = list(map(_part, content))
+    else:
+        parts = [{"type": "text", "content": content}] if content else []
+    for call in turn.get("tool_calls") or ():
         named = call.get("function", call)
         parts.append(
             {"type": "tool_call", "id": call.get("id"), "name": named["name"], "arguments": named.get("arguments")}
@@ -55,6 +75,17 @@ class _Spans:
         self._run_id = ""
         self._turns: dict[str, trace.Span] = {}
         self._steps: dict[int | None, trace.Span] = {}
+        # The calls that models have asked for, until their steps begin.
+        self._asked: list[ToolCalled] = []
+
+    def context_for(self, work: str | int) -> contextlib.AbstractContextManager[object]:
+        """Makes its span the current one, so that the spans of the user's code and libraries go below it."""
+        span = self._turns.get(work) if isinstance(work, str) else self._steps.get(work)
+        # A step on another thread can begin before its event is here. Its code stays in the span around it.
+        if span is None:
+            return contextlib.nullcontext()
+        # The text of an error is content.
+        return trace.use_span(span, record_exception=False, set_status_on_exception=False)
 
     def _start(
         self, event: Event, name: str, parent: trace.Span | None, given: dict[str, Any], client: bool = False
@@ -89,6 +120,19 @@ class _Spans:
         if (span := self._turns.pop(event.role, None)) is not None:
             self._end(span, event)
 
+    def on_tool_called(self, event: ToolCalled) -> None:
+        self._asked.append(event)
+
+    def on_tool_returned(self, event: ToolReturned) -> None:
+        self._asked = [call for call in self._asked if (call.role, call.id) != (event.role, event.id)]
+
+    def _call_id(self, step: StepStarted) -> dict[str, str]:
+        """Empty for a call that was asked for before the run was resumed."""
+        for place, call in enumerate(self._asked):
+            if (call.role, call.name, call.arguments) == (step.role, step.name, step.request["arguments"]):
+                return {"gen_ai.tool.call.id": _text(self._asked.pop(place).id)}
+        return {}
+
     def on_step_started(self, event: StepStarted) -> None:
         given: dict[str, Any] = {"gen_ai.agent.name": _text(event.role), "rolebus.step": event.step}
         operation = {"model": "chat", "tool": "execute_tool"}.get(event.kind)
@@ -96,10 +140,9 @@ class _Spans:
             # The conventions name the protocol here, whoever serves it.
             given |= {"gen_ai.request.model": event.name, "gen_ai.provider.name": "openai"}
             if self._content:
-                turns = [_message(t["role"], t["content"], t.get("tool_calls")) for t in event.request["messages"]]
-                given["gen_ai.input.messages"] = _text(turns)
+                given["gen_ai.input.messages"] = _text(list(map(_message, event.request["messages"])))
         elif event.kind == "tool":
-            given |= {"gen_ai.tool.name": event.name, "gen_ai.tool.type": "function"}
+            given |= {"gen_ai.tool.name": event.name, "gen_ai.tool.type": "function", **self._call_id(event)}
             given |= {"gen_ai.tool.call.arguments": _text(event.request["arguments"])} if self._content else {}
         given |= {"gen_ai.operation.name": operation} if operation else {}
         parent = self._steps.get(event.parent) or self._turns.get(event.role) or self._run
@@ -118,8 +161,8 @@ class _Spans:
             span.set_attribute("gen_ai.response.model", event.name)
         if self._content and event.value and event.kind == "model":
             finish = "tool_call" if event.value.get("calls") else "length" if event.value.get("cut") else "stop"
-            reply = _message("assistant", event.value.get("text"), event.value.get("calls")) | {"finish_reason": finish}
-            span.set_attribute("gen_ai.output.messages", _text([reply]))
+            reply = {"role": "assistant", "content": event.value.get("text"), "tool_calls": event.value.get("calls")}
+            span.set_attribute("gen_ai.output.messages", _text([_message(reply) | {"finish_reason": finish}]))
         elif self._content and event.value and event.kind == "tool":
             span.set_attribute("gen_ai.tool.call.result", _text(event.value["text"]))
         kind = (event.error or "").removeprefix("Error: ").partition(":")[0]

@@ -28,7 +28,7 @@ from rolebus.roles.role import Role
 from rolebus.runs.resume import checked_run_id, open_run, prepared
 from rolebus.runs.sessions import join_session, update_session
 from rolebus.runtime.context import current_scope, here
-from rolebus.runtime.hooks import handlers
+from rolebus.runtime.hooks import for_one_run, handlers
 from rolebus.runtime.options import DEFAULT_ROUNDS, CausedBy, Limits, RunOptions, round_count
 from rolebus.runtime.result import Result
 from rolebus.runtime.run import Run, new_workspace
@@ -104,7 +104,7 @@ class Team:
         # What each run's options start from. Ready-made teams, the command line and the server set theirs here.
         self.base_options = RunOptions()
         self._task: asyncio.Task[Any] | None = None
-        handlers(self.hooks)
+        handlers(for_one_run(self.hooks))
         self.hire(roles)
         if investment is not None:
             self.invest(investment)

@@ -208,7 +208,8 @@ async def _recorded(scope: Scope, call: Call, kind: str, request: Any, key: str 
     try:
         await log.wait_for_observers()
         _unless_interrupted(scope)
-        yield
+        with log.context_for(call.step):
+            yield
     except BaseException as raised:
         error = describe(raised)
         raise
@@ -251,10 +252,11 @@ async def act(scope: Scope, action: Any, name: str, run: Callable[..., Awaitable
     token = scope_var.set(Scope(turn, step, action, scope))
     began = perf_counter()
     try:
-        if scope.run.budget.limits.step_timeout_seconds is None or getattr(action, "open_ended", False):
-            return await run(action, *args, **kwargs)
-        async with _timed(scope, name):
-            return await run(action, *args, **kwargs)
+        with scope.run.log.context_for(step):
+            if scope.run.budget.limits.step_timeout_seconds is None or getattr(action, "open_ended", False):
+                return await run(action, *args, **kwargs)
+            async with _timed(scope, name):
+                return await run(action, *args, **kwargs)
     except BaseException as raised:
         error = describe(raised)
         raise

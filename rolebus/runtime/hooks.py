@@ -8,6 +8,7 @@ import inspect
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, runtime_checkable
 
 from rolebus import events
@@ -28,6 +29,12 @@ class PerRunHook(Protocol):
         """A hook that keeps state gives each run a hook of its own."""
 
 
+@runtime_checkable
+class ContextHook(Protocol):
+    def context_for(self, work: str | int) -> AbstractContextManager[object]:
+        """What a turn, given by its role's name, or a step, given by its number, runs inside. Tracing needs it."""
+
+
 class EventQueue:
     """The events on their way from a run to the reader of its stream."""
 
@@ -43,11 +50,14 @@ class EventQueue:
         self.changed.set()
 
 
+def for_one_run(hooks: Iterable[object]) -> list[object]:
+    return [hook.for_one_run() if isinstance(hook, PerRunHook) else hook for hook in hooks]
+
+
 def handlers(hooks: Iterable[object]) -> dict[type, list[Callable[..., Any]]]:
     """What to call for each kind of event. A hook is a function, or an object with methods like `on_turn_started`."""
     found: dict[type, list[Callable[..., Any]]] = {kind: [] for kind in _KINDS}
-    for given in hooks:
-        hook = given.for_one_run() if isinstance(given, PerRunHook) else given
+    for hook in hooks:
         methods = [name for name in dir(hook) if name.startswith("on_")]
         if isinstance(hook, type) or not (methods or callable(hook)):
             raise UsageError(f"A hook is a function of one event, or an object with on_... methods; got {hook!r}.")
@@ -64,7 +74,9 @@ def handlers(hooks: Iterable[object]) -> dict[type, list[Callable[..., Any]]]:
 class Hooks:
     def __init__(self, hooks: Sequence[object], outside: contextvars.Context) -> None:
         """They are called in the context `outside`: what a hook does is no part of the turn that caused its event."""
-        self._handlers, self._outside = handlers(hooks), outside
+        own = for_one_run(hooks)
+        self._handlers, self._outside = handlers(own), outside
+        self.with_context = [hook for hook in own if isinstance(hook, ContextHook)]
         self._loop = asyncio.get_running_loop()
         self._queues = [hook for hook in hooks if isinstance(hook, EventQueue)]
         self._backlog: deque[Awaitable[Any]] = deque()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 
@@ -19,6 +20,7 @@ _OWN = {
     *(events.RoleEntered, events.AttributesChanged),
 }
 _APPLIERS = RunState.appliers
+_NOTHING = contextlib.nullcontext()
 
 
 class EventLog:
@@ -63,6 +65,16 @@ class EventLog:
 
     def all_hooks(self) -> list[Hooks]:
         return [log.hooks for log in self.chain if log.hooks is not None]
+
+    def context_for(self, work: str | int) -> contextlib.AbstractContextManager[object]:
+        """Enters what the hooks have for a turn or a step. Only steps are known to the runs around this one."""
+        if self.hooks is None and self._parent is None:
+            return _NOTHING
+        with contextlib.ExitStack() as stack:
+            for log in reversed(self.chain) if isinstance(work, int) else [self]:
+                for hook in log.hooks.with_context if log.hooks else ():
+                    stack.enter_context(hook.context_for(work))
+            return stack.pop_all()
 
     async def wait_for_observers(self, async_hooks: bool = False) -> None:
         """Returns once those who can stop the run have seen its events: a stream's reader, a remote role's host.

@@ -71,7 +71,8 @@ class TurnLoop:
             error: BaseException | None = None
             self._in_turn.add(turn.name)
             try:
-                await runner.take_turn(turn, arrived, news)
+                with run.log.context_for(turn.name):
+                    await runner.take_turn(turn, arrived, news)
             except BaseException as raised:
                 error = raised
             scope_var.reset(token)
