@@ -1,6 +1,7 @@
 """Teams that the tests serve."""
 
 import asyncio
+import time
 from pathlib import Path
 
 from parts import action
@@ -46,6 +47,17 @@ async def _hold(text):
 
 def holding():
     return Team([Role(name="Holder", actions=[action("Hold", _hold)])])
+
+
+async def _block(text):
+    """Holds up the thread that the server's runs share."""
+    Path("held").write_text(f"{text}\n")
+    while not Path("go-on").exists():
+        time.sleep(0.02)
+
+
+def blocking():
+    return Team([Role(name="Blocker", actions=[action("Block", _block)])])
 
 
 @tool(needs_approval=True)

@@ -11,10 +11,11 @@ from fastapi import APIRouter, Request, Response
 from rolebus.errors import RolebusError
 from rolebus.events import MessagePublished
 from rolebus.runtime.result import Result
-from rolebus.runtime.run import AT_A_LIMIT, new_run_id
+from rolebus.runtime.run import AT_A_LIMIT
 from rolebus.schema import StopReason, as_text
 from rolebus.serve.chat import ChatCompletion, ChatRequest, Model, ModelList
 from rolebus.serve.description import stream_of
+from rolebus.serve.resends import RequestedRun, Resends
 from rolebus.serve.responses import KEEP_ALIVE, KEEP_ALIVE_SECONDS, EventStream, Json, Refusal, entry
 from rolebus.serve.runner import ActiveRun, Runner
 
@@ -71,8 +72,19 @@ async def _chunks(
     yield "data: [DONE]\n\n"
 
 
+async def _client_waits_for(work: asyncio.Future[Any], request: Request) -> bool:
+    """False if the client hangs up before the work is done."""
+    # The body has been read, so the next message is that the client has left.
+    left = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
+        return not left.done()
+    finally:
+        left.cancel()
+
+
 def gateway(runner: Runner) -> APIRouter:
-    router, since = APIRouter(), int(time())
+    router, since, resends = APIRouter(), int(time()), Resends()
 
     def model(name: str) -> dict[str, Any]:
         return {"id": name, "object": "model", "created": since, "owned_by": "rolebus"}
@@ -87,20 +99,26 @@ def gateway(runner: Runner) -> APIRouter:
 
     @router.post("/chat/completions", response_model=ChatCompletion, responses=stream_of("ChatChunk"))
     async def create_completion(asked: ChatRequest, request: Request) -> Response:
-        """The `id` is the run's. A client that hangs up cancels its run."""
-        target, idea, run_id = runner.named(asked.model, "model_not_found"), asked.idea(), new_run_id()
-        head = {"id": run_id, "object": "chat.completion", "created": int(time()), "model": target.name}
+        """The `id` is the run's. A client that hangs up cancels its run, unless it sends the request again."""
+        target, idea, body = runner.named(asked.model, "model_not_found"), asked.idea(), await request.body()
+        count = request.headers.get("x-stainless-retry-count", "")
+        attempt = int(count[:9]) if count.isdecimal() else None
+        requested = await resends.take(body, attempt or 0) or RequestedRun(runner, target, idea)
+        head = {"id": requested.id, "object": "chat.completion", "created": int(time()), "model": target.name}
         async with contextlib.AsyncExitStack() as stack:
-            live = stack.enter_context(runner.listening(run_id))
-            run = await runner.start(target, run_id, idea=idea, gateway=True)
-            stack.callback(run.team.cancel)
+            stack.callback(requested.close)
+            if not await _client_waits_for(requested.started, request) or not (
+                asked.stream or await _client_waits_for(requested.started.result().outcome, request)
+            ):
+                if attempt is not None:
+                    stack.pop_all()
+                    resends.keep(requested, body, attempt)
+                return Response(status_code=499)
+            run = requested.started.result()
             if asked.stream:
                 usage = bool((asked.stream_options or {}).get("include_usage"))
-                chunks = _chunks(run, live, head | {"object": "chat.completion.chunk"}, usage)
+                chunks = _chunks(run, requested.live, head | {"object": "chat.completion.chunk"}, usage)
                 return EventStream(chunks, stack.pop_all().aclose)
-            while not (await asyncio.wait([run.outcome], timeout=_LOOK_SECONDS))[0]:
-                if await request.is_disconnected():
-                    return Response(status_code=499)
         content, finish = _answer(result := run.outcome.result())
         choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": finish}
         return Json(head | {"choices": [choice], "usage": _usage(result)})
