@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ipaddress
 import re
 from collections.abc import Iterable
 
@@ -88,3 +90,14 @@ def without_password(url: str) -> str:
     scheme = found[0] if (found := re.match(r"\w+:/+", before)) else ""
     user = before.removeprefix(scheme).partition(":")[0]
     return re.sub(r"(?is)(password\s*=)[^&]*", r"\1", scheme + user + at + after)
+
+
+def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with contextlib.suppress(ValueError):
+        found = ipaddress.ip_address(host)
+        return getattr(found, "ipv4_mapped", None) or found
+    return None
+
+
+def is_loopback(host: str) -> bool:
+    return host.lower() == "localhost" or ((ip := ip_address(host)) is not None and ip.is_loopback)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import ipaddress
 import secrets
 from collections.abc import Iterable
 from urllib.parse import urlsplit
@@ -12,6 +10,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rolebus.serve.responses import Refusal
+from rolebus.text import ip_address, is_loopback
 
 MAX_BODY_BYTES = 2_000_000
 
@@ -21,17 +20,6 @@ _ALWAYS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-
-
-def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    with contextlib.suppress(ValueError):
-        found = ipaddress.ip_address(host)
-        return getattr(found, "ipv4_mapped", None) or found
-    return None
-
-
-def is_loopback(host: str) -> bool:
-    return host.lower() == "localhost" or ((ip := _ip(host)) is not None and ip.is_loopback)
 
 
 class Guard:
@@ -44,7 +32,7 @@ class Guard:
             host = urlsplit(f"//{authority}").hostname or ""
         except ValueError:
             return False
-        return is_loopback(host) or host in self._hosts or _ip(host) is not None
+        return is_loopback(host) or host in self._hosts or ip_address(host) is not None
 
     def _check(self, scope: Scope, headers: Headers) -> None:
         host, origin = headers.get("host", ""), headers.get("origin")

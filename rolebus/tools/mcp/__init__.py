@@ -1,0 +1,3 @@
+"""Tools from an MCP server, through the official SDK."""
+
+from rolebus.tools.mcp.toolset import McpServer as McpServer
