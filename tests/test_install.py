@@ -36,6 +36,7 @@ def test_from_a_wheel_and_from_a_git_url(served, tmp_path):
     for origin in (next(tmp_path.glob("*.whl")), f"git+{source.as_uri()}"):
         run(*pip, "install", "--no-compile", origin)
         assert list(tmp_path.glob("env/lib/*/site-packages/rolebus/py.typed"))
-        assert len(list(tmp_path.glob("env/lib/*/site-packages/*.dist-info"))) <= 35
+        installed = [path.name for path in tmp_path.glob("env/lib/*/site-packages/*.dist-info")]
+        assert len([name for name in installed if not name.startswith("rolebus-")]) <= 35
         assert "Tests passed: 1." in run("env/bin/rolebus", "run", "software", "Write is_even(n).")
         run(*pip, "uninstall", "--yes", "rolebus")

@@ -133,7 +133,7 @@ def read_reply(reply: Reply, request: Request) -> Reply:
     if calls:
         return Reply(str(value.get("thought") or ""), calls=calls)
     if "answer" in value and value.keys() <= {"thought", "answer"}:
-        if fault := misread_backslash(written):
-            return Reply(calls=[call_of("", "", {}) | {"fault": fault}])
+        if misread := misread_backslash(written):
+            return Reply(calls=[call_of("", "", {}) | {"fault": misread}])
         return Reply(value["answer"] if isinstance(value["answer"], str) else json.dumps(value["answer"]))
     return reply

@@ -40,11 +40,11 @@ async def test_it_costs_nothing_and_its_real_window_is_found():
 
 
 async def test_a_prompt_that_it_would_cut_is_refused_and_a_history_is_fitted():
-    llm = LLM("ollama/deepseek-r1", temperature=0, extra_body={"stop": ["."]})
+    llm = LLM("ollama/deepseek-r1", temperature=0)
     with pytest.raises(ModelError, match=r"window of 3,000.*OLLAMA_CONTEXT_LENGTH"):
         await llm.aask("word " * 4000)
-    talker = Role(actions=[Action(name="Talk", instruction="What is the capital of France?")], llm=llm)
-    talker.rc.memory.add_batch([Message(f"{n} " + "word " * 200) for n in range(30)])
+    talker = Role(actions=[Action(name="Talk", instruction="What is the capital of France? One word.")], llm=llm)
+    talker.rc.memory.add_batch([Message(f"Note {n} is about the weather.") for n in range(900)])
     assert (await talker.run("Hello")).content
 
 

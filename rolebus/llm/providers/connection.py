@@ -70,6 +70,8 @@ def http_client(endpoint: Endpoint, kind: Any = httpx2.AsyncClient) -> httpx2.As
         client: httpx2.AsyncClient = kind(
             verify=verify, trust_env=False, proxy=proxy, auth=endpoint.login, event_hooks=hooks
         )
+    except ImportError:
+        raise UsageError('The environment names a SOCKS proxy, which needs: pip install "httpx2[socks]"') from None
     except (ValueError, httpx2.InvalidURL):
         shown = without_password(str(proxy))
         raise UsageError(f"The environment's proxy {shown} is not an http, https or socks5 address.") from None

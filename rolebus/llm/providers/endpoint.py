@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from rolebus.errors import UsageError
+from rolebus.text import is_loopback
 
 LOOPBACK = "localhost"
 Headers = tuple[tuple[str, str], ...]
@@ -80,5 +81,8 @@ def origin(url: str) -> tuple[str, str, int]:
     """The scheme, host and port that tell one server from another. All names of this machine are one host."""
     parts = urlsplit(checked_endpoint(url, None).base_url)
     host = parts.hostname or ""
-    is_loopback = re.fullmatch(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1", host)
-    return parts.scheme, LOOPBACK if is_loopback else host, parts.port or (443 if parts.scheme == "https" else 80)
+    return (
+        parts.scheme,
+        LOOPBACK if is_loopback(host) or host == "0.0.0.0" else host,
+        parts.port or (443 if parts.scheme == "https" else 80),
+    )

@@ -6,7 +6,7 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rolebus.errors import ModelError
@@ -76,10 +76,10 @@ def may_retry(error: ServerError) -> bool:
     return (error.status in (408, 409, 429) or error.status >= 500) and "insufficient_quota" not in error.text
 
 
-def pause_asked(error: ServerError) -> float | None:
+def retry_after(headers: Mapping[str, str], text: str = "") -> float | None:
+    """The seconds that a server asks to wait, in its headers or else in its error's text."""
     import email.utils
 
-    headers = error.headers
     try:
         if "retry-after-ms" in headers:
             return float(headers["retry-after-ms"]) / 1000
@@ -88,7 +88,7 @@ def pause_asked(error: ServerError) -> float | None:
         except ValueError:
             return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
     except (KeyError, ValueError):
-        found = _PAUSE.search(error.text)
+        found = _PAUSE.search(text)
         return float(found[1]) / (1000 if found[2] == "ms" else 1) if found else None
 
 

@@ -130,7 +130,7 @@ class HttpProvider(Provider):
                 reply = await self._attempt(api, endpoint, sent, request, call)
             except ServerError as error:
                 problem, advice = f"answered {error.status}: {error.text}", failures.ADVICE.get(error.status, "")
-                retry, wait = failures.may_retry(error), failures.pause_asked(error)
+                retry, wait = failures.may_retry(error), failures.retry_after(error.headers, error.text)
                 if (rejected := failures.rejected_reply(error, request)) is not None:
                     call.charge(settings.estimate(request))
                     return rejected

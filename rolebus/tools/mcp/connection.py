@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from rolebus.errors import RolebusError, UsageError, describe
-from rolebus.llm.providers.http import Endpoint
+from rolebus.llm.providers.endpoint import Endpoint
 from rolebus.runtime.context import here, warn
 from rolebus.text import shorten
 
@@ -114,4 +114,4 @@ class Connection:
         url = urlsplit(self._server if isinstance(self._server, str) else "")
         secrets = [word for value in self._headers.values() for word in value.split()[-1:]]
         secrets += [unquote(url.password or ""), *(value for _, value in parse_qsl(url.query))]
-        return shorten(functools.reduce(lambda text, key: Endpoint(None, key).redact(text), secrets, text), 2000)
+        return shorten(functools.reduce(lambda text, key: Endpoint("", key).redact(text), secrets, text), 2000)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
@@ -16,7 +15,7 @@ from rolebus.runtime import gate
 from rolebus.runtime.context import here
 from rolebus.tools.mcp.connection import Connection, ToolError
 from rolebus.tools.mcp.content import parts_of
-from rolebus.tools.tool import Image, Tool, Toolset
+from rolebus.tools.tool import Image, Tool, Toolset, tool_name
 
 MAX_TOOLS = 1000
 
@@ -102,15 +101,11 @@ class McpServer(Toolset):
 
 
 def _usable(names: list[str]) -> list[str]:
-    """Names that a model's server takes. One that loses what may tell it from another ends in a digest of the whole."""
-    plain = [re.sub("[^A-Za-z0-9_-]", "_", name) for name in names]
+    """Names that a model's server takes. One that would become another's ends in a digest of the whole."""
+    plain = [*map(tool_name, names)]
     counts = Counter(plain)
-    return [
-        f"{new[:55]}_{digest(name, 4)}"
-        if len(new) > 64 or not name.isascii() or (new != name and counts[new] > 1)
-        else new
-        for name, new in zip(names, plain, strict=True)
-    ]
+    pairs = zip(names, plain, strict=True)
+    return [f"{new[:55]}_{digest(name, 4)}" if new != name and counts[new] > 1 else new for name, new in pairs]
 
 
 def _instructed(tools: list[Tool], instructions: str) -> list[Tool]:

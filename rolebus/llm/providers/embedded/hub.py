@@ -17,7 +17,7 @@ from huggingface_hub.utils import build_hf_headers, parse_ratelimit_headers  # t
 
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm.providers.embedded.cache import Source, digest, folder_source, progress, publish
-from rolebus.llm.providers.http import MAX_RETRY_AFTER_SECONDS, retry_after
+from rolebus.llm.providers.failures import MAX_RETRY_AFTER_SECONDS, retry_after
 from rolebus.logs import logger
 
 T = TypeVar("T")
