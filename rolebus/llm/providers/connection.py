@@ -53,22 +53,22 @@ class _Bounded(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-async def _bound(response: httpx2.Response) -> None:
-    streamed = response.is_success and "event-stream" in response.headers.get("content-type", "")
-    response.stream = _Bounded(response.stream, _MAX_STREAM_BYTES if streamed else MAX_REPLY_BYTES)
+async def _check(response: httpx2.Response) -> None:
+    """Sees each response before its body is read, or its redirect followed."""
+    headers, url = response.headers, response.request.url
+    if response.has_redirect_location and origin(str(other := url.join(headers["location"]))) != origin(str(url)):
+        raise Declined(f"it redirects to {other.scheme}://{other.host}, which is not given the key")
+    if int(headers.get("content-length", MAX_REPLY_BYTES)) >= MAX_REPLY_BYTES:
+        streamed = response.is_success and "event-stream" in headers.get("content-type", "")
+        response.stream = _Bounded(response.stream, _MAX_STREAM_BYTES if streamed else MAX_REPLY_BYTES)
 
 
 def http_client(endpoint: Endpoint, kind: Any = httpx2.AsyncClient) -> httpx2.AsyncClient:
-    async def stay(request: httpx2.Request) -> None:
-        if origin(str(request.url)) != origin(endpoint.base_url):
-            raise Declined(f"it redirects to {request.url.scheme}://{request.url.host}, which is not given the key")
-
     proxy = proxy_for(endpoint.base_url)
     verify = _certificates(*map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR")))
-    hooks = {"request": [stay], "response": [_bound]}
     try:
         client: httpx2.AsyncClient = kind(
-            verify=verify, trust_env=False, proxy=proxy, auth=endpoint.login, event_hooks=hooks
+            verify=verify, trust_env=False, proxy=proxy, auth=endpoint.login, event_hooks={"response": [_check]}
         )
     except ImportError:
         raise UsageError('The environment names a SOCKS proxy, which needs: pip install "httpx2[socks]"') from None

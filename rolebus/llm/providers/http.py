@@ -23,7 +23,7 @@ from rolebus.llm.request import NoNativeTools, Reply, Request, TooLong
 from rolebus.llm.window import request_size
 from rolebus.runtime.context import warn
 from rolebus.runtime.gate import Call
-from rolebus.text import shorten, whole_characters, without_password
+from rolebus.text import shorten, whole_characters
 
 APIS = {"chat": chat.API, "responses": responses.API, "anthropic": anthropic.API}
 # Anthropic needs a cap on each reply. Its current models take the first, and all take the second.
@@ -59,12 +59,18 @@ class HttpProvider(Provider):
         self._settings, self._api_key, self._headers = settings, api_key, tuple(headers.items())
         # Learnt from the server's refusals.
         self._quirks = set() if images and self.images else {"images"}
+        self._fixed_route: services.Route | None = None
         self._pacer = Pacer(settings.requests_per_minute)
         self._clients: dict[asyncio.AbstractEventLoop, dict[tuple[str, Endpoint], Any]] = {}
 
     def _route(self) -> services.Route:
+        """Without a `base_url` it is chosen anew each time, since the environment may be set after an `LLM` is made."""
         settings = self._settings
-        return services.route(str(settings.model), settings.base_url, settings.provider, settings.api)
+        route = self._fixed_route or services.route(
+            str(settings.model), settings.base_url, settings.provider, settings.api
+        )
+        self._fixed_route = route if settings.base_url else None
+        return route
 
     def _api_name(self, quirks: Set[str] = frozenset()) -> str:
         return self._settings.api or ("responses" if "responses" in quirks else self._route().service.api)
@@ -72,15 +78,16 @@ class HttpProvider(Provider):
     def listing(self) -> Listing:
         service, url, model = self._route()
         price = _FREE if service is services.OLLAMA else None
-        return Listing(model, service.url or without_password(url), price, "states_cost" in service.quirks)
+        return Listing(
+            model, service.url or (url and checked_endpoint(url, None).base_url), price, "states_cost" in service.quirks
+        )
 
     def check(self) -> None:
         self._configured()
 
     def _configured(self) -> Endpoint:
         route, api = self._route(), self._api_name()
-        key = services.key_for(route, api, has_own=bool(self._api_key or self._headers))
-        key = self._api_key or key
+        key = self._api_key if self._api_key and route.url else services.key_for(route, api, bool(self._headers))
         named = (("api-key", key.strip()),) if key and "key_header" in route.service.quirks else ()
         if api == "anthropic":
             from rolebus.llm.providers import connection

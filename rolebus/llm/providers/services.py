@@ -123,8 +123,8 @@ def is_server_of(service: Service, url: str) -> bool:
     return bool(usual := usual_url(service)) and origin(usual) == origin(url)
 
 
-def key_for(to: Route, api: str, has_own: bool) -> str | None:
-    """The environment's key for this very server. Raises if the server needs one, and the caller has none either."""
+def key_for(to: Route, api: str, has_headers: bool) -> str | None:
+    """The environment's key for this very server. Raises if it needs one, unless headers may stand for it."""
     service, url, model = to
     if not url:
         raise UsageError(f'The model "{model}" needs its address in {service.url_variable}.')
@@ -134,7 +134,7 @@ def key_for(to: Route, api: str, has_own: bool) -> str | None:
         if key and is_server_of(each, url):
             return key
     hosted = origin(url) == origin(service.url) if service.url else is_server_of(service, url)
-    if has_own or not (hosted and service.key_variables):
+    if has_headers or not (hosted and service.key_variables):
         return None
     prefix, slash, _ = model.partition("/")
     if service is OPENAI and slash:
