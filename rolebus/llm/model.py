@@ -17,11 +17,7 @@ from rolebus.llm.asking import ask_as_given
 from rolebus.llm.pool import Pool
 from rolebus.llm.prices import Price, Tokens, cost_of, listed_window
 from rolebus.llm.prompted import flattened
-from rolebus.llm.providers import provider_for
 from rolebus.llm.providers.base import Provider
-from rolebus.llm.providers.embedded import server
-from rolebus.llm.providers.http import APIS
-from rolebus.llm.providers.services import service_named
 from rolebus.llm.request import Chat, NoNativeTools, Request, TooLong
 from rolebus.llm.window import request_size, size_of
 from rolebus.runtime.context import current_scope, warn
@@ -106,12 +102,10 @@ class LLM:
         _at_least(0, max_retries=max_retries, max_reasks=max_reasks, timeout_seconds=timeout_seconds)
         if price is not None and not isinstance(price, Price):
             raise UsageError("Give a price as Price(input=..., output=...), in dollars for a million tokens.")
-        if api is not None and api not in APIS:
-            raise UsageError(f'api is "chat", "responses" or "anthropic"; got {api!r}.')
         if not isinstance(headers := headers or {}, Mapping) or {*map(type, (*headers, *headers.values()))} - {str}:
             raise UsageError('headers takes names and values as text, as in {"X-Team": "search"}.')
         self.model = os.fspath(model) if model else None
-        self.provider = None if provider is None else service_named(provider).name
+        self.provider = provider
         self.api: str | None = api
         self.requests_per_minute = requests_per_minute
         connection = base_url or api_key or provider or api or headers or fallback or stream is not None
@@ -137,7 +131,7 @@ class LLM:
         given: dict[str, Any] = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
         given |= {"reasoning_effort": reasoning_effort, "prompt_cache_key": prompt_cache_key}
         self.body_fields = {name: value for name, value in given.items() if value is not None} | dict(extra_body or {})
-        self._provider = made = self._make_provider(api_key, headers, images)
+        self._provider = made = self._make_provider(api_key, headers, images) if self.model else Provider()
         self.price = price
         self.tool_mode = "prompted" if tool_calling == "auto" and not made.native_tools else tool_calling
         self._pool = Pool(min(filter(None, [max_concurrency, made.max_concurrency]), default=None), made.close)
@@ -152,6 +146,8 @@ class LLM:
         super().__setattr__(name, value)
 
     def _make_provider(self, api_key: str | None, headers: Mapping[str, str], images: bool) -> Provider:
+        from rolebus.llm.providers.choice import provider_for
+
         return provider_for(self, api_key, headers, images)
 
     def __repr__(self) -> str:
@@ -206,9 +202,9 @@ class LLM:
 
     def check(self) -> None:
         """Raises UsageError if this model or its fallback could not be asked, as for want of a key."""
-        if self.model is not None:
-            self._provider.check()
-            as_llm(self.fallback).check()
+        self._provider.check()
+        if self.fallback is not None:
+            self.fallback.check()
 
     async def prepare(self) -> None:
         """Finds the window, if only the server knows it."""
@@ -329,6 +325,8 @@ def _default_model() -> LLM:
     roles = (at.turn.name for at in scope.outwards()) if scope else ()
     if not name and (llm := _of_project(current_project(), roles)) is not None:
         return llm
+    from rolebus.llm.providers.embedded import server
+
     if not name and not server.installed():
         raise UsageError(
             "No model is set. Either name one, such as anthropic/claude-sonnet-5, with --model, LLM(model), "

@@ -27,7 +27,7 @@ class Settings(Protocol):
     def estimate(self, request: Request) -> Usage: ...
 
 
-class Provider(Protocol):
+class Provider:
     """Sends requests to one model. A subclass needs only `send`; the attributes say what it knows of its model."""
 
     context_window: int | None = None
@@ -36,6 +36,7 @@ class Provider(Protocol):
 
     async def send(self, request: Request, call: Call) -> Reply:
         """Shows text and charges tokens through `call`. Raises `TooLong`, `NoNativeTools` or another `ModelError`."""
+        raise NotImplementedError
 
     async def send_prompted(self, request: Request, constrained: bool, call: Call) -> Reply:
         """Sends a request with its tools described in the prompt; if `constrained`, under a schema of their calls."""
@@ -47,12 +48,9 @@ class Provider(Protocol):
 
     def check(self) -> None:
         """Raises UsageError if no request could be made, as without a key. It contacts nothing."""
-        return None
 
     async def prepare(self) -> None:
         """Finds `context_window`, if only the server knows it."""
-        return None
 
     async def close(self) -> None:
         """Closes the connections that were opened on the running event loop."""
-        return None

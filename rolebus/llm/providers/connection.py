@@ -90,7 +90,6 @@ def sdk_named(name: str) -> Any:
 def sdk_client(name: str, endpoint: Endpoint, timeout: float | None, is_the_environments: bool) -> Any:
     """A client of the "openai" or the "anthropic" package. Both add headers from the environment, unless told."""
     sdk, key, parts = sdk_named(name), endpoint.api_key or "none", urlsplit(endpoint.base_url)
-    url = parts._replace(query="", fragment="").geturl().rstrip("/")
     headers: dict[str, Any] = {}
     if not is_the_environments:
         lines = os.environ.get(f"{name.upper()}_CUSTOM_HEADERS", "").split("\n")
@@ -101,7 +100,7 @@ def sdk_client(name: str, endpoint: Endpoint, timeout: float | None, is_the_envi
         headers |= {known: value for known in (header, *headers) if known.lower() == header.lower()}
     make = sdk.AsyncOpenAI if name == "openai" else functools.partial(sdk.AsyncAnthropic, open_telemetry=False)
     return make(
-        base_url=url if name == "openai" else url.removesuffix("/v1"),
+        base_url=endpoint.base_url.partition("?")[0],
         api_key=key,
         default_headers=headers,
         default_query=dict(parse_qsl(parts.query)),

@@ -163,9 +163,8 @@ class HttpProvider(Provider):
                 for lost in filter(None, losses):
                     warn(f'The server of "{settings.model}" refuses {lost}, so requests go without.')
                 return reply
-            url = endpoint.base_url.partition("?")[0].rstrip("/").removesuffix("/v1" if api.sdk == "anthropic" else "")
             problem = shorten(endpoint.redact(problem).strip(), 700)
-            failure = kind(f'The model "{settings.model}" at {url}{api.path} {problem} {advice}'.strip())
+            failure = kind(f'The model "{settings.model}" at {api.url(endpoint.base_url)} {problem} {advice}'.strip())
             await failures.pause_or_raise(failure, retry and retries < settings.max_retries, retries, wait)
             retries += 1
             await call.check()
@@ -236,17 +235,17 @@ class HttpProvider(Provider):
         abandoned = False
         try:
             # `post` skips the SDK's typed transformation of every message, which is most of the cost of `create`.
-            content = _encoded(sent)
+            content, url = _encoded(sent), api.url(endpoint.base_url)
             if sent.get("stream"):
                 # Otherwise the SDK raises at an event with an error, and the usage in that event is lost.
                 how = {
                     "stream_cls": sdk.AsyncStream[object],
                     "options": {"stream_mode": "events"} if api.sdk == "openai" else {},
                 }
-                events = await client.post(api.path, content=content, cast_to=object, stream=True, **how)
+                events = await client.post(url, content=content, cast_to=object, stream=True, **how)
                 await connection.read_stream(events, assembly)
             else:
-                assembly.add(await client.post(api.path, content=content, cast_to=object))
+                assembly.add(await client.post(url, content=content, cast_to=object))
         except (ValueError, RecursionError) as error:
             raise Unusable(f"the reply is not JSON ({error})") from None
         except (sdk.APIError, httpx2.HTTPError) as error:

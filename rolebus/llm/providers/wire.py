@@ -166,3 +166,8 @@ class Api(NamedTuple):
     path: str
     body: Callable[[str, Request, bool, Set[str]], Body]
     assembly: type[Assembly]
+
+    def url(self, base_url: str) -> str:
+        """Without the query. Anthropic's address is given both with its /v1 and without."""
+        root = base_url.partition("?")[0].rstrip("/")
+        return root.removesuffix("/v1" if self.path.startswith("/v1") else "") + self.path
