@@ -10,6 +10,8 @@ from collections.abc import Iterable
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SURROGATES = re.compile("[\ud800-\udfff]+")
 
+KEY_IN_QUERY = re.compile(r"(?i)(key|token|secret|sig|code)=")
+
 
 def encoding_of(data: bytes) -> str:
     """The codec of a text file. UTF-8 also stands for ASCII, and for text with control codes, such as a log."""

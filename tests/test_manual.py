@@ -70,7 +70,7 @@ def test_python_blocks_run(served, on_loopback, code):
 def test_the_project_file_is_valid(text):
     Path("rolebus.toml").write_text(text)
     project = read_project()
-    assert all(_of_project(project, [name]).model for name in ("", *project.roles)) and project.limits
+    assert all(_of_project(project, [name])[0].model for name in ("", *project.roles)) and project.limits
 
 
 # Commands that install, or that name a model to download, are covered by the tests marked `install` and `model`.

@@ -58,7 +58,8 @@ def ask_as_given(
     if isinstance(prompt, list) and prompt and all(isinstance(turn, dict) for turn in prompt):
         if not all({"role", "content"} <= set(turn) for turn in prompt):
             raise UsageError('Each turn of a prompt needs a "role" and a "content".')
-        system += [turn["content"] for turn in prompt if turn["role"] == "system"]
+        for content in (turn["content"] for turn in prompt if turn["role"] == "system"):
+            system += [part.get("text", "") for part in content] if isinstance(content, list) else [content]
         chat = [dict(turn) for turn in prompt if turn["role"] != "system"] or [{"role": "user", "content": "Begin."}]
     return ask(llm, lambda _: chat, system, str) if output is None else ask_typed(llm, lambda _: chat, system, output)
 

@@ -99,7 +99,11 @@ class LLM:
     ) -> None:
         _at_least(1, max_tokens=max_tokens, context_window=context_window, max_concurrency=max_concurrency)
         _at_least(1, requests_per_minute=requests_per_minute)
-        _at_least(0, max_retries=max_retries, max_reasks=max_reasks, timeout_seconds=timeout_seconds)
+        _at_least(
+            0, max_retries=max_retries, max_reasks=max_reasks, timeout_seconds=timeout_seconds, temperature=temperature
+        )
+        if None in (max_retries, max_reasks) or {type(images), type(False if stream is None else stream)} != {bool}:
+            raise UsageError("max_retries and max_reasks are numbers, and stream and images are True or False.")
         if price is not None and not isinstance(price, Price):
             raise UsageError("Give a price as Price(input=..., output=...), in dollars for a million tokens.")
         if not isinstance(headers := headers or {}, Mapping) or {*map(type, (*headers, *headers.values()))} - {str}:
@@ -181,7 +185,8 @@ class LLM:
             if llm.model is not None:
                 return llm, options
             options = llm.body_fields | options
-        return _default_model(), options
+        llm, own = _default_model()
+        return llm, own | options
 
     async def name_and_room(self) -> tuple[str, int]:
         """The model in effect, and the tokens that a prompt for it may take. A replay gets the recorded ones."""
@@ -215,14 +220,14 @@ class LLM:
         known = self.context_window or self._provider.context_window
         return known or listed_window(self._provider.listing()) or ASSUMED_WINDOW
 
-    def usage_of(self, tokens: Tokens) -> Usage:
+    def usage_of(self, tokens: Tokens, is_estimate: bool = False) -> Usage:
         """These token counts with their cost, which is None if the price is unknown."""
-        return Usage(*tokens[:3], cost_of(tokens, self.price, self._provider.listing()))
+        return Usage(*tokens[:3], cost_of(tokens, self.price, self._provider.listing(), is_estimate))
 
     def estimate(self, request: Request) -> Usage:
         """What `request` may use: its prompt's estimated tokens, and `max_tokens` or else 1,000 for the reply."""
         output = (self.body_fields | request.options).get("max_tokens") or _ASSUMED_OUTPUT
-        return self.usage_of(Tokens(request_size(request), int(output)))
+        return self.usage_of(Tokens(request_size(request), int(output)), is_estimate=True)
 
     def request_slot(self) -> AbstractAsyncContextManager[None]:
         """A context manager to hold during `complete`. It waits while `max_concurrency` requests are under way."""
@@ -261,6 +266,7 @@ class LLM:
 
 
 _SETTINGS = frozenset(inspect.signature(LLM).parameters)
+_GENERATION = ("max_tokens", "temperature", "seed", "reasoning_effort", "prompt_cache_key", "extra_body")
 INHERITED = LLM()
 _named = functools.cache(LLM)
 
@@ -291,8 +297,8 @@ def _from_file(settings: str, path: str) -> LLM:
         given = {"model": given} if isinstance(given, str) else dict(given)
         if unknown := given.keys() - _SETTINGS:
             raise UsageError(f'A model has no setting "{min(unknown)}".{suggestion(min(unknown), _SETTINGS)}')
-        if isinstance(given.get("price"), dict):
-            given["price"] = Price(**given["price"])
+        if isinstance(price := given.get("price"), dict) and {"input", "output"} <= price.keys():
+            given["price"] = Price(**price)
         return LLM(**given | {"fallback": build(given["fallback"]) if "fallback" in given else None})
 
     try:
@@ -301,10 +307,17 @@ def _from_file(settings: str, path: str) -> LLM:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _of_project(project: Project, roles: Iterable[str]) -> LLM | None:
-    """The model that rolebus.toml gives the first of these roles that it names, or else the team."""
-    settings = project.model_for(roles)
-    return None if settings is None else _from_file(json.dumps(settings, default=str), project.path)
+def _of_project(project: Project, roles: Iterable[str]) -> tuple[LLM, dict[str, Any]] | None:
+    """The model that rolebus.toml gives the first of these roles that it names, or else the team; and its settings.
+
+    Roles that differ only in generation settings get the same `LLM`, and so share its limits on requests.
+    """
+    if (settings := project.model_for(roles)) is None:
+        return None
+    table = settings if isinstance(settings, dict) else {"model": settings}
+    shared = {name: value for name, value in table.items() if name not in _GENERATION}
+    whole, llm = (_from_file(json.dumps(each, default=str, sort_keys=True), project.path) for each in (table, shared))
+    return llm, whole.body_fields
 
 
 def check_models(team: object, roles: Iterable[Any], project: Project) -> None:
@@ -314,17 +327,17 @@ def check_models(team: object, roles: Iterable[Any], project: Project) -> None:
     for role in roles:
         models.update([role.llm, *(action.llm for action in role.actions)])
         if by_file and role.llm.model is None and not role.is_human:
-            models.add(as_llm(_of_project(project, [role.name])))
+            models.add((_of_project(project, [role.name]) or [INHERITED])[0])
     for llm in models:
         llm.check()
 
 
-def _default_model() -> LLM:
+def _default_model() -> tuple[LLM, dict[str, Any]]:
     scope = current_scope()
     name = "recorded" if scope and scope.run.cache.replaying else os.environ.get("ROLEBUS_MODEL")
     roles = (at.turn.name for at in scope.outwards()) if scope else ()
-    if not name and (llm := _of_project(current_project(), roles)) is not None:
-        return llm
+    if not name and (found := _of_project(current_project(), roles)) is not None:
+        return found
     from rolebus.llm.providers.embedded import server
 
     if not name and not server.installed():
@@ -333,4 +346,4 @@ def _default_model() -> LLM:
             "ROLEBUS_MODEL or rolebus.toml; or install rolebus with its `local` extra "
             '(pip install ".[local]" in its folder) for the embedded model, which needs no key.'
         )
-    return _named(name or "local")
+    return _named(name or "local"), {}

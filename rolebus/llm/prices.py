@@ -114,17 +114,18 @@ def _general_cost(found: PriceCalculation, tokens: Tokens) -> float:
     return float(found.model.calc_price(usage, found.provider, price_context=context).total_price)
 
 
-def cost_of(tokens: Tokens, given: Price | None, listing: Listing) -> float | None:
+def cost_of(tokens: Tokens, given: Price | None, listing: Listing, is_estimate: bool) -> float | None:
     """By the user's price, or else as the server states it, or else as listed. None if it is unknown."""
     if price := given or listing.price:
-        return price.cost_of(*tokens[:4])
+        # A write for an hour costs twice the input, where the usual one costs 1.25 times.
+        return price.cost_of(*tokens[:4]) + tokens.long_cache_writes * price.input * 0.75 / 1e6
     if tokens.cost is not None:
         return tokens.cost
     if not tokens.cache_writes and tokens.tier in _USUAL_TIERS and (flat := _flat_price(*listing[:2])):
         return round(flat.cost_of(*tokens[:3]), 12)
     if found := _listed(*listing[:2]):
         return _general_cost(found, tokens)
-    return _DEAR.cost_of(*tokens[:4]) if listing.states_cost else None
+    return _DEAR.cost_of(*tokens[:4]) if listing.states_cost and is_estimate else None
 
 
 def listed_window(listing: Listing) -> int | None:

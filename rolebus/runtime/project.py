@@ -10,7 +10,7 @@ from typing import Any
 from rolebus.errors import UsageError
 from rolebus.runtime.context import current_scope
 from rolebus.runtime.options import Limits
-from rolebus.text import decode, name_key, suggestion
+from rolebus.text import KEY_IN_QUERY, decode, name_key, suggestion
 
 _NAME = "rolebus.toml"
 _MAX_BYTES = 1_000_000
@@ -57,16 +57,16 @@ def _find() -> Path | None:
         return None
 
 
-def _only(table: Any, known: Collection[str], what: str) -> None:
+def _only(table: Any, known: Collection[str], what: str, advice: str = "") -> None:
     if unknown := table.keys() - known:
-        raise UsageError(f'There is no {what} "{min(unknown)}".{suggestion(min(unknown), known)}')
+        raise UsageError(f'There is no {what} "{min(unknown)}".{suggestion(min(unknown), known, 0.7) or advice}')
 
 
 def _check_model(model: Any) -> None:
     if not isinstance(model, str | dict):
         raise UsageError(f"A model is a name in quotes, or a table of settings; got {model!r}.")
     table = _table(model)
-    if table.keys() & {"api_key", "headers"} or "@" in str(table.get("base_url")):
+    if table.keys() & {"api_key", "headers"} or "@" in (url := str(table.get("base_url"))) or KEY_IN_QUERY.search(url):
         raise UsageError("It holds no keys, passwords or headers. Put the key into its provider's variable.")
     if "fallback" in table:
         _check_model(table["fallback"])
@@ -78,7 +78,7 @@ def _parsed(path: Path) -> Project:
     if path.stat().st_size > _MAX_BYTES:
         raise UsageError(f"It is larger than {_MAX_BYTES // 10**6} MB.")
     data = tomllib.loads(decode(path.read_bytes()))
-    _only(data, ("model", "roles", "limits"), "top-level key")
+    _only(data, ("model", "roles", "limits"), "top-level key", ' A setting goes into model = { model = "...", ... }.')
     project = Project(str(path), **data)
     if not (isinstance(project.roles, dict) and isinstance(project.limits, dict)):
         raise UsageError("roles and limits are tables, under [roles] and [limits].")

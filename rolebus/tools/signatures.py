@@ -10,6 +10,8 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
+from pydantic.json_schema import GenerateJsonSchema
+
 from rolebus.tools.docstrings import description
 
 
@@ -73,3 +75,10 @@ def annotated_text(kind: Any) -> str | None:
         return next(filter(None, map(annotated_text, parts)), None)
     notes = [getattr(note, "documentation", note) for note in parts[1:]] if origin is typing.Annotated else []
     return " ".join(word for note in notes if isinstance(note, str) for word in note.split()) or None
+
+
+class WithItems(GenerateJsonSchema):
+    """OpenAI refuses an array without `items`, which a tuple's schema lacks."""
+
+    def tuple_schema(self, schema: Any) -> dict[str, Any]:
+        return {"items": {}} | super().tuple_schema(schema)

@@ -143,7 +143,7 @@ def from_function(function: Callable[..., Any], name: str | None = None, doc: st
                 # By alias, so that a parameter may be called json, schema or _private.
                 fields[f"p{place}"] = kind, Field(default, alias=key, **notes)
         model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-        schema = json.loads(outline(model.model_json_schema()))
+        schema = json.loads(outline(model.model_json_schema(schema_generator=signatures.WithItems)))
     except (NameError, TypeError, ValueError, PydanticUserError) as error:
         raise UsageError(f"{name} cannot be a tool, since a model cannot give its parameters: {error}") from None
 

@@ -57,6 +57,8 @@ async def test_a_money_limit_works_on_an_unlisted_model_whose_router_states_cost
     server.default = Raw(completion("ok", usage={"prompt_tokens": 9, "completion_tokens": 1, "cost": 0.002}))
     result = await Agent(llm=server.llm("acme/new", provider="openrouter"), limits=Limits(max_cost=1)).solve("q")
     assert (result.output, result.usage.cost) == ("ok", 0.002)
+    server.default = "ok"
+    assert (await Agent(llm=server.llm("acme/new", provider="openrouter")).solve("q")).usage.cost is None
 
 
 def share_in_cache(model):

@@ -79,6 +79,12 @@ def test_the_command_line_reads_it():
     assert "team None" in rolebus("run", "agent", "q", "--max-steps", "9").stdout
 
 
+def test_roles_with_their_own_settings_share_the_models_rate(pauses):
+    Path("rolebus.toml").write_text('model = { model = "m", requests_per_minute = 1 }\nroles.Dreamer.temperature = 1')
+    assert said(team().run_sync(idea="q")) == ["m None", "m None", "m 1"]
+    assert [round(pause / 60) for pause in pauses] == [1, 2]
+
+
 def test_a_name_that_is_nearly_a_roles_is_told():
     Path("rolebus.toml").write_text('model = "m"\n[roles]\nWritter = "other"')
     assert 'Did you mean "Writer"' in team().run_sync(idea="q").warnings[0]
@@ -96,6 +102,8 @@ def test_a_name_that_is_nearly_a_roles_is_told():
         ('[limits]\nmodel = "m"', 'no limit "model"'),
         ("[roles.Writer]\ntemperature = 1", "name no model"),
         ('[model]\nmodel = "m"\ntemprature = 1', 'Did you mean "temperature"'),
+        ('[model]\nmodel = "m"\nstream = "false"', "True or False"),
+        ('[model]\nmodel = "m"\nbase_url = "http://b?api-key=made-up"', "holds no keys"),
         ('[model]\nmodel = "m"\nprice = 3', "Give a price"),
         ('[model]\nmodel = "m"\napi_key = "made-up"', "holds no keys"),
         ('[model]\nmodel = "m"\nfallback = { model = "n", base_url = "http://a:made-up@b" }', "holds no keys"),

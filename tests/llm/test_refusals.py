@@ -53,11 +53,13 @@ async def test_a_setting_is_dropped_on_an_explicit_refusal_and_told_once(server,
 @pytest.mark.parametrize(
     "error",
     [
-        refusal("Invalid 'temperature': decimal below minimum value."),
+        refusal("Invalid 'temperature': decimal above maximum value."),
         refusal("This model does not support effort level 'xhigh'. Supported levels: high, low."),
         refusal("Invalid schema for function 'add': 'tools[0].function.parameters' is not supported."),
         refusal("Invalid 'tools': array too long. Expected an array with maximum length 128."),
         Raw({"detail": [{"msg": "Field required", "input": "my context window does not support tools"}]}, 422),
+        refusal("Unknown name \"const\" at 'tools[0].function_declarations[0].parameters'"),
+        refusal("`max_tokens` must be less than or equal to `8192`, which is less than the `context_window`"),
         Raw({"error": {"code": 400, "message": "No such option."}}),
         refusal("Busy.", 503, {"x-should-retry": "false"}),
     ],
@@ -65,7 +67,7 @@ async def test_a_setting_is_dropped_on_an_explicit_refusal_and_told_once(server,
 async def test_other_errors_drop_nothing_and_are_not_sent_again(server, error):
     server.default = error
     with pytest.raises(RunFailed) as caught:
-        await solve(server, temperature=-1, reasoning_effort="xhigh")
+        await solve(server, temperature=9, reasoning_effort="xhigh")
     assert len(server.requests) == 1 and "as too long" not in str(caught.value)
 
 
@@ -264,6 +266,69 @@ async def test_the_usage_beside_an_error_in_a_stream_is_charged(server):
     with pytest.raises(RunFailed) as caught:
         await solve(server, stream=True)
     assert (caught.value.result.usage.total_tokens, caught.value.result.usage.cost) == (53, 0.5)
+
+
+async def test_a_rejected_reply_is_never_the_answer(server, pauses):
+    server.replies = [refusal("Tool choice is none, but model called a tool", failed_generation='{"name": "x"}'), "hi"]
+    assert await server.llm().aask("q") == "hi"
+
+
+async def test_a_response_that_is_incomplete_for_any_reason_is_no_answer(server):
+    message = {"type": "message", "content": [{"type": "output_text", "text": "First,"}]}
+    server.default = Raw({"status": "incomplete", "incomplete_details": {"reason": "steered"}, "output": [message]})
+    with pytest.raises(ModelError, match="steered"):
+        await server.llm(api="responses", max_retries=0).aask("q")
+
+
+@pytest.mark.parametrize(
+    ("error", "kept"),
+    [
+        ("Too many images provided. This model supports up to 2 images", ["c", "d"]),
+        ("Your input image may contain content that is not allowed by our content safety system.", ["a", "b", "d"]),
+    ],
+)
+async def test_an_error_about_some_images_leaves_out_those(server, error, kept):
+    def draw(kind: str):
+        return Image(b"x", f"image/{kind}")
+
+    def answer(request):
+        if str(request).count("data:image") > 2 if "many" in error else "image/c" in str(request):
+            return refusal(error)
+        kinds = "abcd"[len(results(request)) :]
+        return calling("draw", json.dumps({"kind": kinds[0]})) if kinds else "done"
+
+    server.default = answer
+    await solve(server, draw)
+    assert [kind for kind in "abcd" if f"image/{kind}" in str(server.requests[-1])] == kept
+
+
+@pytest.mark.parametrize("error", ["The system is temporarily unavailable", "Unknown error while reading stream"])
+async def test_a_passing_failure_teaches_nothing(server, pauses, error):
+    server.replies = [refusal(error, 500), "hi"]
+    await server.llm(stream=True).aask("q", ["Be brief."])
+    assert server.requests[0] == server.requests[1]
+
+
+async def test_another_servers_signature_on_a_call_is_left_out_when_refused(server):
+    signed = calling("add", '{"a": 2}')
+    signed.body["choices"][0]["message"]["tool_calls"][0]["extra_content"] = {"google": {}}
+    server.replies = [signed]
+    server.default = lambda r: refusal("property 'extra_content' is unsupported") if "google" in str(r) else "3"
+    assert (await solve(server)).output == "3"
+
+
+async def test_openai_gets_a_strict_schema_where_that_changes_nothing_and_items_for_a_tuple(server):
+    class Loose(BaseModel):
+        note: str = ""
+
+    def move(to: tuple[float, float]):
+        return to
+
+    server.replies, llm = ['{"score": 3}', "{}", "ok"], server.llm(provider="openai")
+    await llm.aask("q", output=Verdict), await llm.aask("q", output=Loose), await solve(server, move)
+    strict, loose = (request["response_format"]["json_schema"] for request in server.requests[:2])
+    assert (strict["strict"], strict["schema"]["additionalProperties"], "strict" in loose) == (True, False, False)
+    assert "items" in server.requests[2]["tools"][0]["function"]["parameters"]["properties"]["to"]
 
 
 WORDS = st.sampled_from(["image", "not supported", "signature", "schema", "invalid", "system", "content", "null", "{"])

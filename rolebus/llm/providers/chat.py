@@ -6,7 +6,7 @@ from collections.abc import Set
 from itertools import chain
 from typing import Any
 
-from rolebus.llm.providers.wire import Api, Assembly, Body, ServerError, openai_tokens, schema_name
+from rolebus.llm.providers.wire import Api, Assembly, Body, ServerError, named_schema, openai_tokens
 from rolebus.llm.request import CHAT_REASONING, OUTPUT_ITEMS, THINKING_BLOCKS, Request
 
 _RENAMED = {"max_completion_tokens": "max_tokens", "random_seed": "seed"}
@@ -26,8 +26,7 @@ def body(model: str, request: Request, stream: bool, quirks: Set[str]) -> Body:
         if "claude_cache" in quirks and "cache_control" not in quirks and model.startswith("anthropic/"):
             sent["cache_control"] = {"type": "ephemeral"}
     if request.schema is not None:
-        schema = {"name": schema_name(request.schema), "schema": request.schema}
-        sent["response_format"] = {"type": "json_schema", "json_schema": schema}
+        sent["response_format"] = {"type": "json_schema", "json_schema": named_schema(request.schema, quirks)}
     sent |= request.options
     for theirs, ours in _RENAMED.items():
         if theirs in quirks and ours in sent:

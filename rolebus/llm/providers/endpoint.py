@@ -7,10 +7,10 @@ import functools
 import json
 import re
 from dataclasses import dataclass, field
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from rolebus.errors import UsageError
-from rolebus.text import is_loopback
+from rolebus.text import KEY_IN_QUERY, is_loopback
 
 LOOPBACK = "localhost"
 Headers = tuple[tuple[str, str], ...]
@@ -29,6 +29,7 @@ class Endpoint:
         user, password = self.login or ("", "")
         header = base64.b64encode(f"{user}:{password}".encode()).decode() if self.login else ""
         given = [part for _, value in self.headers for part in (value, value.rpartition(" ")[2])]
+        given += [value for name, value in parse_qsl(urlsplit(self.base_url).query) if KEY_IN_QUERY.search(f"{name}=")]
         for secret in sorted(filter(None, [self.api_key, password or user, header, *given]), key=len, reverse=True):
             # Backslashes are skipped, since each layer of quoting adds more. A short secret counts only as a word.
             pattern = r"\\*+".join(map(_quoted, secret))

@@ -29,7 +29,7 @@ _TOO_LONG = re.compile(
     "|too large for model|token limit exceeded|request.too.large",
     re.IGNORECASE,
 )
-_PAUSE = re.compile(r'(?:"retryDelay":\s*"|(?:try again|retry) in )(\d+(?:\.\d+)?)(m?s)\b')
+_PAUSE = re.compile(r'(?:"retryDelay":\s*"|(?:try again|retry) in )(?:(\d+)m(?=\d))?(\d+(?:\.\d+)?)(m?s)\b')
 ADVICE = {
     401: "Check the API key: LLM(api_key=...). A key from the environment goes only to its own provider's server.",
     403: "Check that the API key may use this model.",
@@ -56,16 +56,25 @@ def is_too_long(error: ServerError) -> bool:
     """A 429 is so only for a request that exceeds a whole minute's tokens, which no pause would mend."""
     if error.status == 429:
         return "request too large" in message_of(error).lower()
-    return error.status == 413 or (error.status in (400, 422, 500) and bool(_TOO_LONG.search(message_of(error))))
+    says_so = _TOO_LONG.search(message := message_of(error)) and not re.search(
+        "max_(completion_)?tokens.? must", message
+    )
+    return error.status == 413 or (error.status in (400, 422, 500) and bool(says_so))
+
+
+def may_be_refusal(error: ServerError) -> bool:
+    """llama.cpp refuses with a 500, but so does a server that is only out of order, in any words."""
+    in_so_many_words = re.search("not support|requires? --", error.text, re.IGNORECASE)
+    return error.status in (400, 404, 422, 501) or (error.status == 500 and bool(in_so_many_words))
 
 
 def rejected_reply(error: ServerError, request: Request) -> Reply | None:
-    """Groq checks a reply itself, and sends a faulty one inside an error. The model can mend it as any other."""
+    """Groq sends a faulty reply inside an error. Where it will be checked here too, the model can mend it."""
     body = json_or_text(error.text)
     if not isinstance(text := at(body, "failed_generation") or at(body, "error", "failed_generation"), str):
         return None
     if not request.tools:
-        return Reply(text)
+        return None if request.schema is None else Reply(text)
     fault = {"fault": f"the server rejected it: {shorten(message_of(error), 500)}"}
     return Reply(calls=[call | fault for call in written_calls(text, None)[1] or [call_of("", "", {})]])
 
@@ -73,6 +82,8 @@ def rejected_reply(error: ServerError, request: Request) -> Reply | None:
 def may_retry(error: ServerError) -> bool:
     if (told := error.headers.get("x-should-retry")) in ("true", "false"):
         return told == "true"
+    if "failed_generation" in error.text:
+        return True
     return (error.status in (408, 409, 429) or error.status >= 500) and "insufficient_quota" not in error.text
 
 
@@ -89,7 +100,7 @@ def retry_after(headers: Mapping[str, str], text: str = "") -> float | None:
             return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
     except (KeyError, ValueError):
         found = _PAUSE.search(text)
-        return float(found[1]) / (1000 if found[2] == "ms" else 1) if found else None
+        return 60 * int(found[1] or 0) + float(found[2]) / (1000 if found[3] == "ms" else 1) if found else None
 
 
 async def pause_or_raise(failure: ModelError, retry: bool, retries: int, wait: float | None) -> None:

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import json
 import math
+import re
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -87,7 +88,8 @@ class HttpProvider(Provider):
 
     def _configured(self) -> Endpoint:
         route, api = self._route(), self._api_name()
-        key = self._api_key if self._api_key and route.url else services.key_for(route, api, bool(self._headers))
+        has_own = any(re.search("(?i)auth|key|token", name) for name, _ in self._headers)
+        key = self._api_key if self._api_key and route.url else services.key_for(route, api, has_own)
         named = (("api-key", key.strip()),) if key and "key_header" in route.service.quirks else ()
         if api == "anthropic":
             from rolebus.llm.providers import connection
@@ -197,7 +199,7 @@ class HttpProvider(Provider):
         self, error: ServerError, model: str, request: Request, call: Call, quirks: Set[str]
     ) -> tuple[set[str], str] | None:
         """The quirks that the error names and that change this request, with what the user loses by them."""
-        if error.status not in (400, 404, 422, 500, 501) or failures.is_too_long(error):
+        if not failures.may_be_refusal(error) or failures.is_too_long(error):
             return None
         message, sent = failures.message_of(error), self._sent(model, request, call, quirks)
         named = refusals.named_in(message, request, quirks)
@@ -207,7 +209,7 @@ class HttpProvider(Provider):
     @staticmethod
     def _refuses_tools(error: ServerError) -> bool:
         message = failures.message_of(error)
-        explicit = error.status in (400, 404, 422, 500, 501) and not refusals.USE_RESPONSES.search(message)
+        explicit = failures.may_be_refusal(error) and not refusals.USE_RESPONSES.search(message)
         return explicit and refusals.refuses_tools(message)
 
     def _reply(self, assembly: Assembly, request: Request) -> Reply:

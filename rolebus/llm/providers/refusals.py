@@ -43,6 +43,11 @@ def _newest_images(request: Request, quirks: Set[str]) -> set[str]:
     return next(filter(None, turns), set())
 
 
+def _oldest_image(request: Request, quirks: Set[str]) -> set[str]:
+    marks = (_image_mark(part) for turn in request.messages for part in parts_of(turn.get("content")))
+    return {next((mark for mark in marks if mark and mark not in quirks), "")}
+
+
 class Refusal(NamedTuple):
     name: str
     words: str
@@ -88,8 +93,15 @@ _REFUSALS = [
         "images",
         _refused("image|vision") + "|not (take|accept|a).{0,10}(image|multimodal)|support image input"
         "|image_url is only supported",
-        unless="format|mime|media.?type|svg|size|large|dimension|decod|uploaded|file type",
+        unless="format|mime|media.?type|svg|size|large|dimension|decod|uploaded|file type"
+        "|safety|moderat|policy|many|up to",
         lost="images",
+    ),
+    Refusal(
+        "old image",
+        "too many images|(up to|at most|maximum of) \\d+ image",
+        lost="the oldest images",
+        marks=_oldest_image,
     ),
     Refusal("this image", "image", lost="one of the images", marks=_newest_images),
     Refusal("null", "content.{0,60}(null|none|string|required)|null.{0,40}content"),
@@ -110,7 +122,8 @@ _REFUSALS = [
     ),
 ]
 _NO_TOOLS = re.compile(
-    r"(?:not|n't) support.{0,12}(?:tool|function)|support tool use|(?:unsupported|unrecognized|unknown).{0,30}\btools\b"
+    r"(?:not|n't) support.{0,12}(?:tool|function)|support tool use"
+    r"|(?:unsupported|unrecognized|unknown).{0,30}\btools\b(?![\[.])"
     r"|\b(?:tools?|functions?)(?: call\w*| use| param\w*| choice)?\W{0,3}(?:is |are )?(?:not supported|requires? --)",
     re.IGNORECASE,
 )
@@ -144,6 +157,10 @@ def _turn(turn: dict[str, Any], quirks: Set[str], has_stale: bool) -> dict[str, 
         return turn
     if "reasoning" in quirks or (has_stale and _reasoning_mark(turn) in quirks):
         turn = {key: value for key, value in turn.items() if key not in REASONING}
+    if "reasoning" in quirks and "tool_calls" in turn:
+        turn = turn | {
+            "tool_calls": [{key: call[key] for key in ("id", "type", "function")} for call in turn["tool_calls"]]
+        }
     if "reasoning_required" in quirks:
         turn = {"reasoning_content": ""} | turn
     if "call_ids" in quirks and "tool_calls" in turn:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Set
 from typing import Any
 
-from rolebus.llm.providers.wire import Api, Assembly, Body, ServerError, at, openai_tokens, parts_of, schema_name
+from rolebus.llm.providers.wire import Api, Assembly, Body, ServerError, at, named_schema, openai_tokens, parts_of
 from rolebus.llm.request import OUTPUT_ITEMS, Request
 
 
@@ -41,7 +41,7 @@ def body(model: str, request: Request, stream: bool, quirks: Set[str]) -> Body:
         sent |= {} if "include" in quirks else {"include": ["reasoning.encrypted_content"]}
     sent |= request.options
     if request.schema is not None:
-        form = {"type": "json_schema", "name": schema_name(request.schema), "schema": request.schema, "strict": False}
+        form = {"type": "json_schema", "strict": False, **named_schema(request.schema, quirks)}
         sent["text"] = {"format": form} | sent.get("text", {})
     if "max_tokens" in sent:
         sent["max_output_tokens"] = sent.pop("max_tokens")
@@ -78,7 +78,8 @@ class ResponsesAssembly(Assembly):
         self.tokens = openai_tokens(
             response.get("usage"), "input_tokens", "output_tokens", response.get("service_tier")
         )
-        self.finish = str(at(response, "incomplete_details", "reason") or response.get("status") or "completed")
+        self.finish = str(response.get("status") or "completed")
+        self.finish += f": {reason}" if (reason := at(response, "incomplete_details", "reason")) else ""
         # llama.cpp calls a reply completed that it has cut.
         if self.finish == "completed" and self.tokens.output == self._sent.get("max_output_tokens"):
             self.finish = "max_output_tokens"

@@ -37,7 +37,7 @@ SERVICES = dict(
             "openai",
             "https://api.openai.com/v1",
             "OPENAI_API_KEY",
-            "max_completion_tokens shows_schema",
+            "max_completion_tokens shows_schema strict_schemas",
             url_variable="OPENAI_BASE_URL",
         ),
         _row(
@@ -57,7 +57,7 @@ SERVICES = dict(
             "azure",
             "",
             "AZURE_OPENAI_API_KEY",
-            "max_completion_tokens shows_schema key_header",
+            "max_completion_tokens shows_schema strict_schemas key_header",
             url_variable="AZURE_OPENAI_ENDPOINT",
             path="/openai/v1",
         ),
@@ -65,6 +65,7 @@ SERVICES = dict(
     ]
 )
 OPENAI, ANTHROPIC, OLLAMA, _OTHER = SERVICES["openai"], SERVICES["anthropic"], SERVICES["ollama"], Service()
+_MAKERS = {"claude": "anthropic", "gemini": "gemini", "deepseek": "deepseek", "mistral": "mistral"}
 _BY_ORIGIN = {origin(service.url): service for service in SERVICES.values() if service.url}
 
 
@@ -139,5 +140,7 @@ def key_for(to: Route, api: str, has_headers: bool) -> str | None:
     prefix, slash, _ = model.partition("/")
     if service is OPENAI and slash:
         raise UsageError(f'The model "{model}" needs OPENAI_API_KEY or OPENAI_BASE_URL.{suggestion(prefix, SERVICES)}')
+    if service is OPENAI and (maker := _MAKERS.get(model.partition("-")[0])):
+        raise UsageError(f'The model "{model}" would go to OpenAI, so name it "{maker}/{model}".')
     other = ", or the address of another server in OPENAI_BASE_URL" if service is OPENAI else ""
     raise UsageError(f'The model "{model}" needs a key in {service.key_variables[0]}{other}.')

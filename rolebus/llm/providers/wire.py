@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Mapping, Set
@@ -14,6 +15,21 @@ from rolebus.llm.request import Reply, Request
 
 MAX_REPLY_BYTES = 20_000_000
 Body = dict[str, Any]
+
+_STRICT_KEYS = {
+    "type",
+    "title",
+    "description",
+    "enum",
+    "const",
+    "anyOf",
+    "$ref",
+    "$defs",
+    "items",
+    "minItems",
+    "maxItems",
+}
+_STRICT_KEYS |= {"properties", "required", "additionalProperties", "minimum", "maximum"}
 
 # Why a reply ended, in the words of any server.
 _CUT = re.compile("length|max.*tokens|context_window")
@@ -81,8 +97,27 @@ def openai_tokens(usage: Any, read: str, written: str, tier: Any) -> Tokens:
     return Tokens(input, output, hits, min(writes, input - hits), tier=tier if isinstance(tier, str) else "", cost=cost)
 
 
-def schema_name(schema: dict[str, Any]) -> str:
-    return re.sub("[^A-Za-z0-9_-]", "_", schema.get("title", "reply"))[:64]
+def _closed(node: dict[str, Any]) -> dict[str, Any]:
+    """A schema as OpenAI's strict mode wants it. Raises ValueError if that would change what it allows or requires."""
+    is_object = node.get("type") == "object"
+    is_open = is_object and ("properties" not in node or {*node["properties"]} != {*node.get("required", ())})
+    is_untyped = not node.keys() & {"type", "$ref", "anyOf"} or ("$ref" in node and len(node) > 1)
+    if is_open or is_untyped or node.keys() - _STRICT_KEYS or node.get("additionalProperties"):
+        raise ValueError
+    closed = node | ({"additionalProperties": False} if is_object else {})
+    closed |= {
+        key: {name: _closed(part) for name, part in node[key].items()} for key in ("properties", "$defs") if key in node
+    }
+    closed |= {"anyOf": [*map(_closed, node["anyOf"])]} if "anyOf" in node else {}
+    return closed | ({"items": _closed(node.get("items", {}))} if node.get("type") == "array" else {})
+
+
+def named_schema(schema: dict[str, Any], quirks: Set[str]) -> dict[str, Any]:
+    named: Body = {"name": re.sub("[^A-Za-z0-9_-]", "_", schema.get("title", "reply"))[:64], "schema": schema}
+    if "strict_schemas" in quirks and schema.get("type") == "object":
+        with contextlib.suppress(ValueError):
+            named |= {"schema": _closed(schema), "strict": True}
+    return named
 
 
 def parts_of(content: Any) -> list[dict[str, Any]]:
@@ -147,9 +182,10 @@ class Assembly:
         finish = self.finish.lower()
         if self.refusal:
             raise Declined(f"the model refused: {self.refusal}")
-        if _DECLINED.search(finish) or _ABORTED.search(finish):
+        cut = bool(_CUT.search(finish))
+        if _DECLINED.search(finish) or (_ABORTED.search(finish) and not cut):
             raise (Declined if _DECLINED.search(finish) else Unusable)(f"the server ended the reply with {self.finish}")
-        reply = Reply(without_thoughts(self.text()), cut=bool(_CUT.search(finish)))
+        reply = Reply(without_thoughts(self.text()), cut=cut)
         if tools:
             reply.calls, reply.extra = self.calls(reply.cut), self.reasoning()
             if not reply.calls and not reply.cut:
@@ -168,6 +204,6 @@ class Api(NamedTuple):
     assembly: type[Assembly]
 
     def url(self, base_url: str) -> str:
-        """Without the query. Anthropic's address is given both with its /v1 and without."""
-        root = base_url.partition("?")[0].rstrip("/")
+        """Without the query. People paste addresses with a protocol's path, and Anthropic's with its /v1."""
+        root = re.sub("/(chat/completions|responses|messages)$", "", base_url.partition("?")[0].rstrip("/"))
         return root.removesuffix("/v1" if self.path.startswith("/v1") else "") + self.path
