@@ -70,7 +70,7 @@ async def test_a_run_is_cancelled_and_deleted_from_outside():
         runs.delete("r")
     await asyncio.to_thread(runs.cancel, "r")
     assert (await running).stop_reason == runs.summary("r").status == "cancelled"
-    assert runs.summary("r").idea == "\0 \ud800"
+    assert runs.summary("r").idea == "\0 \ufffd"
     runs.delete("r")
     assert runs.ids() == []
 

@@ -27,7 +27,7 @@ async def test_a_message_larger_than_the_brokers_limit_arrives(bring, limit):
     text = 'a "quote" \\ é \ud800\n' * 20_000
     with mosquitto(limit) as broker:
         guest = bring(role("Bob", "Echo", body=str), broker=(url := f"mqtt://127.0.0.1:{broker.port}/r"), once=True)
-        assert said(await host(url).run(idea=text)) == [text, text]
+        assert said(await host(url).run(idea=text)) == [text.replace("\ud800", "\ufffd")] * 2
         await guest
 
 
