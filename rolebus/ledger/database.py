@@ -135,7 +135,12 @@ def connect(path: Path, create: bool, check: bool) -> sqlite3.Connection | None:
     with translated(path), contextlib.ExitStack() as on_failure:
         _inspect(path)
         db = sqlite3.connect(
-            _address(path, create), 0.1, isolation_level=None, check_same_thread=False, factory=_Patient, uri=True
+            _address(path, create),
+            timeout=0.1,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Patient,
+            uri=True,
         )
         on_failure.callback(db.close)
         db.execute("PRAGMA trusted_schema = OFF")
