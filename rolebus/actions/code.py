@@ -2,22 +2,53 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
 from rolebus.actions.action import Action
-from rolebus.actions.extraction import extract_code, is_program, syntax_error
+from rolebus.actions.extraction import blocks_in, extract_code, is_program, syntax_error
+from rolebus.actions.programs import program_in
 from rolebus.llm.asking import ask
 from rolebus.llm.request import Hints
 from rolebus.llm.window import single
+from rolebus.runtime.context import current_scope, warn
+from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
 from rolebus.templates import render
+from rolebus.text import shorten
 from rolebus.tools import Execution, Sandbox
+from rolebus.tools.sandbox.execution import no_code
 
-WRITE_CODE = """{{ task }}
+WRITE_CODE = """{% if request %}
+{{ request }}
 
-Write this as complete Python code that needs no input from a person. Reply with one ```python block."""
+{% endif %}
+{% if code %}
+Your last code was:
+```python
+{{ code }}
+```
+
+{% endif %}
+{% if result %}
+Running it gave:
+```
+{{ result }}
+```
+
+{% endif %}
+{% if task %}
+{{ task }}
+
+{% endif %}
+{% if failed %}
+Find the cause, and write the whole corrected code. Reply with one ```python block.
+{% else %}
+Write this as complete Python code that needs no input from a person. Reply with one ```python block.
+{% endif %}"""
+_MAX_RESULT_CHARS = 4000
 
 
 def python_in(reply: str) -> str:
@@ -28,6 +59,17 @@ def python_in(reply: str) -> str:
     if not is_program(code):
         raise ValueError("it holds no Python code")
     return code
+
+
+def _program_text(reply: str) -> str:
+    """Blocks that name their files stay apart."""
+    blocks = blocks_in(reply)
+    if len(blocks) < 2 or not any(block.name for block in blocks):
+        return python_in(reply)
+    for block in blocks:
+        if block.name.endswith(".py") and (problem := syntax_error(block.code)):
+            raise ValueError(f"{block.name} is not valid Python: {problem}")
+    return "\n\n".join(map(str, blocks))
 
 
 async def ask_for_code(
@@ -44,22 +86,86 @@ async def ask_for_code(
     return await ask(action.llm, single(prompt), action.system_messages(), read, steering)
 
 
-class WriteCode(Action):
-    """Writes Python code for a task.
+class _SoFar(NamedTuple):
+    """What a writer knows of this run: the user's words, its last code, and the results since the user last spoke."""
 
-    `prompt` is a Jinja2 template that can use `task`. A reply that is not valid Python is asked for again.
+    requests: list[str]
+    code: str
+    result: Message | None
+    failures: int
+
+
+def _is_result(message: Message) -> bool:
+    return isinstance(message.instruct_content, Execution)
+
+
+def _so_far(cause: str) -> _SoFar:
+    if (scope := current_scope()) is None:
+        return _SoFar([], "", None, 0)
+    memory = scope.turn.role.get_memories()
+    memory = memory[next((place for place in range(len(memory) - 1, 0, -1) if memory[place].id == IDEA_ID), 0) :]
+    requests = [message.content for message in memory if message.cause_by == USER_REQUIREMENT]
+    own = [n for n, message in enumerate(memory) if (message.cause_by, message.sent_from) == (cause, scope.turn.name)]
+    if not own:
+        return _SoFar(requests, "", None, 0)
+    code = memory[own[-1]]
+    # A writer that does not watch the runner has still to know, for a follow-up, how its code did.
+    later = itertools.dropwhile(lambda message: message.id != code.id, scope.run.state.transcript)
+    public = (message for message in later if "<all>" in message.send_to)
+    result = next(filter(_is_result, itertools.chain(memory[own[-1] :], public)), None)
+    recent = itertools.takewhile(lambda message: message.cause_by != USER_REQUIREMENT, memory[::-1])
+    failures = itertools.takewhile(lambda message: not message.instruct_content.ok, filter(_is_result, recent))
+    return _SoFar(requests, code.content, result, len(list(failures)))
+
+
+class WriteCode(Action):
+    """Writes Python code for a task. A reply that is not valid Python is asked for again.
+
+    In a role, it also sees the user's request, its last code and how that did. Given only the result of its code, it
+    repairs a failure, and says nothing to a success.
+
+    Args:
+        prompt: A Jinja2 template that can use `task`, `request`, `code`, `result` and `failed`.
+        max_repairs: After this many repairs in a row have failed, it says nothing.
     """
 
     prompt: str = WRITE_CODE
+    max_repairs: int = Field(3, ge=0)
 
-    async def run(self, task: str) -> str:
-        return await ask_for_code(self, render(self.prompt, task=task))
+    async def run(self, task: str, *, attempt: int = 0) -> str | None:
+        requests, code, result, failures = _so_far(self.address_name())
+        failed = result is not None and not result.instruct_content.ok
+        is_result = result is not None and task == result.content
+        if is_result and (not failed or failures > self.max_repairs):
+            return None
+        known = {
+            "task": task,
+            "request": "\n\n".join(request for request in requests if request not in task or is_result),
+            "code": code,
+            "result": shorten(result.content, _MAX_RESULT_CHARS) if result and result.content not in task else "",
+            "failed": failed and is_result,
+        }
+        # A template of the user's own may know only of `task`.
+        if is_result and self.prompt == WRITE_CODE:
+            known |= {"task": "", "result": shorten(task, _MAX_RESULT_CHARS)}
+        prompt = render(self.prompt, **known).strip()
+        return await ask_for_code(self, prompt, attempt=attempt or max(failures - 1, 0), read=_program_text)
 
 
 class RunCode(Action):
-    """Runs Python code that has been written, and gives what it printed."""
+    """Runs the Python, JavaScript or shell code in a text, and gives what it printed and the files that it wrote.
+
+    A block that names its file is saved in the workspace first.
+    """
 
     sandbox: Sandbox = Field(default_factory=Sandbox, exclude=True)
 
     async def run(self, code: str) -> Execution:
-        return await self.sandbox.run_python(extract_code(code) or code)
+        program = program_in(code)
+        for block in program.passed_over:
+            warn(f"{self.name} did not run this {block.language} block: {shorten(block.code, 80)}")
+        if program.command is None:
+            if program.files:
+                await self.sandbox.run_saving(["python", "-c", ""], program.files)
+            return no_code()
+        return await self.sandbox.run_saving(program.command, program.files, program.script)

@@ -6,6 +6,7 @@ import ast
 import re
 import textwrap
 import warnings
+from typing import NamedTuple
 
 from rolebus.errors import UsageError
 from rolebus.llm.thoughts import without_thoughts
@@ -19,7 +20,12 @@ _OPENING = re.compile(r"(?P<prose>[^`~]*?)(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag
 _OPENING_TAGS = ("<code>", "<python>", "<execute>")
 _CLOSING_TAGS = ("</code>", "</python>", "</execute>", "<end_code>")
 _STATEMENT = re.compile(r"(def|class|import|from|async|for|while|if|with|try)\b|[@#]")
-_ALIASES = [{"python", "py", "python3", "py3"}, {"javascript", "js"}, {"typescript", "ts"}, {"bash", "sh", "shell"}]
+_ALIASES = ["python py python3 py3", "javascript js node", "typescript ts", "bash sh shell zsh"]
+_LANGUAGES = {alias: names.split()[0] for names in _ALIASES for alias in names.split()}
+_NAME = r"(?P<name>\w[\w./-]*\.[A-Za-z]\w{0,7})"
+_NAME_INSIDE = re.compile(rf"(?i)(?:#!.*\n)?(?:#|//|--|<!--|/\*) *file(?: ?name)?: *{_NAME}")
+_NAME_IN_FENCE = re.compile(rf"(?:(?:title|file(?:name)?)=[\"']?|[`~]\w+[: ]){_NAME}[\"']?\s*$")
+_NAME_ABOVE = re.compile(rf"(?i)[#* ]*(?:\d\. )?(?:file(?: ?name)?:[* ]*)?[`*]*{_NAME}[`*:]*")
 
 
 def python_tree(code: str) -> ast.Module:
@@ -66,7 +72,7 @@ def _joined(lines: list[str]) -> str:
 
 def _close(lines: list[str], start: int, fence: str, tag: str) -> tuple[str, int]:
     """The code of the block whose first line is `start`, and the line after the block."""
-    python = not tag or tag in _ALIASES[0]
+    python = not tag or _LANGUAGES.get(tag) == "python"
     candidates: list[tuple[str, int]] = []
     for number in range(start, len(lines) + 1):
         line = lines[number].rstrip() if number < len(lines) else fence
@@ -88,8 +94,26 @@ def _close(lines: list[str], start: int, fence: str, tag: str) -> tuple[str, int
     return candidates[0]
 
 
-def _blocks(lines: list[str], python: bool) -> list[tuple[str, str]]:
-    """The language tag and the code of each fenced block that is not empty."""
+class Block(NamedTuple):
+    """A fenced block. `name` is that of its file, if it gives one."""
+
+    language: str
+    code: str
+    name: str = ""
+
+    def __str__(self) -> str:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", self.code))])
+        title = f" filename={self.name}" if self.name and not _NAME_INSIDE.match(self.code) else ""
+        return f"{fence}{self.language}{title}\n{self.code}\n{fence}"
+
+
+def _name_of(above: str, opening: str, code: str) -> str:
+    found = _NAME_INSIDE.match(code) or _NAME_IN_FENCE.search(opening) or _NAME_ABOVE.fullmatch(above.strip())
+    return found["name"] if found else ""
+
+
+def _blocks(lines: list[str], python: bool) -> list[Block]:
+    """Each fenced block that is not empty."""
     blocks = []
     number = 0
     while number < len(lines):
@@ -98,9 +122,22 @@ def _blocks(lines: list[str], python: bool) -> list[tuple[str, str]]:
         opening = _OPENING.fullmatch("```python" if tagged else line)
         if opening and (opening["tag"] or not opening["prose"].strip()):
             tag = opening["tag"].lower()
+            above = next(filter(str.strip, lines[max(number - 3, 0) : number - 1][::-1]), "")
             code, number = _close(lines, number, opening["fence"], tag)
-            blocks.append((tag, code))
-    return [(tag, code) for tag, code in blocks if code]
+            blocks.append(Block(_LANGUAGES.get(tag, tag), code, _name_of(above[:300], line[:300], code[:300])))
+    return [block for block in blocks if block.code]
+
+
+def _lines(text: str) -> list[str]:
+    if len(text) > MAX_REPLY_CHARS:
+        raise UsageError(f"The text has {len(text):,} characters; code is extracted from at most {MAX_REPLY_CHARS:,}.")
+    return without_thoughts(text.removeprefix("\ufeff").replace("\r\n", "\n"), for_value=True).split("\n")
+
+
+def blocks_in(text: str) -> list[Block]:
+    """The blocks of a reply, in any language. A text that is Python itself has none, whatever its strings hold."""
+    lines = _lines(text)
+    return [] if is_program(_joined(lines)) else _blocks(lines, python=True)
 
 
 def _defined(code: str) -> set[str]:
@@ -141,12 +178,8 @@ def _is_prose(line: str) -> bool:
 
 def extract_code(text: str, language: str = "python") -> str:
     """The code in a model's reply, without fences, prose or reasoning. Empty if it has none in this `language`."""
-    if len(text) > MAX_REPLY_CHARS:
-        raise UsageError(f"The text has {len(text):,} characters; code is extracted from at most {MAX_REPLY_CHARS:,}.")
-    text = without_thoughts(text.removeprefix("\ufeff").replace("\r\n", "\n"), for_value=True)
-    tags = next((names for names in _ALIASES if language.lower() in names), {language.lower()})
-    python = tags is _ALIASES[0]
-    lines = text.split("\n")
+    lines, language = _lines(text), _LANGUAGES.get(language.lower(), language.lower())
+    python = language == "python"
     if python and is_program(_joined(lines)):
         return _joined(lines)
     if python and (end := next((n for n, line in enumerate(lines) if line.strip() == "```"), 0)):
@@ -157,7 +190,7 @@ def extract_code(text: str, language: str = "python") -> str:
     blocks = _blocks(lines, python)
     if not blocks:
         return _unfenced(lines) if python else _joined(lines)
-    chosen = [code for tag, code in blocks if tag in tags] or [code for tag, code in blocks if not tag]
+    chosen = [b.code for b in blocks if b.language == language] or [b.code for b in blocks if not b.language]
     if not python:
         return "\n\n".join(chosen)
     # A block that is broken stays, so that the fault shows; one that is only a session or printed output goes.

@@ -154,10 +154,12 @@ class ProjectCopy:
                 # Build tools go by time stamps.
                 os.utime(root / name, ns=(status.st_atime_ns, status.st_mtime_ns))
                 self._made[name] = _stamp((root / name).stat()), _stamp(status)
-        for folder in sorted(self._folders | rules.empty_folders):
+        for folder in sorted((self._folders | rules.empty_folders) - {""}):
             if not is_closed(folder) and (root / folder).resolve() == root / folder:
                 with contextlib.suppress(OSError):
-                    (root / folder).mkdir(exist_ok=True) if folder in self._folders else (root / folder).rmdir()
+                    (root / folder).mkdir(parents=True, exist_ok=True) if folder in self._folders else (
+                        root / folder
+                    ).rmdir()
         refused |= dict.fromkeys(self._dependencies - known, "dependencies last only until the run stops")
         return {re.sub(r"(?i)(\.git|\.rolebus)/.*", r"\1", name): why for name, why in refused.items()}
 

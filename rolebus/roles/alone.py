@@ -50,7 +50,7 @@ async def run_alone(runner: RoleRunner, messages: list[Message]) -> Message | No
         posts, runner.inbox = [*runner.inbox, *(env.take_posts(runner.name) if env else ()), *messages], []
         # Inside a turn, its tool loops have the limit of the run around it.
         options = RunOptions(
-            posts=posts, limits=Limits(max_iterations=None) if scope else read_project().under(Limits())
+            posts=posts, is_alone=True, limits=Limits(max_iterations=None) if scope else read_project().under(Limits())
         )
         if env is not None:
             options = options.replace(setting=env.desc, llm=env.run_driver.llm)

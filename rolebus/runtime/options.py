@@ -110,6 +110,8 @@ class RunOptions:
     default_rounds: int | None = 20
     default_idea: str = ""
 
+    # Whether it is one role's `run`, whose caller gets the role's message and judges it.
+    is_alone: bool = False
     # Whether questions may be asked on this process's terminal.
     attended: bool = True
     # Whether the run may go on on another machine, so that its files must be recorded with every call.

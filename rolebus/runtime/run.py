@@ -31,7 +31,7 @@ from rolebus.runtime.threads import follow_into_threads
 from rolebus.runtime.turns import Failure, TurnLoop
 from rolebus.runtime.workers import run_all
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
-from rolebus.text import listing
+from rolebus.text import listing, shorten
 
 # Turns that never suspend would starve the event loop, so the round loop yields to it this often.
 _YIELD_SECONDS = 0.02
@@ -129,7 +129,23 @@ class Run:
         seen = {"cause": causes, "role": self.state.woke}
         if mistakes := [text for (kind, name), text in self.doubtful_watches.items() if name not in seen[kind]]:
             return StopReason.STALLED, f"Nobody can act. {' '.join(mistakes)}"
+        if not self.context.options.is_alone and (failure := self._failed_code()):
+            return StopReason.FAILED, f"The run ended on code that failed:\n{shorten(failure, 2000)}"
         return StopReason.COMPLETED, None
+
+    def _failed_code(self) -> str | None:
+        """A failure among the latest round's results of code, since the user last spoke."""
+        latest = None
+        for message in reversed(self.state.transcript):
+            # Not the attribute, which copies the payload.
+            payload, round = message.__dict__["instruct_content"], message.id.partition(":")[0]
+            if not message.sent_from or latest not in (None, round):
+                break
+            if hasattr(type(payload), "code_failure"):
+                if failure := payload.code_failure():
+                    return str(failure)
+                latest = round
+        return None
 
     def is_complete(self, options: RunOptions) -> bool:
         """Whether these options bring nothing new to a run that has completed."""

@@ -1,12 +1,16 @@
-"""The examples in a request, such as `f(2) == 4` or a doctest, as a check that follows the code."""
+"""The examples in a request, such as `f(2) == 4` or a doctest, as checks of the code."""
 
 from __future__ import annotations
 
 import ast
+import builtins
 import re
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from rolebus.actions.extraction import tree_of
+from rolebus.text import shorten
 
 MAX_EXAMPLES = 30
 MISMATCH = "The code does not do what the request's examples show:"
@@ -16,29 +20,13 @@ _MAX_MENTIONS = 200
 _GIVES = re.compile(r"#?\s*(?:==>|==|=>|->|➞|→|=|(?:should )?returns?|gives|is)\s*(.+)", re.IGNORECASE)
 _WORDS = {"true": "True", "false": "False"}
 
-_CHECK = """
-def _check_examples(examples):
-    import math
-    import sys
 
-    def same(got, wanted):
-        if isinstance(got, float) and isinstance(wanted, (int, float)):
-            return math.isclose(got, wanted, rel_tol=1e-6, abs_tol=1e-9)
-        if type(got) is type(wanted) and isinstance(got, (list, tuple)) and len(got) == len(wanted):
-            return all(map(same, got, wanted))
-        return got == wanted
+class Check(NamedTuple):
+    """A call, an expression that tests its result as `_got`, and the claim in words. The first two are source."""
 
-    faults = []
-    for shown, call, wanted in examples:
-        try:
-            got = call()
-        except Exception as error:
-            faults.append(f"{shown} should give {wanted!r}, but raised {type(error).__name__}: {error}")
-        else:
-            faults += [] if same(got, wanted) else [f"{shown} should give {wanted!r}, but gave {got!r:.300}"]
-    if faults:
-        sys.exit("\\n".join([MISMATCH, *faults[:5]]))
-""".replace("MISMATCH", repr(MISMATCH))
+    call: str
+    test: str
+    claim: str
 
 
 def _expression(text: str) -> ast.expr | None:
@@ -71,10 +59,8 @@ def _value_in(text: str) -> ast.expr | None:
     return None
 
 
-def examples_in(request: str, code: str) -> Iterator[tuple[str, str]]:
-    """Each call of one of the code's functions whose result the request gives, with that result, as source."""
-    names = [node.name for node in tree_of(code).body if isinstance(node, ast.FunctionDef)]
-    mentions = re.finditer(rf"(?<![\w.(])(?:{'|'.join(map(re.escape, names))})\(", request) if names else ()
+def _examples(request: str, names: str) -> Iterator[tuple[str, str]]:
+    mentions = re.finditer(rf"(?<![\w.(])(?:{names})\(", request) if names else ()
     for _, mention in zip(range(_MAX_MENTIONS), mentions, strict=False):
         line, _, below = request[mention.start() : mention.start() + _MAX_CHARS].partition("\n")
         if (found := _call_at(line)) is None:
@@ -87,11 +73,60 @@ def examples_in(request: str, code: str) -> Iterator[tuple[str, str]]:
             yield ast.unparse(call), ast.unparse(result)
 
 
-def with_examples(code: str, request: str) -> str:
-    """The code, made to fail if it disagrees with the request's examples. They hold only literals."""
-    return checked(code, list(dict(examples_in(request, code)).items())[:MAX_EXAMPLES])
+def _functions(code: str) -> list[str]:
+    return [node.name for node in tree_of(code).body if isinstance(node, ast.FunctionDef)]
+
+
+def examples_in(request: str, code: str) -> Iterator[tuple[str, str]]:
+    """Each call of one of the code's functions whose result the request gives, with that result, as source."""
+    return _examples(request, "|".join(map(re.escape, _functions(code))))
+
+
+def _equals(call: str, result: str) -> Check:
+    return Check(call, f"_same(_got, {result})", f"{call} should give {result}")
+
+
+def asserts_in(text: str) -> Iterator[Check]:
+    """The lines that are an assert about a call of a function that is not built in."""
+    for line in re.findall(r"(?m)^[ \t]*(?:>>> )?(assert\b.*)", text)[:_MAX_MENTIONS]:
+        body = tree_of(line.rstrip("` ")).body
+        if not body or not isinstance(body[0], ast.Assert):
+            continue
+        test = body[0].test
+        calls = (node for node in ast.walk(test) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name))
+        if (call := next((ast.unparse(c) for c in calls if not hasattr(builtins, ast.unparse(c.func))), None)) is None:
+            continue
+        source = ast.unparse(test)
+        if source.startswith(f"{call} == ") and _is_literal(_expression(result := source.removeprefix(f"{call} == "))):
+            yield _equals(call, result)
+        else:
+            yield Check(call, source.replace(call, "_got", 1), f"{source} should hold")
+
+
+def checks_in(request: str, code: str) -> list[Check]:
+    """All of the request's examples, whatever the code defines. A name of one letter may be a formula's, as F(1) is."""
+    defined = _functions(code)
+    found = [*(_equals(*each) for each in _examples(request.replace("`", ""), r"[A-Za-z_]\w*")), *asserts_in(request)]
+    names = ((check, check.call.partition("(")[0]) for check in dict.fromkeys(found))
+    return [c for c, name in names if name in defined or (len(name) > 1 and not hasattr(builtins, name))][:MAX_EXAMPLES]
+
+
+def unread_examples(request: str, checks: list[Check]) -> str:
+    """A sentence on a doctest or an assert of the request that is not among the checks, or nothing."""
+    calls = ["".join(check.call.replace('"', "'").split()) for check in checks]
+    for line in re.findall(r"(?m)^[ \t]*(?:>>> |assert\b)(.*\(.*)", request):
+        is_checked = any(call in "".join(line.replace('"', "'").split()) for call in calls)
+        if not is_checked and not any(check in checks for check in asserts_in(f"assert {line}")):
+            return f"The example {shorten(line.strip(), 100)} could not be checked."
+    return ""
+
+
+def trial_of(code: str, checks: list[Check], how: str) -> str:
+    """A script that runs the code and the checks, by the function `how` of trial.py."""
+    source = Path(__file__).with_name("trial.py").read_text(encoding="utf-8")
+    return f"{source}\n{how}({code!r}, {[*map(list, checks)]!r})\n"
 
 
 def checked(code: str, examples: list[tuple[str, str]]) -> str:
-    listed = ", ".join(f"({call!r}, lambda: {call}, {result})" for call, result in examples)
-    return f"{code}\n\n{_CHECK}\n_check_examples([{listed}])\n" if examples else code
+    """The code, made to fail if it disagrees with the examples."""
+    return trial_of(code, [_equals(*example) for example in examples], "require")

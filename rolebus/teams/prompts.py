@@ -17,7 +17,21 @@ TRY_AGAIN = """{{ task }}
 
 An earlier try went wrong. {{ output }}
 
-Write it anew, as complete Python code. Reply with one ```python block."""
+Write it anew, as complete Python code for the task in general. Do not special-case an example. Reply with one \
+```python block."""
+
+ANOTHER_SAMPLE = """{{ task }}
+{% if signatures %}
+
+Define {{ signatures | join(" and ") }}.
+{% endif %}"""
+
+WRITE_TESTS = """{{ task }}
+
+Do not solve this. Write five tests of {{ signatures | join(" and ") }}, each a one-line assert with small, valid \
+arguments that differ from those above. Reply with one ```python block."""
+
+DISAGREE = "The code and an example in the request disagree, so one of them is wrong. The output is the best try."
 
 PROPOSE = """Topic: {{ topic }}
 {% if feedback %}

@@ -7,12 +7,11 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from rolebus.files.change import File
 from rolebus.files.rules import Kind, is_closed
 from rolebus.files.text import replaced, text_of, unicode_forms
-from rolebus.runtime.context import current_scope
 from rolebus.text import listing, shorten, suggestion
 from rolebus.tools.sandbox import Sandbox
 from rolebus.tools.tool import Image, tool
@@ -158,22 +157,14 @@ async def delete_file(path: str) -> str:
     return f"Deleted {path}."
 
 
-def _run_folder() -> Path | None:
-    """In a run its folder, made if need be, so that the next tool finds what a command wrote."""
-    if (scope := current_scope()) is None:
-        return None
-    scope.run.workspace.mkdir(parents=True, exist_ok=True)
-    return scope.run.workspace
-
-
 @tool
 async def run_shell(command: str) -> str:
     """Runs a shell command in the workspace, with no network, and gives what it printed."""
-    return str(await Sandbox().run(["sh", "-c", command], workspace=_run_folder())) or "It printed nothing."
+    return str(await Sandbox().run(["sh", "-c", command])) or "It printed nothing."
 
 
 @tool
 async def execute_python(code: str) -> str:
     """Runs a Python script, with no network, and gives what it printed. No variables are kept between runs."""
-    execution = await Sandbox().run_python(code, workspace=_run_folder())
+    execution = await Sandbox().run_python(code)
     return str(execution) or "It printed nothing. Use print() on what you need."

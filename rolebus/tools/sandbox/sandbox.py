@@ -58,7 +58,7 @@ class Sandbox(SandboxSettings, frozen=True):
         Args:
             command: The program and its arguments. A first word "python" means the chosen interpreter.
             workspace: The folder to work on. The command runs on a copy without key files, and its changes are
-                written back. By default the run's workspace if it has one, or else a temporary folder.
+                written back. By default the run's workspace; outside a run, a temporary folder.
             stdin: The command's input.
             files: Texts by path, to put into a temporary folder that serves in place of a workspace.
         """
@@ -78,19 +78,36 @@ class Sandbox(SandboxSettings, frozen=True):
         """
         return await self._recorded(["python"], workspace, code=code, stdin=stdin)
 
-    async def _recorded(self, command: list[str], workspace: str | Path | None, **inputs: Any) -> Execution:
+    async def run_saving(self, command: list[str], sources: Mapping[str, str], code: str | None = None) -> Execution:
+        """Not public. Saves the `sources` in the workspace, and runs the command there, on the script `code` if any."""
+        if sources and current_scope() is None:
+            return await self._recorded(command, None, code=code, files=sources)
+        if sources:
+            from rolebus.tools.workspace import Workspace
+
+            await Workspace().save(sources)
+        return await self._recorded(command, None, code=code)
+
+    async def try_python(self, code: str) -> Execution:
+        """Not public. `run_python`, but nothing that the code writes is kept."""
+        return await self._recorded(["python"], None, keep=False, code=code)
+
+    async def _recorded(
+        self, command: list[str], workspace: str | Path | None, keep: bool = True, **inputs: Any
+    ) -> Execution:
         scope = current_scope()
-        shared = scope.run.workspace if scope else None
-        if workspace is None and inputs.get("files") is None and shared is not None and shared.is_dir():
-            workspace = shared
+        if workspace is None and inputs.get("files") is None and scope is not None:
+            workspace = scope.run.workspace
 
         async def perform(call: Call) -> dict[str, Any]:
             if workspace is None:
-                return (await self.run_unrecorded(command, None, Access(), **inputs)).model_dump()
-            from rolebus.tools.sandbox.copying import run_on_copy
+                execution = await self.run_unrecorded(command, None, Access(), **inputs)
+            else:
+                from rolebus.tools.sandbox.copying import run_on_copy
 
-            run = functools.partial(self.run_unrecorded, command, **inputs)
-            return (await run_on_copy(workspace, await in_thread(self.check), run)).model_dump()
+                run = functools.partial(self.run_unrecorded, command, **inputs)
+                execution = await run_on_copy(workspace, await in_thread(self.check), run, keep)
+            return execution.model_dump(exclude=set() if execution.files else {"files"})
 
         # The workspace is left out of the record, so that a run can be replayed or forked elsewhere.
         request = {"command": command, **{name: value for name, value in inputs.items() if value}}
