@@ -1,11 +1,12 @@
-"""One role writes code, and another runs it in the sandbox."""
+"""One role writes code, and another runs it in the sandbox. Code that fails goes back, up to three times."""
 
-from rolebus import Role, Team
+from rolebus import Role, Team, UserRequirement
 from rolebus.actions import RunCode, WriteCode
 
-team = Team([Role(name="Writer", actions=[WriteCode]), Role(name="Runner", actions=[RunCode], watch=[WriteCode])])
+writer = Role(name="Writer", actions=[WriteCode], watch=[UserRequirement, RunCode])
+runner = Role(name="Runner", actions=[RunCode], watch=[WriteCode])
+team = Team([writer, runner])
 
 if __name__ == "__main__":
-    result = team.run_sync(idea="Print the sum of the numbers from 1 to 100.")
-    execution = result.messages[-1].instruct_content
-    print(execution.stdout, execution.stderr, f"exit status {execution.exit_status}")
+    result = team.run_sync(idea="Save the squares of 1 to 10 in squares.csv, and print their sum.")
+    print(result.stop_reason, result.output, result.workspace)

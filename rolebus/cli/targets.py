@@ -30,7 +30,9 @@ from rolebus.teams.options import configure, role_named
 from rolebus.text import listing, suggestion
 from rolebus.tools import edit_file, execute_python, list_files, read_file, run_shell, search_files, tool, write_file
 
-READY_MADE: dict[str, Any] = {name: getattr(teams, name) for name in ("software", "coder", "brainstorm", "debate")}
+READY_MADE: dict[str, Any] = {
+    name: getattr(teams, name) for name in ("software", "coder", "analyst", "brainstorm", "debate")
+}
 
 
 def _alone(build: Callable[[], Agent]) -> Callable[..., Team]:

@@ -28,13 +28,11 @@ from rolebus.teams.drafts import (
     special_cases,
     without_asserts,
 )
-from rolebus.teams.examples import MISMATCH, Check, asserts_in, checks_in, unread_examples
+from rolebus.teams.examples import MISMATCH, Check, asserts_in, beyond, checks_in, unread_examples
 from rolebus.teams.options import Options, checked_rounds, configure, follow, request_of, team_of
 from rolebus.templates import render
 from rolebus.text import listing, shorten
 from rolebus.tools import Execution, Sandbox
-
-_MAX_TESTS = 8
 
 
 class Solution(BaseModel):
@@ -126,10 +124,14 @@ class Coder(Role):
         """Draws samples until those that fit the examples agree, or there are no more to draw."""
         drafts: list[Draft] = []
         tests: list[Check] | None = None
-        task, doubt, repairs, examples = request, "", self.max_fixes, list[Check]()
+        doubt, repairs, signatures = "", self.max_fixes, list[str]()
+        examples = checks_in(request, "") if self.check_examples else []
         for sample in range(self.samples):
+            task = render(
+                prompts.SAMPLE, task=request, signatures=() if examples else signatures, has_examples=examples
+            )
             try:
-                code = await self.actions[0].run(task, attempt=sample)
+                code = await self.actions[0].run(task.strip(), attempt=sample)
             except NoUsableReply:
                 if drafts or sample + 1 < self.samples:
                     continue
@@ -147,12 +149,9 @@ class Coder(Role):
                     drafts += [] if any(draft is other for other in drafts) else [draft]
             passing = [draft for draft in drafts if not draft.failure]
             signatures = _signatures(best_of(drafts), request)
-            task = render(prompts.ANOTHER_SAMPLE, task=request, signatures=[] if examples else signatures).strip()
             if len(passing) > 1:
                 if tests is None:
-                    written = await self.actions[2].run(request, signatures) if signatures else []
-                    known = {example.call for example in examples}
-                    tests = [*{test.call: test for test in written if test.call not in known}.values()][:_MAX_TESTS]
+                    tests = beyond(await self.actions[2].run(request, signatures), examples) if signatures else []
                 await run_tests(self.sandbox, passing, tests)
             if not (doubt := doubt_about(passing, tests or [])) or has_majority(passing):
                 break

@@ -74,7 +74,9 @@ def without_asserts(code: str) -> str:
         calls = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
         if isinstance(node, ast.Assert) and not node.col_offset and any(getattr(f, "id", "") in own for f in calls):
             del lines[node.lineno - 1 : node.end_lineno]
-    return "\n".join(lines).rstrip()
+    while len(lines) <= code.count("\n") and lines and lines[-1].strip()[:1] in ("", "#"):
+        lines.pop()
+    return "\n".join(lines)
 
 
 def best_of(drafts: list[Draft]) -> Draft:

@@ -16,6 +16,7 @@ MAX_EXAMPLES = 30
 MISMATCH = "The code does not do what the request's examples show:"
 
 _MAX_CHARS = 500
+_MAX_TESTS = 8
 _MAX_MENTIONS = 200
 _GIVES = re.compile(r"#?\s*(?:==>|==|=>|->|➞|→|=|(?:should )?returns?|gives|is)\s*(.+)", re.IGNORECASE)
 _WORDS = {"true": "True", "false": "False"}
@@ -109,6 +110,14 @@ def checks_in(request: str, code: str) -> list[Check]:
     found = [*(_equals(*each) for each in _examples(request.replace("`", ""), r"[A-Za-z_]\w*")), *asserts_in(request)]
     names = ((check, check.call.partition("(")[0]) for check in dict.fromkeys(found))
     return [c for c, name in names if name in defined or (len(name) > 1 and not hasattr(builtins, name))][:MAX_EXAMPLES]
+
+
+def beyond(tests: list[Check], examples: list[Check]) -> list[Check]:
+    """The tests on other inputs than the examples. Where those take a result in any order, so do these."""
+    known = {example.call for example in examples}
+    tests = [*{test.call: test for test in tests if test.call not in known}.values()][:_MAX_TESTS]
+    orderless = next((found[0] for each in examples if (found := re.match(r"(set|sorted)(?=\(_got\))", each.test))), "")
+    return [test._replace(call=f"{orderless}({test.call})") for test in tests] if orderless else tests
 
 
 def unread_examples(request: str, checks: list[Check]) -> str:

@@ -17,13 +17,16 @@ TRY_AGAIN = """{{ task }}
 
 An earlier try went wrong. {{ output }}
 
-Write it anew, as complete Python code for the task in general. Do not special-case an example. Reply with one \
-```python block."""
+Write it anew, as complete Python code for the task in general. Do not special-case an example, \
+and leave tests out. Reply with one ```python block."""
 
-ANOTHER_SAMPLE = """{{ task }}
+SAMPLE = """{{ task }}
 {% if signatures %}
 
 Define {{ signatures | join(" and ") }}.
+{% elif has_examples %}
+
+The examples will be checked for you, so leave tests out.
 {% endif %}"""
 
 WRITE_TESTS = """{{ task }}
@@ -32,6 +35,30 @@ Do not solve this. Write five tests of {{ signatures | join(" and ") }}, each a 
 arguments that differ from those above. Reply with one ```python block."""
 
 DISAGREE = "The code and an example in the request disagree, so one of them is wrong. The output is the best try."
+
+ANALYST = """You work in a Python notebook, with pandas, scipy, scikit-learn and matplotlib, and no network. Variables \
+are kept between cells. Every number that you state must come from a cell's output. Follow the request's own method \
+and format."""
+
+PLAN_ANALYSIS = """{% if failed %}
+That step kept failing. Find another way.
+{% endif %}
+Plan the cells that are still needed for the latest request, in as few steps as it allows: a plain question needs one. \
+Loading the tables and wording the answer are no steps. Reply with JSON: {"steps": ["what the cell does", ...]}"""
+
+WRITE_CELL = """Next step: {{ step }}
+Write one cell for it, which prints its results with their names. Reply with one ```python block."""
+
+REPAIR_CELL = "Find the cause, and write the whole cell again. Reply with one ```python block."
+
+ANSWER = """Answer the latest request from these outputs, in the format that it asks for. If it asks for none, \
+give the result first, and then briefly the method and any doubt about the data.
+{% if may_run %}
+Only if an output is wrong or a result is lacking, reply with one ```python block instead.
+{% endif %}"""
+
+UNSUPPORTED = """No output has given {{ numbers | join(", ") }}. Answer again with numbers from the outputs\
+{{ ", or reply with one ```python block that prints them" if may_run else "" }}."""
 
 PROPOSE = """Topic: {{ topic }}
 {% if feedback %}

@@ -8,16 +8,23 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 from rolebus.files.change import File
 from rolebus.files.rules import Kind, is_closed
 from rolebus.files.text import replaced, text_of, unicode_forms
+from rolebus.runtime.context import current_scope
 from rolebus.text import listing, shorten, suggestion
 from rolebus.tools.sandbox import Sandbox
 from rolebus.tools.tool import Image, tool
 from rolebus.tools.workspace import MAX_FILE_BYTES, Workspace
 
+if TYPE_CHECKING:
+    from rolebus.tools.sandbox.cells import Cell
+
 MAX_LINES = 500
+# Of one cell, for a model to see.
+_MAX_FIGURES = 6
 _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 
 
@@ -163,8 +170,21 @@ async def run_shell(command: str) -> str:
     return str(await Sandbox().run(["sh", "-c", command])) or "It printed nothing."
 
 
+def figures_of(cell: Cell) -> list[Image]:
+    if not cell.figures or current_scope() is None:
+        return []
+    files = map(Workspace().file, cell.figures[:_MAX_FIGURES])
+    return [Image(file.data) for file in files if file is not None]
+
+
 @tool
-async def execute_python(code: str) -> str:
-    """Runs a Python script, with no network, and gives what it printed. No variables are kept between runs."""
-    execution = await Sandbox().run_python(code)
-    return str(execution) or "It printed nothing. Use print() on what you need."
+async def execute_python(code: str) -> str | list[str | Image]:
+    """Runs a cell of Python, with no network, and gives what it printed, its last value and its figures.
+
+    Variables are kept from one cell to the next.
+    """
+    from rolebus.tools.sandbox.cells import run_cell
+
+    cell = await run_cell(code, Sandbox())
+    text = str(cell) or "It ran, and showed nothing."
+    return [text, *figures] if (figures := figures_of(cell)) else text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import functools
 import inspect
@@ -37,6 +38,9 @@ class Image:
 
     data: bytes = field(repr=False)
     media_type: str = "image/png"
+
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{base64.b64encode(self.data).decode()}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,13 +27,13 @@ def echo():
 
 
 def test_the_result_goes_to_stdout_and_plain_progress_to_stderr(served):
-    served.replies = ["print('\\x1b[2J', 6 * 7)"]
+    served.replies = ["print('\\x1b[2J', 6 * 7)"] * 2
     done = rolebus(
         "run", "coder", "the answer", "--persona", "coder=You are terse.", "--role-model", "Coder=gpt-4o-mini"
     )
     assert (done.returncode, done.stdout[-3:]) == (0, "42\n")
     assert "[round 1] Coder: WriteCode" in done.stderr and "completed after 2 rounds" in done.stderr
-    assert "10 tokens, $0.0000" in done.stderr and "\x1b" not in done.stderr
+    assert "20 tokens, $0.0000" in done.stderr and "\x1b" not in done.stderr
     assert served.requests[0]["model"] == "gpt-4o-mini" and "You are terse." in str(served.requests[0])
 
 

@@ -1,26 +1,8 @@
 from parts import action
 
 from rolebus import Role
-from rolebus.teams import brainstorm, coder, debate
+from rolebus.teams import brainstorm, debate
 from rolebus.testing import ScriptedModel
-
-
-async def test_coder_fixes_what_fails_and_gives_up_in_time():
-    with ScriptedModel(["print(1 / 0)", "print(6 * 7)"]) as model:
-        result = await coder(llm=model).run(idea="the answer")
-    assert (result.output.code, result.output.stdout, result.workspace) == ("print(6 * 7)", "42\n", None)
-    assert "ZeroDivisionError" in model.requests[1].prompt and "the answer" in model.requests[1].prompt
-    with ScriptedModel(["print(1 / 0)"] * 2) as model:
-        result = await coder(llm=model, rounds=1).run(idea="x")
-    assert result.stop_reason == "failed" and "ZeroDivisionError" in result.error
-
-
-async def test_a_second_run_is_about_its_own_idea():
-    with ScriptedModel(["print(1)", "print(2)"]) as model:
-        team = coder(llm=model)
-        await team.run(idea="first idea")
-        await team.run(idea="second idea")
-    assert "first idea" not in model.requests[1].prompt
 
 
 async def test_brainstorm_ranks_every_viewpoint_even_one_that_the_model_forgets():

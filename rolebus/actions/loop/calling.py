@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 from typing import Any
 
@@ -42,7 +41,7 @@ def _outcome(value: Any) -> Outcome:
     texts, images = [], []
     for part in parts:
         if isinstance(part, Image) and len(part.data) <= MAX_IMAGE_BYTES:
-            images.append(f"data:{part.media_type};base64,{base64.b64encode(part.data).decode()}")
+            images.append(part.url())
             texts.append("[An image, which follows.]")
         elif isinstance(part, Image):
             texts.append(f"[An image of more than {MAX_IMAGE_BYTES:,} bytes, which is left out.]")

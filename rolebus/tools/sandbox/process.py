@@ -28,13 +28,13 @@ def execute(job: Job, stop: threading.Event) -> Execution:
     """Run a job until it exits, its time is up or `stop` is set. It sets `stop` itself on exit."""
     limit = job.settings.max_output_bytes
     stdout, stderr = _Capture(limit, job.stable_names()), _Capture(limit, job.stable_names())
-    process = _start(job)
+    process = start(job)
     try:
         readers = [_background(_drain, process.stdout, stdout), _background(_drain, process.stderr, stderr)]
         _background(_await_exit, process, stop)
         timed_out = not stop.wait(min(job.settings.timeout_seconds, threading.TIMEOUT_MAX))
     finally:
-        status = _end(process)
+        status = end(process)
     for reader in readers:
         reader.join(_GRACE_SECONDS)
     out, err = _both_within(limit, stdout, stderr)
@@ -47,7 +47,8 @@ def execute(job: Job, stop: threading.Event) -> Execution:
     )
 
 
-def _start(job: Job) -> subprocess.Popen[bytes]:
+def start(job: Job, interactive: bool = False) -> subprocess.Popen[bytes]:
+    """An `interactive` one has buffered pipes in and out."""
     with ExitStack() as opened:
         if job.level == "bubblewrap":
             launch = bubblewrap.confine(job, opened)
@@ -59,10 +60,10 @@ def _start(job: Job) -> subprocess.Popen[bytes]:
             _supervised(job, launch),
             cwd=job.workspace,
             env=job.environment(),
-            stdin=opened.enter_context(job.stdin.open("rb")),
+            stdin=subprocess.PIPE if interactive else opened.enter_context(job.stdin.open("rb")),
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
+            stderr=subprocess.DEVNULL if interactive else subprocess.PIPE,
+            bufsize=-1 if interactive else 0,
             pass_fds=launch.descriptors,
             # Takes away the terminal, on which the code could otherwise type.
             start_new_session=True,
@@ -83,7 +84,7 @@ def _supervised(job: Job, launch: Launch) -> list[str]:
     return [sys.executable, "-I", "-S", "-B", "-X", "utf8", str(_SUPERVISOR), str(path)]
 
 
-def _end(process: subprocess.Popen[bytes]) -> int:
+def end(process: subprocess.Popen[bytes]) -> int:
     if process.poll() is None:
         if sys.platform == "win32":
             subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
@@ -163,6 +164,14 @@ class _Capture:
         self._head += data[: self._limit - len(self._head)]
         self._tail += data
         del self._tail[: -self._limit]
+
+
+def renamed(job: Job, data: bytes) -> str:
+    """With the job's stable names in place of its paths."""
+    capture = _Capture(limit := 2 * len(data) + 1, job.stable_names())
+    capture.feed(data)
+    capture.feed(b"")
+    return capture.text(limit)
 
 
 def _both_within(limit: int, stdout: _Capture, stderr: _Capture) -> tuple[str, str]:

@@ -1,0 +1,253 @@
+"""The `analyst` team: one role that plans, writes cells, looks at what they give, and answers from that."""
+
+from __future__ import annotations
+
+import itertools
+import keyword
+import re
+from importlib.util import find_spec
+from pathlib import Path, PurePosixPath
+from typing import Any, ClassVar, Unpack
+
+from pydantic import BaseModel, Field
+
+from rolebus.actions import Action, extract_code
+from rolebus.actions.extraction import blocks_in
+from rolebus.errors import RolebusError, UsageError
+from rolebus.llm.asking import ask
+from rolebus.llm.request import Chat, Hints
+from rolebus.llm.window import Prompt, conversation
+from rolebus.roles import Role
+from rolebus.roles.deciding import ask_for_plan
+from rolebus.roles.plan import Plan, Task
+from rolebus.runtime.context import here, warn
+from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
+from rolebus.team import Team
+from rolebus.teams import prompts
+from rolebus.teams.numbers import unsupported
+from rolebus.teams.options import Options, checked_rounds, configure, team_of, this_request
+from rolebus.templates import render
+from rolebus.text import listing, shorten
+from rolebus.tools import Sandbox
+from rolebus.tools.builtin import figures_of
+from rolebus.tools.sandbox.cells import Cell, run_cell
+from rolebus.tools.workspace import Workspace, recorded
+
+_MAX_OUTPUT_CHARS = 6000
+
+
+class Analysis(BaseModel):
+    """An answer, the figures and other files that its cells wrote, and a notebook that makes them all again."""
+
+    answer: str
+    figures: list[Path]
+    files: list[Path]
+    notebook: Path
+
+    def __str__(self) -> str:
+        kinds = {"Figure": self.figures, "File": self.files, "Notebook": [self.notebook]}
+        return "\n".join([self.answer, "", *(f"{kind}: {path}" for kind, paths in kinds.items() for path in paths)])
+
+
+class _Steps(BaseModel, title="Steps"):
+    steps: list[str] = Field(min_length=1, max_length=6)
+
+
+class CellFailed(RolebusError):
+    """A step's cell still fails after its repairs."""
+
+
+def _analyst() -> Analyst:
+    role: Analyst = here().turn.role
+    return role
+
+
+def _code_in(reply: str) -> str:
+    # Not checked as Python, since IPython takes more. The cell says what is wrong.
+    if not (code := extract_code(reply)):
+        raise ValueError("it holds no ```python block")
+    return code
+
+
+class WriteCell(Action):
+    """Does one step of the plan with a cell, and repairs that until it runs."""
+
+    prompt: str = prompts.WRITE_CELL
+    repair_prompt: str = prompts.REPAIR_CELL
+
+    async def run(self, step: str) -> None:
+        analyst, closing = _analyst(), render(self.prompt, step=step)
+        for attempt in range(analyst.max_fixes + 1):
+            hints = Hints("```python\n", "\n```", temperature=0.7 if attempt else 0, seed=attempt)
+            code = await ask(self.llm, await analyst.prompt(closing), self.system_messages(), _code_in, hints)
+            if (cell := await analyst.run_cell(closing, code, heading=step)).ok:
+                return
+            closing = render(self.repair_prompt)
+        raise CellFailed(shorten(str(cell), 1000))
+
+
+class Answer(Action):
+    """Looks at the results, runs further cells where they are wrong or lacking, and answers."""
+
+    prompt: str = prompts.ANSWER
+    unsupported_prompt: str = prompts.UNSUPPORTED
+
+    async def run(self) -> str:
+        analyst, missing = _analyst(), list[str]()
+        for left in range(analyst.max_fixes + 1, -1, -1):
+            closing = render(self.unsupported_prompt if missing else self.prompt, numbers=missing, may_run=left > 0)
+            reply = await ask(
+                self.llm, await analyst.prompt(closing), self.system_messages(), str, Hints(temperature=0)
+            )
+            if left and any(block.language == "python" for block in blocks_in(reply)):
+                await analyst.run_cell(closing, extract_code(reply))
+                missing = []
+            elif missing := unsupported(reply, analyst.evidence()):
+                analyst.rc.memory.add_batch([Message(closing, sent_from="Plan"), Message(reply)])
+            else:
+                break
+        await analyst.deliver(
+            reply, f"No code gave these numbers of the answer: {listing(missing)}." if missing else ""
+        )
+        return reply
+
+
+class Analyst(Role):
+    """Answers questions about the run's attachments, with numbers that come from code."""
+
+    profile: str = "data analyst"
+    constraints: str = prompts.ANALYST
+    actions: Any = [WriteCell, Answer]
+    react_mode: Any = "plan_and_act"
+    max_replans: int = 1
+    max_fixes: int = 3
+    sandbox: Sandbox = Field(default_factory=Sandbox, exclude=True)
+    # The notebook so far: texts, and the cells that ran without an error.
+    entries: list[str | Cell] = []
+    tables: dict[str, str] = {}
+    notebook: str = ""
+
+    plan_prompt: ClassVar[str] = prompts.PLAN_ANALYSIS
+
+    async def _react(self) -> Message | None:
+        if any(message.id == IDEA_ID for message in self.rc.news):
+            self.entries, self.tables, self.notebook = [], {}, ""
+        self.entries += [f"## Question\n\n{message.content}" for message in self.rc.news]
+        try:
+            await self._load_tables()
+            return await super()._react()
+        except RolebusError as error:
+            if not isinstance(error, CellFailed) and not isinstance(error.__cause__, CellFailed):
+                raise
+            await self.deliver("There is no answer, since the code kept failing.", str(error))
+            return None
+
+    async def _load_tables(self) -> None:
+        """By the reader's own settings, so that no model has to get those right."""
+        attachments = here().run.root.state.attachments.values()
+        found = [(each, sheet, source) for each in attachments for sheet, source in each.tables]
+        lines = []
+        for attachment, sheet, source in found:
+            name = re.sub(r"\W+", "_", sheet or PurePosixPath(attachment.name).stem).strip("_").lower()
+            name = "df" if len(found) == 1 else name if name.isidentifier() and not keyword.iskeyword(name) else "table"
+            names = (f"{name}{n if n > 1 else ''}" for n in itertools.count(1))
+            if source not in self.tables:
+                self.tables[source] = next(each for each in names if each not in {*self.tables.values(), "pd"})
+                lines.append(f"{self.tables[source]} = {source}")
+        if (
+            lines
+            and not (cell := await self.run_cell("Load the tables.", "\n".join(["import pandas as pd", *lines]))).ok
+        ):
+            raise CellFailed(f"The tables could not be loaded: {cell}")
+
+    async def _plan(self) -> Plan:
+        def tasks_of(plan: _Steps) -> list[Task]:
+            steps = [*(("WriteCell", step) for step in plan.steps), ("Answer", "Answer the request.")]
+            return [Task(id=id, action=action, instruction=text) for id, (action, text) in enumerate(steps, 1)]
+
+        question = render(self.plan_prompt, failed=self.rc.plan is not None)
+        about = self.llm, self.system_messages(), this_request(self), self.name
+        return await ask_for_plan(*about, question, _Steps, tasks_of)
+
+    def _cells(self) -> list[Cell]:
+        return [entry for entry in self.entries if isinstance(entry, Cell)]
+
+    async def prompt(self, closing: str) -> Prompt:
+        """The work so far, with the figures of a cell that has just run."""
+        memory = this_request(self)
+        text, last = conversation(memory, self.name, closing), self.entries[-1]
+        is_new = isinstance(last, Cell) and last.figures and last.figures[0] in memory[-1].content
+        if not (isinstance(last, Cell) and is_new):
+            return text
+        urls = await recorded("read figures", last.figures, lambda: [image.url() for image in figures_of(last)])
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+
+        def build(room: int) -> Chat:
+            *earlier, turn = text(room - 1000 * len(images))
+            return [*earlier, {"role": "user", "content": [*images, {"type": "text", "text": turn["content"]}]}]
+
+        return build
+
+    async def run_cell(self, asked: str, code: str, heading: str = "") -> Cell:
+        cell = await run_cell(code, self.sandbox, all_or_nothing=True)
+        output = Message(shorten(str(cell), _MAX_OUTPUT_CHARS) or "It ran, and showed nothing.", sent_from="Python")
+        self.rc.memory.add_batch([Message(asked, sent_from="Plan"), Message(f"```python\n{code}\n```"), output])
+        self.entries += [*filter(None, [heading]), cell] if cell.ok else []
+        return cell
+
+    def evidence(self) -> str:
+        """The user's words, and the cells that ran."""
+        asked = (message.content for message in this_request(self) if message.cause_by == USER_REQUIREMENT)
+        return "\n".join([*asked, *(f"{cell.code}\n{cell}" for cell in self._cells())])
+
+    async def deliver(self, answer: str, failure: str) -> None:
+        from rolebus.teams.notebook import notebook_text
+
+        self.entries.append(f"## Answer\n\n{answer}\n\n{failure}".strip())
+        workspace, attachments, entries = Workspace(), here().run.root.state.attachments, self.entries
+        written = list(dict.fromkeys(name for cell in self._cells() for name in cell.files))
+
+        def prepare() -> dict[str, Any]:
+            root, others = workspace.root, []
+            root.mkdir(parents=True, exist_ok=True)
+            for name, attachment in attachments.items():
+                if not (root / name).exists():
+                    (root / name).write_bytes(attachment.data)
+                others += [] if (root / name).read_bytes() == attachment.data else [name]
+            names = (f"analysis{f'-{n}' if n > 1 else ''}.ipynb" for n in itertools.count(1))
+            free = next(name for name in names if not (root / name).exists())
+            return {
+                "root": str(root),
+                "free": free,
+                "others": others,
+                "files": [n for n in written if (root / n).exists()],
+            }
+
+        found = await recorded("put the attachments beside the notebook", {}, prepare)
+        for name in found["others"]:
+            warn(f"The workspace has another {name} than the attached one, which the notebook would read instead.")
+        self.notebook, root = self.notebook or found["free"], Path(found["root"])
+        await workspace.update(
+            "write the notebook",
+            {"write": self.notebook},
+            lambda: {self.notebook: workspace.with_text(self.notebook, notebook_text(entries, workspace.root))},
+        )
+        figures = [name for name in found["files"] if any(name in cell.figures for cell in self._cells())]
+        files = [root / name for name in found["files"] if name not in figures]
+        analysis = Analysis(
+            answer=answer, figures=[root / n for n in figures], files=files, notebook=root / self.notebook
+        )
+        self.fail(failure, analysis) if failure else self.finish(analysis)
+
+
+def analyst(*, rounds: int = 3, sandbox: Sandbox | None = None, **options: Unpack[Options]) -> Team:
+    """An Analyst, for questions about attached data. The output is an `Analysis`.
+
+    Args:
+        rounds: How often a cell that fails is repaired, and how many more cells may check the results.
+        sandbox: Where the cells run.
+    """
+    if not (find_spec("nbformat") and find_spec("pandas")):
+        raise UsageError('The analyst needs the `data` extra: pip install ".[data]" in rolebus\'s folder.')
+    role = Analyst(max_fixes=checked_rounds(rounds, 0), sandbox=sandbox or Sandbox())
+    return team_of(configure([role], options), options)
