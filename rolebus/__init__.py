@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rolebus.agent import Agent
     from rolebus.environment import Environment
     from rolebus.errors import LedgerError, ModelError, RolebusError, RunFailed, TransportError, UsageError
+    from rolebus.files.attachments import Attachment
     from rolebus.llm import LLM, Price
     from rolebus.remote import join
     from rolebus.remote.role import RemoteRole
@@ -25,7 +26,17 @@ else:
     # So that the command line, the pytest plugin and the sandbox's helpers start at once.
     __getattr__ = on_first_use(
         __name__,
-        *("errors", "schema", "runtime.options", "runtime.result", "runtime.people", "runtime.effects", "llm", "tools"),
+        *(
+            "errors",
+            "schema",
+            "files.attachments",
+            "runtime.options",
+            "runtime.result",
+            "runtime.people",
+            "runtime.effects",
+            "llm",
+            "tools",
+        ),
         *("actions", "roles", "environment", "runs", "remote.role", "remote", "team", "agent"),
     )
 
@@ -34,6 +45,7 @@ __all__ = [
     "Action",
     "Agent",
     "AnyOf",
+    "Attachment",
     "Environment",
     "LedgerError",
     "Limits",

@@ -5,7 +5,7 @@ The class names and the order of their fields are the ledger's format: add a fie
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rolebus.edits import Edits
@@ -64,6 +64,8 @@ class RunStarted(Event):
     session_roles: list[str] | None = None
     # Whether a broadcast idea or follow-up enters every role's memory. In format 1 it does not.
     shares_idea: bool | None = None
+    # The digest of each file that came with the idea, by name.
+    attachments: dict[str, str] | None = None
 
 
 @dataclass(slots=True)
@@ -93,6 +95,22 @@ class FilesChanged(Event):
     """The workspace's files that are new or changed since the last such event, and None for those that are gone."""
 
     files: dict[str, str | None]
+
+
+@dataclass(slots=True)
+class FileAttached(Event):
+    """A file has come with an idea or a follow-up. `shown` is what that message says of it; for an image, its marker.
+
+    Each of `tables` is a sheet's name or "", and an expression that loads it with only `pd`.
+    Only an image has a `media_type`.
+    """
+
+    name: str
+    data: bytes = field(repr=False)
+    shown: str = field(repr=False)
+    tables: list[tuple[str, str]]
+    doubts: list[str]
+    media_type: str | None = None
 
 
 @dataclass(slots=True)

@@ -18,6 +18,7 @@ from rolebus.actions.action import Action
 from rolebus.environment.environment import Environment
 from rolebus.errors import RunFailed, UsageError
 from rolebus.events import GuidanceAdded
+from rolebus.files.attachments import Attachments, as_attachments
 from rolebus.ledger import open_ledger
 from rolebus.ledger.base import Journal, no_such_run
 from rolebus.ledger.memory import MemoryJournal
@@ -25,6 +26,7 @@ from rolebus.llm.model import LLM, as_llm
 from rolebus.remote import open_transport
 from rolebus.remote.transport import Transport
 from rolebus.roles.role import Role
+from rolebus.runs.attaching import with_files_read
 from rolebus.runs.resume import checked_run_id, open_run, prepared
 from rolebus.runs.sessions import join_session, update_session
 from rolebus.runtime.context import current_scope, here
@@ -55,6 +57,7 @@ class RunArguments(TypedDict, total=False):
     until: Until | None
     answers: Mapping[str, str] | str | None
     follow_up: str | Message | None
+    attachments: Attachments
     ask_again: bool
     listen: bool
 
@@ -150,6 +153,7 @@ class Team:
         until: Until | None = None,
         answers: Mapping[str, str] | str | None = None,
         follow_up: str | Message | None = None,
+        attachments: Attachments = None,
         ask_again: bool = False,
         listen: bool = False,
     ) -> Result:
@@ -165,6 +169,7 @@ class Team:
             until: An action, or a function of one message. The run ends after a round with such a message.
             answers: For a waiting run: the answers by question id, or the one answer.
             follow_up: A message to add to the run.
+            attachments: Files for the idea or the follow-up: paths, or `Attachment`s.
             ask_again: Whether unfinished turns get new model replies, instead of the recorded ones.
             listen: Whether a team without news waits for messages from its broker.
 
@@ -172,7 +177,13 @@ class Team:
             RunFailed: A role raised. The error has the `result` so far.
         """
         given = RunArguments(
-            run_id=run_id, until=until, answers=answers, follow_up=follow_up, ask_again=ask_again, listen=listen
+            run_id=run_id,
+            until=until,
+            answers=answers,
+            follow_up=follow_up,
+            attachments=attachments,
+            ask_again=ask_again,
+            listen=listen,
         )
         return await self.execute(self.options_for(n_round, idea, send_to, **given))
 
@@ -283,7 +294,8 @@ class Team:
         more = rounds if rounds is not DEFAULT_ROUNDS else None if given.get("listen") else base.default_rounds
         return base.replace(
             **given
-            | {"follow_up": _addressed(follow_up, send_to) if follow_up else None, "until": _test(given.get("until"))},
+            | {"follow_up": _addressed(follow_up, send_to) if follow_up else None, "until": _test(given.get("until"))}
+            | {"attachments": as_attachments(given.get("attachments"))},
             idea=first,
             max_rounds=rounds,
             more_rounds=more if run_id is None and first is None else base.more_rounds,
@@ -318,8 +330,9 @@ class Team:
         try:
             async with self._remote_roles(journal, options) as host:
                 run = self.current_run = open_run(env, self.run_ledger, journal, run_id, live_run, options)
+                options = await with_files_read(run, options)
                 options = prepared(env, run, options.replace(hooks=[*options.hooks, *hooks, *filter(None, [host])]))
-                self._open_session(run, options)
+                options = self._open_session(run, options)
                 env.take_posts()
                 self.configure(idea=None, guidance=())
                 with fewer_collections(len(env.message_router.roles)):
@@ -335,12 +348,14 @@ class Team:
         if not (named or self.env.unsent_posts or options.follow_up or options.listen):
             raise UsageError("The team has nothing to do. Give it an idea: team.run(idea=...).")
 
-    def _open_session(self, run: Run, options: RunOptions) -> None:
+    def _open_session(self, run: Run, options: RunOptions) -> RunOptions:
         started = run.state.started
         if (name := started.session if started else options.session) is not None and run.context.parent is None:
             if started is None:
-                join_session(self.env, self.run_ledger, run, name)
+                earlier = join_session(self.env, self.run_ledger, run, name)
+                options = options.replace(attached=[*earlier, *options.attached])
             run.before_stop = update_session
+        return options
 
     def _remote_roles(self, journal: Journal, options: RunOptions) -> contextlib.AbstractAsyncContextManager[object]:
         """Connects to the processes that bring the remote roles, and gives a hook for the run."""

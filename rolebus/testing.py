@@ -42,7 +42,8 @@ class ScriptedRequest:
     @property
     def prompt(self) -> str:
         """The text of the last turn."""
-        return str(self.messages[-1]["content"])
+        content = self.messages[-1]["content"]
+        return "\n".join(part.get("text", "[image]") for part in content) if isinstance(content, list) else str(content)
 
 
 class ToolCall:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from rolebus.actions.loop.loop import ToolLoop
 from rolebus.errors import UsageError
+from rolebus.files.attachments import Attachments
 from rolebus.ledger import open_ledger
 from rolebus.roles.copying import copies
 from rolebus.roles.role import Role
@@ -30,6 +31,7 @@ class _Options(TypedDict, total=False):
     deps: Any
     answers: Mapping[str, str] | str | None
     follow_up: str | None
+    attachments: Attachments
 
 
 class Agent(Role):
@@ -126,8 +128,8 @@ class Agent(Role):
 
         Args:
             task: What to do.
-            options: `run_id`, `answers` and `follow_up`, as for `Team.run`; `allowed_tools`, the only tools for this
-                run; and `deps`, in place of the agent's own.
+            options: `run_id`, `answers`, `follow_up` and `attachments`, as for `Team.run`; `allowed_tools`, the only
+                tools for this run; and `deps`, in place of the agent's own.
         """
         return await self._solved(task, options, None)
 

@@ -79,6 +79,7 @@ def submit(
     target: options.TargetName,
     idea: options.Idea = None,
     idea_file: options.IdeaFile = None,
+    attach: options.Attach = None,
     ledger: options.Ledger = None,
     run_id: options.NewRunId = None,
     workspace: Annotated[Path | None, typer.Option(metavar="DIR", help="Start with a copy of these files.")] = None,
@@ -103,7 +104,7 @@ def submit(
     given = {name: value for name, value in built.arguments.items() if name in ("send_to", "n_round")}
     given |= {} if rounds is None else {"n_round": rounds}
     cluster = _cluster(team.run_ledger, _queue(queue, chosen), temporal, heartbeat_seconds=heartbeat)
-    started = block_on(lambda: cluster.submit(team, text, run_id=run_id, **given))
+    started = block_on(lambda: cluster.submit(team, text, run_id=run_id, attachments=attach, **given))
     if wait:
         _await(cluster, started, json=json, quiet=quiet)
     print(cluster.runs.summary(started).model_dump_json(indent=2, ensure_ascii=True) if json else started)

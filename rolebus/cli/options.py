@@ -25,7 +25,10 @@ TargetName = Annotated[
     ),
 ]
 Idea = Annotated[str | None, typer.Argument(help="What the team is to do. - or a pipe reads stdin.")]
-IdeaFile = Annotated[Path | None, _option("--idea-file", "Read the idea from a file.", "FILE")]
+IdeaFile = Annotated[
+    Path | None, _option("--idea-file", "Read the idea from a text file or a PDF. It follows any IDEA.", "FILE")
+]
+Attach = Annotated[list[Path] | None, _option("--attach", "Add a table, document or image. Repeatable.", "FILE")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `rolebus runs` lists it.")]
 Ledger = Annotated[
     str | None,

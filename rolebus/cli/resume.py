@@ -17,7 +17,9 @@ from rolebus.cli.execution import run_team
 from rolebus.cli.launch import Settings, ledger_at, relaunch
 from rolebus.cli.targets import Target, pairs
 from rolebus.errors import UsageError
+from rolebus.files.attachments import as_attachments
 from rolebus.runs import Runs
+from rolebus.runs.attaching import NO_MESSAGE
 from rolebus.runtime.state import RunState
 from rolebus.text import printable
 
@@ -26,6 +28,7 @@ from rolebus.text import printable
 def resume(
     run: options.RunId,
     follow_up: Annotated[str | None, typer.Option(metavar="TEXT", help="Add a message to the run.")] = None,
+    attach: options.Attach = None,
     ask_again: Annotated[bool, typer.Option("--ask-again", help="Get new replies for the unfinished turns.")] = False,
     ledger: options.Ledger = None,
     target: options.OtherTarget = None,
@@ -37,6 +40,10 @@ def resume(
     **flags: Any,
 ) -> None:
     """Go on with a run, under its earlier flags unless new ones are given. Finished calls are not made again."""
+    if attach and not follow_up:
+        raise UsageError(NO_MESSAGE)
+    # They are read before the change to the run's folder.
+    message: dict[str, Any] = {"follow_up": follow_up, "attachments": as_attachments(attach)}
     path = ledger_at(ledger)
     history, settings, rounds = Runs(path).events(run), Settings.of(flags), flags["rounds"]
     software = Target.of("", flags).software
@@ -45,10 +52,10 @@ def resume(
             raise UsageError("Workers run their own team. To change its flags here, give --target.")
         if step:
             raise UsageError("Workers go on with a run until it stops. To step it here, give --target.")
-        orders = {"follow_up": follow_up, "ask_again": ask_again, "max_rounds": rounds, "queue": queue}
+        orders = {**message, "ask_again": ask_again, "max_rounds": rounds, "queue": queue}
         queue_again(run, path, temporal, settings, json=json, quiet=quiet, **orders)
     built = relaunch(history, path, settings, target, rounds, software=software)
-    run_team(built, json=json, quiet=quiet, step=step, run_id=run, follow_up=follow_up, ask_again=ask_again)
+    run_team(built, json=json, quiet=quiet, step=step, run_id=run, ask_again=ask_again, **message)
 
 
 @options.with_flags("model", "sandbox", "broker")

@@ -20,8 +20,10 @@ from rolebus.cluster.resumption import Resumption
 from rolebus.cluster.workflow import ACTIVITY, WAKE, WORKFLOW, RunWorkflow
 from rolebus.errors import RunFailed, TransportError, UsageError
 from rolebus.events import Event, RoundStarted, RunQueued, RunStopped
+from rolebus.files.attachments import Attachments, as_attachments
 from rolebus.logs import logger
 from rolebus.runs import Runs, RunSummary
+from rolebus.runs.attaching import NO_MESSAGE, read_files
 from rolebus.runs.resume import checked_run_id
 from rolebus.runs.summary import summarise
 from rolebus.runtime.options import DEFAULT_ROUNDS, Limits, round_count
@@ -94,6 +96,7 @@ class Cluster:
         *,
         run_id: str | None = None,
         n_round: int | None = DEFAULT_ROUNDS,
+        attachments: Attachments = None,
     ) -> str:
         """Records the start of a run under the team's limits, queues it, and returns its id. No role acts here.
 
@@ -116,7 +119,7 @@ class Cluster:
         # Without Temporal, nothing is recorded.
         async with self._temporal():
             try:
-                await twin.run(n_round, idea, send_to, run_id=run_id)
+                await twin.run(n_round, idea, send_to, run_id=run_id, attachments=attachments)
             except (_Begun, RunFailed) as error:
                 # Another submitter of the same id may have taken it over.
                 if not await in_thread(lambda: self.runs.store.commits(run_id)):
@@ -130,6 +133,7 @@ class Cluster:
         *,
         answers: Mapping[str, str] | str | None = None,
         follow_up: str | None = None,
+        attachments: Attachments = None,
         ask_again: bool = False,
         limits: Limits | None = None,
         n_round: int | None = None,
@@ -140,11 +144,15 @@ class Cluster:
         """
         resumption = Resumption(answers=answers, follow_up=follow_up, ask_again=ask_again, limits=limits or Limits())
         resumption.max_rounds = round_count("n_round", n_round)
+        resumption.attachments = as_attachments(attachments)
         await self.queue_again(run_id, resumption)
 
     async def queue_again(self, run_id: str, resumption: Resumption) -> None:
         history = await self._history(run_id)
-        if RunState.of(history).queued is None:
+        if resumption.attachments and not resumption.follow_up:
+            raise UsageError(NO_MESSAGE)
+        resumption.attached = await read_files(resumption.attachments, state := RunState.of(history))
+        if state.queued is None:
             resumption.queue, resumption.heartbeat_seconds = resumption.queue or self._queue, self._heartbeat
         running = await in_thread(lambda: self.runs.store.running(run_id))
         if resumption.events(history) and running:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from time import time
 
 from rolebus.errors import UsageError
-from rolebus.events import CallsDiscarded, Event, MessagePublished, QuestionAnswered, RunQueued
+from rolebus.events import CallsDiscarded, Event, FileAttached, MessagePublished, Notice, QuestionAnswered, RunQueued
+from rolebus.files.attachments import Attachment, with_files
 from rolebus.runtime.options import DEFAULT_ROUNDS, Limits, RunOptions
 from rolebus.runtime.people import matched_answers
 from rolebus.runtime.resuming import options_in_effect
@@ -23,6 +24,9 @@ class Resumption:
     heartbeat_seconds: float = 20
     answers: Mapping[str, str] | str | None = None
     follow_up: str | None = None
+    # The follow-up's files as they were given, and once they are read.
+    attachments: Sequence[Attachment] = ()
+    attached: Sequence[FileAttached] = ()
     ask_again: bool = False
     limits: Limits = dataclasses.field(default_factory=Limits)
     max_rounds: int | None = None
@@ -36,7 +40,11 @@ class Resumption:
         added: list[Event] = [QuestionAnswered(*now, id, answer) for id, answer in answers.items()]
         post = None
         if self.follow_up:
-            post = seal(Message(self.follow_up), f"{state.round}::{len(state.posts) + 1}", "", USER_REQUIREMENT)
+            for file in (file for file in self.attached if not state.has_file(file)):
+                added.append(dataclasses.replace(file, time=now[0], round=now[1]))
+                added += [Notice(*now, doubt) for doubt in file.doubts]
+            message = with_files(Message(self.follow_up), self.attached)
+            post = seal(message, f"{state.round}::{len(state.posts) + 1}", "", USER_REQUIREMENT)
             added.append(MessagePublished(*now, "", post))
         if self.ask_again:
             added.append(CallsDiscarded(*now, state.calls.replies()))

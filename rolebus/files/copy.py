@@ -42,7 +42,7 @@ class Conflict(Exception):
 
 
 class ProjectCopy:
-    """Installed dependencies and large files are links to the originals, which `linked` lists for reading."""
+    """Dependencies, large files and attachments are links to the originals, which `linked` lists for reading."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -63,9 +63,11 @@ class ProjectCopy:
         entries = self._within_limits(
             [e for e in rules.walk(everything=True) if ignored or e.kind is not Kind.IGNORED], rules, over
         )
-        self.linked = [rules.root / entry.name for entry in entries if _is_linked(entry, rules)]
-        wanted: dict[str, Entry | File | None] = {e.name: e for e in entries if e.kind is not Kind.DEPENDENCIES}
-        sources = {name: source for name, source in (wanted | dict(over)).items() if source is not None}
+        entries = [entry for entry in entries if not rules.is_attached(entry.name)]
+        over = {name: file for name, file in over.items() if not rules.is_attached(name)}
+        self.linked = [*(rules.root / e.name for e in entries if _is_linked(e, rules)), *rules.attached.values()]
+        wanted: dict[str, Entry | File | Path | None] = {e.name: e for e in entries if e.kind is not Kind.DEPENDENCIES}
+        sources = {name: source for name, source in {**wanted, **over, **rules.attached}.items() if source is not None}
         origins = {name: _stamp(s.status) if isinstance(s, Entry) else s for name, s in sources.items()}
         made, self._made = self._made, {}
         for name, status in self._contents(sources, tidy=True):
@@ -77,10 +79,12 @@ class ProjectCopy:
             source, path = sources[name], self.folder / name
             if isinstance(source, File):
                 put(self.folder, {name: source})
+            elif isinstance(source, Path):
+                path.symlink_to(source)
             elif not self._copied(source, rules, keep_time=not made or source.kind is Kind.IGNORED):
                 continue
             self._made[name] = origins[name], _stamp(path.lstat())
-        for name in (name for name in rules.empty_folders if name not in over):
+        for name in (name for name in rules.empty_folders if name not in over and not rules.is_attached(name)):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
         self._links = {entry.name for entry in entries if entry.kind is Kind.DEPENDENCIES}
         for name in self._links:
@@ -155,17 +159,18 @@ class ProjectCopy:
                 os.utime(root / name, ns=(status.st_atime_ns, status.st_mtime_ns))
                 self._made[name] = _stamp((root / name).stat()), _stamp(status)
         for folder in sorted((self._folders | rules.empty_folders) - {""}):
-            if not is_closed(folder) and (root / folder).resolve() == root / folder:
+            path = root / folder
+            if not is_closed(folder) and not rules.is_attached(folder) and path.resolve() == path:
                 with contextlib.suppress(OSError):
-                    (root / folder).mkdir(parents=True, exist_ok=True) if folder in self._folders else (
-                        root / folder
-                    ).rmdir()
+                    path.mkdir(parents=True, exist_ok=True) if folder in self._folders else path.rmdir()
         refused |= dict.fromkeys(self._dependencies - known, "dependencies last only until the run stops")
         return {re.sub(r"(?i)(\.git|\.rolebus)/.*", r"\1", name): why for name, why in refused.items()}
 
     def _obstacle(self, rules: Rules, name: str, status: os.stat_result | None) -> str | None:
         """Only plain files go back, and none over a link, a large file or one that the code was not given."""
         path = rules.root / name
+        if rules.is_attached(name):
+            return "an attachment, which is read-only"
         if is_closed(name) or (path.is_file() and rules.kind(name) is Kind.PRIVATE):
             return "private"
         if not name.isprintable():

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import filecmp
 import os
 import shutil
 import stat
@@ -38,6 +39,13 @@ def packed(path: Path) -> str:
 def _stub(status: os.stat_result) -> str:
     """What is recorded of a file that is past the limits."""
     return f"-s{status.st_size}:{status.st_mtime_ns}"
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    try:
+        return filecmp.cmp(first, second, shallow=False)
+    except OSError:
+        return False
 
 
 def is_stub(content: str | None) -> bool:
@@ -77,6 +85,12 @@ class RecordedFiles:
         totals = {_OLD_LIMITS: 0, _OWN_LIMITS: 0}
         for count, (name, _, status) in enumerate(rules.walk()):
             changed.pop(name, None)
+            if (
+                name in rules.attached
+                and name not in self.contents
+                and _is_same(rules.root / name, rules.attached[name])
+            ):
+                continue
             limits = _OWN_LIMITS if status.st_ctime >= since else _OLD_LIMITS
             if count >= MAX_FILES or status.st_size > min(limits[0], limits[1] - totals[limits]):
                 changed |= {} if self.contents.get(name) == _stub(status) else {name: _stub(status)}

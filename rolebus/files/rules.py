@@ -8,7 +8,7 @@ import os
 import re
 import stat
 import subprocess
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from enum import Enum
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -96,15 +96,23 @@ class Rules:
     What the repository has committed is visible, whatever it is called, and so is what the run's `log` says it wrote.
     So is an ignored file that the run has `recorded` before, or that the `request` names. A key file is not:
     "load the settings from .env" does not offer the keys.
+
+    `attached` has a read-only file for each attachment, which stands in place of whatever has its name under `root`.
     """
 
     def __init__(
-        self, root: Path, log: ChangeLog | None = None, recorded: Collection[str] = (), request: str = ""
+        self,
+        root: Path,
+        log: ChangeLog | None = None,
+        recorded: Collection[str] = (),
+        request: str = "",
+        attached: Mapping[str, Path] | None = None,
     ) -> None:
         self.root = root.resolve()
         self._log = log
         self.recorded = recorded
         self._request = request
+        self.attached = attached or {}
         # What the walks so far have passed over, with a slash after a folder's name; and the empty folders.
         self.skipped: dict[str, Kind] = {}
         self.empty_folders: set[str] = set()
@@ -117,6 +125,10 @@ class Rules:
             return self._file_kind(name, (self.root / name).lstat())
         except OSError:
             return self._file_kind(name, None)
+
+    def is_attached(self, name: str) -> bool:
+        """Whether an attachment stands in place of this path."""
+        return name.partition("/")[0] in self.attached
 
     def walk(self, folder: str = "", everything: bool = False) -> Iterator[Entry]:
         """The visible files, in order. With `everything`, also links, ignored files and folders of dependencies."""

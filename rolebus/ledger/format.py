@@ -5,8 +5,10 @@ Format 2 reads every row of format 1, so a migration changes only the tables.
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import json
+import zlib
 from collections.abc import Container
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -89,6 +91,8 @@ class Writer:
             row[3] = dataclasses.astuple(event.question)
         elif type(event) is events.FilesChanged:
             row[3] = {p: None if t is None else self._packer.pack(("file", p), t) for p, t in event.files.items()}
+        elif type(event) is events.FileAttached:
+            row[4] = base64.b64encode(zlib.compress(event.data, 1)).decode()
         while row[-1] is None:
             row.pop()
         return row
@@ -144,6 +148,9 @@ class Reader:
             event.files = {
                 p: None if d is None else self._packer.unpack(("file", p), d) for p, d in event.files.items()
             }
+        elif kind is events.FileAttached:
+            event.data = zlib.decompress(base64.b64decode(event.data))
+            event.tables = list(map(tuple, event.tables))
         decoded: Event = event
         return decoded
 
@@ -184,7 +191,7 @@ class Reader:
 
 
 # What a row of the wrong shape raises while it is read.
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, zlib.error)
 
 
 def damaged(path: object, detail: object) -> UsageError:

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm import prompts
+from rolebus.llm.images import with_images
 from rolebus.llm.output import outline, parse
 from rolebus.llm.request import Chat, Hints, Reply, Request, TooLong
 from rolebus.llm.window import Prompt, fitted, size_of, tokens
@@ -145,8 +146,8 @@ async def _fit_and_call(llm: Model, name: str, room: int, prompt: Prompt, texts:
     chat = prompt(room - fixed)
     for shrinks in range(_SHRINKS + 1):
         messages = [{"role": "system", "content": system}, *chat] if system else chat
-        request = request._replace(messages=messages)
-        complete, estimate = functools.partial(llm.complete, request), functools.partial(llm.estimate, request)
+        sent = with_images(request._replace(messages=messages))
+        complete, estimate = functools.partial(llm.complete, sent), functools.partial(llm.estimate, sent)
         asked = {"messages": messages, **recorded}
         try:
             reply = await gate.call("model", name, asked, complete, llm.request_slot(), estimate=estimate)

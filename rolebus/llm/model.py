@@ -58,7 +58,7 @@ class LLM:
         prompt_cache_key: Tells the server which requests begin alike.
         tool_calling: Tools go in the request ("native") or in the prompt, with a schema ("prompted") or without
             ("text"). "auto" is native until the server refuses.
-        images: Whether the images that tools return are sent.
+        images: Whether images are sent. If not, one that a tool returns is left out, and an attached one is an error.
         extra_body: More fields for each request.
         price: What tokens cost; by default, what the server states, or else the listed price.
         context_window: The tokens of a prompt and its reply together; by default, the listed number or 32,000.

@@ -43,6 +43,8 @@ class Request(NamedTuple):
     tools: list[dict[str, Any]] | None = None
     must_call: bool = False
     code_tool: str | None = None
+    # The name and URL of each attached image in `messages`. A request never goes without these.
+    images: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(slots=True)

@@ -84,6 +84,8 @@ class GuestRun:
         known.transcript += new
         known.posts += [message for message in new if not message.sent_from]
         known.artifacts |= request["artifacts"]
+        for row in request["attached"]:
+            known.apply(self._reader.event(row))
         run = RunContext(shared.run_id, journal, shared.addresses, None)
         run.options, run.workspace, run.loop = self._options, self._workspace, asyncio.get_running_loop()
         run.resources, run.closing, state = shared.resources, shared.closing, run.state
@@ -93,6 +95,8 @@ class GuestRun:
             known.files,
             known.artifacts,
         )
+        state.attached, state.attachments = known.attached, known.attachments
+        run.make_folder_for_attachments()
         state.round, state.warnings = request["turn"][0], known.warnings
         state.calls.load(self._reader.decode(request["calls"]))
         state.calls.guidance = [(role, text) for role, text in request["guidance"]]

@@ -31,6 +31,7 @@ _AS_THEY_ARE = (
     events.ToolReturned,
     events.HistoryCompacted,
     events.ArtifactSaved,
+    events.FileAttached,
     events.MarkerRecorded,
     events.CallsDiscarded,
 )

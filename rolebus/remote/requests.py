@@ -25,6 +25,7 @@ class Requests:
         self._messages: list[Message] = []
         self._places: dict[str, int] = {}
         self._artifacts: dict[str, str] = {}
+        self._attached = 0
         self.files = RecordedFiles()
 
     def for_turn(
@@ -44,6 +45,7 @@ class Requests:
             "transcript": [message_row(message) for message in new],
             "artifacts": _differences(self._artifacts, state.artifacts),
             "files": files,
+            "attached": list(map(Writer(Packer()).row, state.attached[self._attached :])),
             "after": after,
             "changes": Writer(Packer()).changes("", Changes({} if after else runner.attributes.edits)),
             "memory": self._rows(runner.memory()[known:]),
@@ -54,7 +56,7 @@ class Requests:
             "watched": runner.rc.env.message_router.watched(runner.name) if len(runner.causes()) > 1 else [],
             "guidance": list(state.calls.guidance),
         }
-        self._introduced, self._artifacts = True, dict(state.artifacts)
+        self._introduced, self._artifacts, self._attached = True, dict(state.artifacts), len(state.attached)
         self.files.apply(files)
         return request
 

@@ -24,6 +24,7 @@ from rolebus.events import (
     SessionUpdated,
     StepFinished,
 )
+from rolebus.files.attachments import HEADING, own_words
 from rolebus.files.recorded import is_vacant
 from rolebus.ledger.base import Journal
 from rolebus.llm.output import problems
@@ -48,6 +49,8 @@ def through(history: Iterable[Event], round: int) -> Iterator[Event]:
 
 def _edited(message: Message, text: str) -> Message:
     payload = message.instruct_content
+    # New words leave a post what it shows of its attachments.
+    files = "" if message.sent_from or HEADING in text else message.content.removeprefix(own_words(message.content))
     if isinstance(payload, dict) and payload.keys() == {ENVELOPE}:
         if "arguments" in payload[ENVELOPE]:
             raise UsageError(f"{message.id} is a call, whose text only shows its arguments. Edit its reply.")
@@ -70,7 +73,7 @@ def _edited(message: Message, text: str) -> Message:
             ) from None
     else:
         payload = data
-    update = {"content": text if payload is None else as_text(payload), "instruct_content": payload}
+    update = {"content": (text if payload is None else as_text(payload)) + files, "instruct_content": payload}
     return seal(message.model_copy(update=update), message.id, "", "")
 
 
@@ -91,7 +94,11 @@ def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mappi
         for event in through(source.read(requests=True), round):
             if type(event) is RunStarted:
                 idea = next(
-                    (new.content for id, new in edited.items() if not round and fresh[id].content == event.idea),
+                    (
+                        own_words(new.content)
+                        for id, new in edited.items()
+                        if not round and own_words(fresh[id].content) == event.idea
+                    ),
                     event.idea,
                 )
                 origin = [event.run_id, round]

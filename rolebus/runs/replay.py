@@ -14,6 +14,7 @@ from rolebus.environment.environment import Environment
 from rolebus.errors import RunFailed
 from rolebus.events import (
     Event,
+    FileAttached,
     FilesChanged,
     MessagePublished,
     QuestionAsked,
@@ -118,9 +119,11 @@ async def _advance(run: Run, history: list[Event], options: RunOptions) -> None:
     for event in history:
         if type(event) is MessagePublished and not event.role:
             posts.setdefault(event.round, []).append(event.message)
+    attached = [event for event in history if type(event) is FileAttached]
     for start, end in zip(posts, [*list(posts)[1:], history[-1].round if history else run.state.round], strict=True):
         try:
-            await run.advance(options.replace(posts=posts[start], max_rounds=end))
+            files = [file for file in attached if file.round == start]
+            await run.advance(options.replace(posts=posts[start], attached=files, max_rounds=end))
         except RunFailed:
             return
         if run.state.round_open:

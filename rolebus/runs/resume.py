@@ -9,8 +9,10 @@ from rolebus import events
 from rolebus.environment.environment import Environment
 from rolebus.errors import UsageError
 from rolebus.events import Changes, Event, MessagePublished, RunStarted
+from rolebus.files.attachments import digests, with_files
 from rolebus.ledger.base import Journal, Ledger, no_such_run
 from rolebus.llm.model import check_models
+from rolebus.runs.attaching import NO_MESSAGE
 from rolebus.runtime.clock import time_spent
 from rolebus.runtime.options import CausedBy, RunOptions
 from rolebus.runtime.people import matched_answers
@@ -151,6 +153,13 @@ def _check_fit(started: RunStarted, roles: Roles | None, options: RunOptions) ->
             f'The run "{started.run_id}" was started with another idea: {shorten(started.idea, 200)!r}. '
             "Use a new run id, or add to this run with follow_up=."
         )
+    if options.attachments and options.follow_up is None and digests(options.attachments) != started.attachments:
+        then, now = started.attachments or {}, digests(options.attachments)
+        raise UsageError(
+            f'The run "{started.run_id}" was started with other attachments; these differ: '
+            f"{listing(name for name in then | now if then.get(name) != now.get(name))}. "
+            "Use a new run id, or add to this run with follow_up=."
+        )
     if options.run_id and options.allowed_tools not in (None, started.allowed_tools):
         raise UsageError(f'The run "{started.run_id}" keeps the allowed_tools that it began with.')
     if roles is not None:
@@ -190,10 +199,18 @@ def prepared(env: Environment, run: Run, options: RunOptions) -> RunOptions:
         except OSError as error:
             raise UsageError(f"Cannot use {workspace} as the workspace: {error.strerror}.") from None
     ended = state.stopped is not None and state.stopped.stop_reason in _ENDED
-    if follow_up and not ended and len(state.posts) > 1 and state.posts[-1].content == follow_up.content:
+    idea = options.idea if state.started is None else None
+    if idea is not None:
+        idea = with_files(idea, options.attached)
+    elif follow_up is not None:
+        follow_up = with_files(follow_up, options.attached)
+    elif options.attached:
+        raise UsageError(NO_MESSAGE)
+    is_repeated = follow_up and len(state.posts) > 1 and state.posts[-1].content == follow_up.content
+    if is_repeated and not ended and all(map(state.has_file, options.attached)):
         # A script whose follow-up did not come to an end gives that again.
         follow_up = None
-    posts = [*filter(None, [options.idea if state.started is None else None, *env.unsent_posts, follow_up])]
+    posts = [*filter(None, [idea, *env.unsent_posts, follow_up])]
     for message in posts:
         env.message_router.check(message, "")
     if isinstance(options.until, CausedBy):

@@ -1,12 +1,14 @@
 """Sessions: a run starts from what the session's other runs have added, and adds its own part whenever it stops."""
 
 import contextlib
+import dataclasses
 from time import time
 
 from rolebus.edits import Edits, extend
 from rolebus.environment.environment import Environment
 from rolebus.errors import UsageError
-from rolebus.events import Changes, SessionUpdated, ToolCalled, ToolReturned
+from rolebus.events import Changes, FileAttached, SessionUpdated, ToolCalled, ToolReturned
+from rolebus.files.attachments import HEADING
 from rolebus.ledger.base import Ledger
 from rolebus.runs.resume import check_roles, describe_roles, refuse_if_lost, restore, storable
 from rolebus.runtime.bus import Mailbox
@@ -14,8 +16,11 @@ from rolebus.runtime.run import Run
 from rolebus.schema import Message, as_text, seal
 
 
-def join_session(env: Environment, ledger: Ledger, run: Run, name: str) -> None:
-    """Leaves the roles of a new run as the session has them. A new role brings nothing of another session."""
+def join_session(env: Environment, ledger: Ledger, run: Run, name: str) -> list[FileAttached]:
+    """Leaves the roles of a new run as the session has them, and returns the files that its messages speak of.
+
+    A new role brings nothing of another session.
+    """
     router, runs = env.message_router, ledger.session(name)
     updates = sorted(filter(None, (update for _, update in runs)), key=lambda update: update.time)
     stops = sorted((stop for update in updates for stop in update.stops), key=lambda stop: stop[0])
@@ -41,6 +46,16 @@ def join_session(env: Environment, ledger: Ledger, run: Run, name: str) -> None:
                     router.attributes.apply({key: edits[key]})
     refuse_if_lost(f'The session "{name}"', router, router.runners())
     run.details["session_roles"] = sorted(known)
+    holders = sorted((update.time, run_id) for run_id, update in runs if update and _shows_files(update))
+    files = (event for _, id in holders for event in ledger.open(id).read(typed=False) if type(event) is FileAttached)
+    # Each run has those of the runs before it too. Their doubts have been told.
+    latest = {(file.name, file.data): file for file in files}.values()
+    return [dataclasses.replace(file, doubts=[]) for file in sorted(latest, key=lambda file: file.time)]
+
+
+def _shows_files(update: SessionUpdated) -> bool:
+    said = (message for changes in update.roles.values() for message in changes.memory or ())
+    return any(isinstance(message, Message) and HEADING in message.content for message in said)
 
 
 def _restore_format_1(env: Environment, ledger: Ledger, run_id: str) -> set[str]:

@@ -15,6 +15,7 @@ from time import time
 from typing import Any, Protocol
 
 from rolebus.events import Ending, FilesChanged, Notice
+from rolebus.files.attachments import AttachedFiles, own_words
 from rolebus.files.log import ChangeLog
 from rolebus.files.rules import Rules
 from rolebus.ledger.base import Journal
@@ -82,8 +83,28 @@ class RunContext:
         return ChangeLog(self.workspace, self.root.run_id, self.root.state.started.time)
 
     def file_rules(self) -> Rules:
-        asked = "\n".join(message.content for message in self.root.state.posts if not message.sent_from)
-        return Rules(self.workspace, self.change_log(), self.state.files.contents, asked)
+        asked = "\n".join(own_words(message.content) for message in self.root.state.posts if not message.sent_from)
+        return Rules(self.workspace, self.change_log(), self.state.files.contents, asked, self._attached_paths())
+
+    def _attached_paths(self) -> dict[str, Path]:
+        root = self.root
+        if not root.state.attachments:
+            return {}
+        with self.log.lock:
+            if AttachedFiles not in root.resources:
+                root.resources[AttachedFiles] = root.closing.enter_context(contextlib.closing(AttachedFiles()))
+            return {name: root.resources[AttachedFiles].path(file) for name, file in [*root.state.attachments.items()]}
+
+    def make_folder_for_attachments(self) -> None:
+        """Code gets them in its copy of the workspace, so there must be one. It goes again if it stays empty."""
+
+        def remove(folder: Path) -> None:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+        if self.root.state.attachments and not self.workspace.exists():
+            self.workspace.mkdir(parents=True, exist_ok=True)
+            self.root.closing.callback(remove, self.workspace)
 
     def record_files(self) -> None:
         if self.state.files.contents or os.access(self.workspace, os.F_OK):
@@ -92,7 +113,9 @@ class RunContext:
                 since = 0 if self.options.portable else self.state.started.time - 0.05
                 if changes := self.state.files.changes(self.file_rules(), since):
                     if self.workspace_is_open:
-                        self.change_log().add_seen(self.state.files.as_change(changes))
+                        # The record may lack the earlier version of a file that has an attachment's name.
+                        known = {name: new for name, new in changes.items() if name not in self.root.state.attachments}
+                        self.change_log().add_seen(self.state.files.as_change(known))
                     self.emit(FilesChanged, changes)
 
 

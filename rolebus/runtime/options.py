@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from rolebus.errors import UsageError
-from rolebus.events import Event
+from rolebus.events import Event, FileAttached
+from rolebus.files.attachments import Attachment
 from rolebus.schema import Message
 
 
@@ -86,6 +87,9 @@ class RunOptions:
     # What comes into it from outside. `posts` are all the messages to publish, in order.
     follow_up: Message | None = None
     posts: Sequence[Message] = ()
+    # The files as they were given, and once they are read, the events to record before the posts.
+    attachments: Sequence[Attachment] = ()
+    attached: Sequence[FileAttached] = ()
     answers: Mapping[str, str] | str | None = None
     guidance: Sequence[tuple[str, str]] = ()
     ask_again: bool = False

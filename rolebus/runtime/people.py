@@ -1,4 +1,4 @@
-"""Asking a person: on the terminal if there is one, else by stopping the run until the answer comes."""
+"""Asking a person: on the terminal or in the notebook, or else by stopping the run until the answer comes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _COURTESY = r"(,? (please|thanks|thank you))?[.!]*"
 
 
 async def ask_user(prompt: str) -> str:
-    """Asks a person the `prompt`. Without a terminal the run stops as `waiting`, and comes back with the answer."""
+    """Asks a person the `prompt`. Without a terminal or a notebook, the run stops as `waiting` for the answer."""
     return whole_characters(await ask_about(prompt, None))
 
 

@@ -22,6 +22,7 @@ class Result(BaseModel):
 
     `output` is what `finish` or `fail` gave, else the text of the last message. Unless the `stop_reason` is
     `completed`, `error` says why the run stopped, and `pending` names the roles that still have news.
+    `from_ledger` says that the run had completed before, so that nothing ran this time.
     """
 
     model_config = ConfigDict(defer_build=True)
@@ -43,6 +44,12 @@ class Result(BaseModel):
     trace: list[Thought | ToolCalled | ToolReturned] = Field(repr=False)
     artifacts: dict[str, str] = Field(repr=False)
     warnings: list[str]
+    from_ledger: bool = False
+
+    def _repr_html_(self) -> str:
+        from rolebus.runtime.display import as_html
+
+        return as_html(self)
 
     def trace_text(
         self, thought: str | None = "Thought: ", action: str = "Action: ", observation: str = "Observation: "

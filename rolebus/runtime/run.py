@@ -16,6 +16,7 @@ from typing import Any
 from rolebus import events
 from rolebus.errors import LedgerError, RunFailed, describe
 from rolebus.events import Changes, RoundFinished, RoundStarted, RunStopped
+from rolebus.files.attachments import digests, own_words
 from rolebus.files.recorded import is_vacant
 from rolebus.ledger.base import Journal
 from rolebus.runtime.bus import MessageBus
@@ -155,7 +156,7 @@ class Run:
     async def advance(self, options: RunOptions) -> Result:
         """Runs rounds until the run stops. Raises RunFailed if a role raised."""
         if self.is_complete(options):
-            return self.result()
+            return self.result(from_ledger=True)
         parent, outcome = self.context.parent, _CANCELLED
         with parent.turn.in_flight() if parent else contextlib.nullcontext():
             self.running, self.turns = True, TurnLoop(self.context, self.bus.router.attributes)
@@ -182,11 +183,12 @@ class Run:
         options_event, last_round = options_in_effect(state, options)
         self._set_up(options.replace(limits=options.limits.updated(**options_event.limits)))
         if state.started is None:
-            idea = options.posts[0].content if options.posts else ""
+            idea = own_words(options.posts[0].content) if options.posts else ""
             details = {
                 "session": options.session,
                 "allowed_tools": options.allowed_tools,
                 "shares_idea": True,
+                "attachments": digests(options.attachments) or None,
                 **self.details,
             }
             # The time is to the millisecond, as a ledger gives it back. With the id, it tells the run from any other.
@@ -202,6 +204,12 @@ class Run:
         self.log.emit(options_event)
         while self.warnings:
             context.warn(self.warnings.pop(0))
+        for file in options.attached:
+            if not context.root.state.has_file(file):
+                self.log.emit(dataclasses.replace(file, time=time(), round=context.root.state.round))
+                for doubt in file.doubts:
+                    context.warn(doubt)
+        context.make_folder_for_attachments()
         for message in options.posts:
             self.post(message)
         context.workspace_is_open = False
@@ -341,7 +349,7 @@ class Run:
         """It can be called from any thread."""
         self.budget.interrupt(*_CANCELLED)
 
-    def result(self) -> Result:
+    def result(self, from_ledger: bool = False) -> Result:
         state, stopped, workspace = self.state, self.state.stopped, self.context.workspace
         assert stopped is not None
         boxes = sorted((box for box in self.bus.boxes.values() if box.runner.has_fields), key=lambda box: box.rank)
@@ -363,4 +371,5 @@ class Run:
             trace=list(state.trace),
             artifacts=dict(state.artifacts),
             warnings=list(state.warnings),
+            from_ledger=from_ledger,
         )

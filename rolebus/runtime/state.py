@@ -51,6 +51,9 @@ class RunState:
 
         self.calls = CallCache()
         self.files = RecordedFiles()
+        # Every file that has been attached, and the latest of each name.
+        self.attached: list[events.FileAttached] = []
+        self.attachments: dict[str, events.FileAttached] = {}
         # By role: what it brought into the run, and how its attributes have changed since the session's last update.
         self.brought: dict[str, events.Changes] = {}
         self.edits: dict[str, Edits] = {}
@@ -120,6 +123,9 @@ class RunState:
                 self.warnings[event.text] = None
             case events.FilesChanged():
                 self.files.apply(event.files)
+            case events.FileAttached():
+                self.attached.append(event)
+                self.attachments[event.name] = event
             case events.RoleEntered():
                 self.brought[event.role] = event.changes
             case events.AttributesChanged():
@@ -178,6 +184,10 @@ class RunState:
         if len(self._undelivered) < 2:
             return self._undelivered
         return sorted(self._undelivered, key=lambda event: (0, self._rank(event.role)) if event.role else (1, 0))
+
+    def has_file(self, file: events.FileAttached) -> bool:
+        """Whether it is attached already, so that it need not be stored again."""
+        return file.name in self.attachments and self.attachments[file.name].data == file.data
 
     def messages(self) -> list[Message]:
         return self.transcript + [event.message for event in self.undelivered()]

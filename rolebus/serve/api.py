@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import PlainTextResponse
 
+from rolebus.files.attachments import digests
 from rolebus.ledger.stored import Tail
 from rolebus.runs import Runs
 from rolebus.runs.resume import checked_run_id
@@ -83,23 +84,26 @@ def acting(runner: Runner, reader: RunReader) -> APIRouter:
     async def start_run(new: NewRun) -> Started:
         """Returns once the run is in the ledger."""
         target = runner.named(new.target)
-        run_id = checked_run_id(new.run_id)
+        run_id, files = checked_run_id(new.run_id), [upload.attachment() for upload in new.attachments]
         history = await asyncio.to_thread(Tail(reader.ledger, run_id).refresh)
         if not history and (run := runner.active.get(run_id)) is not None:
             await run.begun.wait()
             history = await asyncio.to_thread(reader.events, run_id)
         if history:
-            if not target.can_run(history) or new.idea not in ("", getattr(history[0], "idea", "")):
-                raise Refusal(409, "run_exists", "A run of another target or idea has that id.")
+            other_files = files and digests(files) != getattr(history[0], "attachments", None)
+            if not target.can_run(history) or new.idea not in ("", getattr(history[0], "idea", "")) or other_files:
+                raise Refusal(409, "run_exists", "A run of another target, idea or attachments has that id.")
             return Started(run_id=run_id)
         if not new.idea.strip() and target.needs_idea:
             raise Refusal(400, "no_idea", "The team needs an idea.")
-        return Started(run_id=(await runner.start(target, run_id, idea=new.idea)).run_id)
+        return Started(run_id=(await runner.start(target, run_id, idea=new.idea, attachments=files)).run_id)
 
     @router.post("/runs/{run_id}/resume", status_code=202)
     async def resume_run(run_id: str, given: Resumption | None = None) -> Started:
         """Goes on with a stopped run. This is also how questions are answered."""
-        return Started(run_id=(await runner.resume(run_id, **dict(given or Resumption()))).run_id)
+        given = given or Resumption()
+        arguments = dict(given) | {"attachments": [upload.attachment() for upload in given.attachments]}
+        return Started(run_id=(await runner.resume(run_id, **arguments)).run_id)
 
     @router.post("/runs/{run_id}/steer")
     async def steer_run(run_id: str, guidance: Guidance) -> Started:

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from rolebus.serve.responses import Refusal
 from rolebus.text import ip_address, is_loopback
 
-MAX_BODY_BYTES = 2_000_000
+MAX_BODY_BYTES, MAX_WITH_ATTACHMENTS = 2_000_000, 40_000_000
 
 _ALWAYS = {
     "X-Content-Type-Options": "nosniff",
@@ -49,14 +49,17 @@ class Guard:
     @staticmethod
     async def _body(headers: Headers, receive: Receive) -> bytes:
         declared, body = headers.get("content-length", ""), bytearray()
-        large = declared.isdecimal() and int(declared[:20]) > MAX_BODY_BYTES
+        large = declared.isdecimal() and int(declared[:20]) > MAX_WITH_ATTACHMENTS
         while not large:
             message = await receive()
             body += message.get("body", b"")
-            large = len(body) > MAX_BODY_BYTES
+            large = len(body) > MAX_WITH_ATTACHMENTS
             if not large and not message.get("more_body"):
-                return bytes(body)
-        raise Refusal(413, "too_large", f"A request's body may have at most {MAX_BODY_BYTES:,} bytes.")
+                if len(body) <= MAX_BODY_BYTES or b'"attachments"' in body:
+                    return bytes(body)
+                break
+        most = f"{MAX_BODY_BYTES:,} bytes, or with attachments {MAX_WITH_ATTACHMENTS:,}"
+        raise Refusal(413, "too_large", f"A request's body may have at most {most}.")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

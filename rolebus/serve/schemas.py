@@ -1,9 +1,12 @@
 """What the routes under /api take and give, for checking and for the OpenAPI description."""
 
+import base64
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rolebus.errors import UsageError
+from rolebus.files.attachments import Attachment
 from rolebus.schema import Message, Question, StopReason, Usage
 
 T = TypeVar("T")
@@ -32,15 +35,29 @@ class Error(BaseModel):
     error: Cause
 
 
+class Upload(_Body):
+    name: str = Field(description="A file's name, without a folder.")
+    data: str = Field(description="Its bytes, in base64.")
+
+    def attachment(self) -> Attachment:
+        try:
+            # The `base64` command wraps its lines.
+            return Attachment(self.name, base64.b64decode("".join(self.data.split()), validate=True))
+        except ValueError as error:
+            raise UsageError(f"The data of the attachment {self.name[:80]!r} is not base64: {error}.") from None
+
+
 class NewRun(_Body):
     target: str
     idea: str = ""
     run_id: str | None = Field(None, description="A known id with the same idea starts nothing new.")
+    attachments: list[Upload] = []
 
 
 class Resumption(_Body):
     answers: dict[str, str] | None = Field(None, description='By question id. "yes" approves a tool call.')
     follow_up: str | None = None
+    attachments: list[Upload] = Field([], description="They come with the follow-up.")
     ask_again: bool = False
 
 

@@ -90,11 +90,11 @@ def search_files(text: str, folder: str = ".", pattern: str = "") -> str:
     def matches() -> Iterator[str]:
         for name in _under(workspace, folder, pattern):
             try:
-                if name not in drafted and (workspace.root / name).stat().st_size > MAX_FILE_BYTES:
+                if name not in drafted and workspace.path(name).stat().st_size > MAX_FILE_BYTES:
                     skipped.append(name)
                     continue
                 file = drafted.get(name)
-                content = text_of(name, file.data if file else (workspace.root / name).read_bytes())
+                content = text_of(name, file.data if file else workspace.path(name).read_bytes())
             except OSError:
                 skipped.append(name)
             except ValueError:

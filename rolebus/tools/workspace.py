@@ -72,11 +72,17 @@ class Workspace:
 
     def locate(self, path: str) -> str:
         """The name of the file or folder that a path really leads to. The top folder is ""."""
+        if attached := self.rules.attached.keys() & unicode_forms(path.removeprefix("./")):
+            return attached.pop()
         path = next((form for form in (path, *unicode_forms(path)) if os.path.lexists(self.root / form)), path)
         real = (self.root / path.replace("\\", "/")).resolve()
         if not real.is_relative_to(self.rules.root):
             raise PermissionError(f'{path} is outside the workspace. Use a relative path; the top folder is ".".')
         return "/".join(real.relative_to(self.rules.root).parts)
+
+    def path(self, name: str) -> Path:
+        """Where a file's content is, outside a draft."""
+        return self.rules.attached.get(name) or self.root / name
 
     def is_new(self) -> bool:
         """Whether the folder itself has no file that the run may see."""
@@ -89,6 +95,9 @@ class Workspace:
     def names(self, folder: str = "") -> list[str]:
         drafted, prefix = self.drafted(), f"{folder}/" if folder else ""
         names = {entry.name for entry in self.rules.walk(folder)} | {n for n in drafted if n.startswith(prefix)}
+        names = {name for name in names if not self.rules.is_attached(name)} | {
+            *(() if folder else self.rules.attached)
+        }
         return sorted(name for name in names if drafted.get(name, name) is not None)
 
     def file(self, name: str) -> File | None:
@@ -96,17 +105,17 @@ class Workspace:
 
         A draft keeps the file as it was first read, so that a later edit by the user is noticed, not overwritten.
         """
-        if self._draft and (drafted := self.log.draft(self._draft, name).after):
+        path, is_own = self.path(name), name not in self.rules.attached
+        if is_own and self._draft and (drafted := self.log.draft(self._draft, name).after):
             return drafted[name]
-        path = self.root / name
         if path.is_dir():
             raise ValueError(f"{name or '.'} is a folder.")
-        if (path.exists() or is_closed(name)) and (kind := self.rules.kind(name)) is not Kind.VISIBLE:
+        if is_own and (path.exists() or is_closed(name)) and (kind := self.rules.kind(name)) is not Kind.VISIBLE:
             raise PermissionError(f"{name} is closed to tools. It is {kind.value}.")
         if path.exists() and path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"{name} is larger than {MAX_FILE_BYTES:,} bytes.")
         file = File.at(path)
-        if self._draft and file is not None:
+        if is_own and self._draft and file is not None:
             self.log.add_to_draft(self._draft, Change(before={name: file}, after={name: file}))
         return file
 
@@ -128,7 +137,7 @@ class Workspace:
 
     def peek(self, name: str) -> str:
         """The text of a file from `names`, without keeping it in the draft. Empty if it has none that fits."""
-        drafted, path = self._drafted_at_first.get(name), self.root / name
+        drafted, path = self._drafted_at_first.get(name), self.path(name)
         with contextlib.suppress(OSError, ValueError):
             if drafted or path.stat().st_size <= MAX_FILE_BYTES:
                 return text_of(name, drafted.data if drafted else path.read_bytes())
@@ -139,6 +148,7 @@ class Workspace:
 
     def with_text(self, name: str, text: str) -> File:
         """The file with new content, and the encoding, line ends and mode that it has now."""
+        self._refuse_attached([name])
         old = self.file(name)
         data = saved_like(name, text, old.data if old else None)
         if len(data) > MAX_FILE_BYTES:
@@ -146,6 +156,10 @@ class Workspace:
         if old is not None and not old.mode & stat.S_IWUSR:
             raise PermissionError(f"{name} is read-only.")
         return File.of(data, old.mode if old else 0o755 if text.startswith("#!") else 0o644)
+
+    def _refuse_attached(self, names: Iterable[str]) -> None:
+        for name in filter(self.rules.is_attached, names):
+            raise PermissionError(f"{name.partition('/')[0]} is an attachment, which is read-only. Use another name.")
 
     def write(self, key: str, files: Callable[[], Mapping[str, File | None]]) -> Change:
         """Writes what `files` gives, where None deletes.
@@ -155,7 +169,7 @@ class Workspace:
         """
         change = self.log.made_by(key)
         if not change.after:
-            after = files()
+            self._refuse_attached(after := files())
             for name in filter(after.get, after):
                 for folder in map(str, PurePosixPath(name).parents):
                     if (self.root / folder).is_file() and after.get(folder, self.file(folder)):

@@ -9,9 +9,10 @@ from commands import lines_of, until
 from parts import ledger, role
 from services import free_port
 
-from rolebus import Action, Limits, Role, Team, TransportError, UsageError, UserRequirement
+from rolebus import Action, Attachment, Limits, Role, Team, TransportError, UsageError, UserRequirement
 from rolebus.cluster import Cluster
 from rolebus.flows import Flow
+from rolebus.tools import Sandbox
 
 
 @contextlib.asynccontextmanager
@@ -144,3 +145,17 @@ async def test_without_temporal_nothing_is_recorded(cluster):
     with pytest.raises(TransportError, match="refused"):
         await Cluster(ledger(), queue="q", temporal=f"127.0.0.1:{free_port()}").submit(spread_teams.chores, "x")
     assert cluster.runs.ids() == []
+
+
+async def test_a_worker_has_the_files_of_the_idea_and_of_a_follow_up(cluster):
+    async def cat(text):
+        return str(await Sandbox().run(["sh", "-c", "cat *.txt"]))
+
+    team = Team([role("Cat", "Read", body=cat)])
+    async with working(cluster, team):
+        await cluster.submit(team, "x", run_id="r", attachments=[Attachment("a.txt", b"one ")])
+        assert (await cluster.wait("r")).output == "one "
+        with pytest.raises(UsageError, match="other attachments"):
+            await cluster.submit(team, "x", run_id="r", attachments=[Attachment("a.txt", b"two")])
+        await cluster.resume("r", follow_up="y", attachments=[Attachment("b.txt", b"two")])
+        assert (await cluster.wait("r")).output == "one two"

@@ -24,7 +24,7 @@ from rolebus.llm.request import NoNativeTools, Reply, Request, TooLong
 from rolebus.llm.window import request_size
 from rolebus.runtime.context import warn
 from rolebus.runtime.gate import Call
-from rolebus.text import shorten, whole_characters
+from rolebus.text import listing, shorten, whole_characters
 
 APIS = {"chat": chat.API, "responses": responses.API, "anthropic": anthropic.API}
 # Anthropic needs a cap on each reply. Its current models take the first, and all take the second.
@@ -127,8 +127,11 @@ class HttpProvider(Provider):
         quirks = self._quirks | (route.service.quirks - ({"shows_schema"} if settings.base_url else set()))
         learnt: set[str] = set()
         losses: list[str] = []
-        retries = 0
+        retries, problem = 0, "takes no images."
         while True:
+            if names := refusals.refused_attachments(request, quirks):
+                cause = shorten(endpoint.redact(problem).strip(), 700)
+                raise ModelError(f'The attached {listing(names)} cannot be shown: the model "{settings.model}" {cause}')
             api = APIS[self._api_name(quirks)]
             if await self._pacer.wait():
                 await call.check()

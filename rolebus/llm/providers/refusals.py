@@ -140,6 +140,11 @@ def named_in(message: str, request: Request, quirks: Set[str]) -> Iterator[tuple
             yield refusal.marks(request, quirks) if refusal.marks else {refusal.name}, refusal.lost
 
 
+def refused_attachments(request: Request, quirks: Set[str]) -> list[str]:
+    """The names of the attached images that these quirks would leave out."""
+    return [name for name, url in request.images if "images" in quirks or f"image {hash(url)}" in quirks]
+
+
 def _with_images(content: list[dict[str, Any]], quirks: Set[str]) -> Any:
     if "images" in quirks:
         return "\n".join(part.get("text", prompts.IMAGE_LEFT_OUT) for part in content)
