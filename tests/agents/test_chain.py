@@ -70,7 +70,8 @@ async def test_what_is_no_code_is_not_run(reply):
         "```sh\n$ echo 180\n```",
         "```js\nconsole.log(3 * 60)\n```",
         "```bash\npip install units\n```\nThen:\n```python\nprint(180)\n```",
-        "```python\n# filename: units.py\nHOUR = 60\n```\n```python\n# filename: trip.py\nimport units\nprint(3 * units.HOUR)\n```",
+        "```python\n# filename: units.py\nHOUR = 60\n```\n"
+        "```python\n# filename: trip.py\nimport units\nprint(3 * units.HOUR)\n```",
         "**units.py**\n```python\nHOUR = 60\n```\n```python\nimport units\nprint(3 * units.HOUR)\n```",
         '```json title="hour.json"\n60\n```\n`trip.js`:\n```js\nconsole.log(3 * require("./hour.json"))\n```',
         "```python:trip.py\nimport sys\nprint(60 * int(sys.argv[1]))\n```\n```bash\npython trip.py 3\n```",

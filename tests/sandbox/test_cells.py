@@ -106,7 +106,7 @@ import os, sys
 from rolebus.agent import CodeAct
 from rolebus.testing import ScriptedModel, ToolCall
 
-first = [ToolCall("execute_python", code="import time; t = time.time_ns(); print(t)"), lambda _: os.kill(os.getpid(), 9)]
+first = [ToolCall("execute_python", code="import time; print(t := time.time_ns())"), lambda _: os.kill(os.getpid(), 9)]
 then = [ToolCall("execute_python", code="print(t)"), "Done."]
 agent = CodeAct(llm=ScriptedModel(then if sys.argv[1:] else first), ledger="runs.db")
 print(agent.solve_sync("Go.", run_id="r").trace_text())

@@ -88,6 +88,8 @@ def set_up() -> None:
         shell.display_formatter.active_types = ["text/plain", "text/html", "image/png"]
         shell.display_pub.publish = shell.displayhook.write_format_data = show
         shell.displayhook.write_output_prompt = shell.showtraceback = shell.showsyntaxerror = lambda *_, **__: None
+        # The usual way to run `!ls` needs a terminal, which Landlock closes.
+        shell.system = shell.system_raw
         shell.enable_matplotlib = lambda *_: (None, "inline")
 
 

@@ -1,0 +1,105 @@
+"""The analyst answers from code that ran, and delivers a notebook that makes its results again."""
+
+import json
+import random
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from rolebus import Attachment
+from rolebus.teams import analyst
+from rolebus.teams.numbers import unsupported
+from rolebus.testing import ScriptedModel
+from rolebus.tools import Sandbox
+
+SALES = Attachment("sales.csv", "Sales\n\nregion;amount\nNorth;1.200,50\nSouth;310,25\nNorth;7,00\n".encode("utf-16"))
+TOTAL = "total = df.amount.sum()\nprint(total)"
+RUN = "import nbclient, nbformat; print(nbformat.writes(nbclient.execute(nbformat.read('analysis.ipynb', 4))))"
+
+
+def steps(*texts):
+    return json.dumps({"steps": texts})
+
+
+def cell(code):
+    return f"```python\n{code}\n```"
+
+
+async def ask(*replies, question="What is the total?", **options):
+    with ScriptedModel(replies) as model:
+        return await analyst(llm=model, **options).run(idea=question, attachments=[SALES]), model
+
+
+def code_of(notebook):
+    return [each.source for each in nbformat.read(notebook, 4).cells if each.cell_type == "code"]
+
+
+async def test_it_delivers_the_answer_a_figure_a_file_and_a_notebook_that_runs():
+    plot = "by = df.groupby('region').amount.sum()\nby.to_csv('by.csv')\nby.plot.bar()\nby.to_frame()"
+    result, model = await ask(steps("Add up.", "Plot."), cell(TOTAL), cell(plot), "It is 1,517.75.")
+    found = result.output
+    assert result.success and found.answer == "It is 1,517.75."
+    assert [path.name for path in (*found.figures, *found.files)] == ["figure-1.png", "by.csv"]
+    assert model.requests[-1].messages[-1]["content"][0]["type"] == "image_url"
+    notebook = nbformat.read(found.notebook, 4)
+    nbformat.validate(notebook)
+    assert {"text/html", "image/png"} <= {kind for output in notebook.cells[-2].outputs for kind in output.data}
+    found.files[0].unlink()
+    again = await Sandbox().run(["python", "-c", RUN], workspace=result.workspace)
+    assert "1517.75" in again.stdout and found.files[0].read_text().endswith("South,310.25\n")
+
+
+async def test_a_cell_that_fails_is_repaired_and_leaves_no_trace():
+    broken = "df['amount'] *= 2\ndf['Amount']"
+    result, model = await ask(steps("Add up."), cell(broken), cell(TOTAL), "1517.75")
+    assert result.success and "KeyError: 'Amount'" in model.requests[2].prompt
+    assert code_of(result.output.notebook)[1:] == [TOTAL]
+
+
+async def test_it_can_check_a_result_before_it_answers():
+    result, _ = await ask(steps("Add up."), cell("print(df.amount[:2].sum())"), cell(TOTAL), "1517.75")
+    assert result.success and code_of(result.output.notebook)[-1] == TOTAL
+
+
+async def test_a_number_that_no_code_gave_is_sent_back():
+    result, model = await ask(steps("Add up."), cell(TOTAL), "It is 1600.", "It is about 1518.")
+    assert result.success and "No output has given 1600" in model.requests[-1].prompt
+
+
+async def test_an_answer_that_stays_made_up_is_no_success():
+    result, _ = await ask(steps("Add up."), cell(TOTAL), "1600", "1600", rounds=0)
+    assert result.stop_reason == "failed" and "No code gave these numbers of the answer: 1600" in result.error
+
+
+async def test_code_that_keeps_failing_is_planned_anew_and_then_fails_the_run():
+    result, _ = await ask(steps("One way."), cell("1 / 0"), steps("Another."), cell("[][0]"), rounds=0)
+    assert result.stop_reason == "failed" and "IndexError" in result.error and result.output.notebook.exists()
+
+
+async def test_a_follow_up_has_the_variables_after_a_restart_and_adds_to_the_notebook():
+    first = ScriptedModel([steps("Add up."), cell(TOTAL), "1517.75"])
+    await analyst(llm=first, ledger="runs.db").run(idea="Total?", attachments=[SALES], run_id="r")
+    costs = Attachment("costs.csv", b"item,cost\nrent,17.75\nlight,100\n")
+    with ScriptedModel([steps("Subtract."), cell("total - costs.cost.sum()"), "1400"]) as model:
+        team = analyst(llm=model, ledger="runs.db")
+        result = await team.run(run_id="r", follow_up="And the profit?", attachments=[costs])
+    assert result.output.answer == "1400" and len(code_of(result.output.notebook)) == 4
+    assert (await team.replay("r")).difference is None
+
+
+async def test_a_notebook_of_the_users_own_is_not_replaced(tmp_path):
+    (work := tmp_path / "w").mkdir()
+    (work / "analysis.ipynb").write_text("mine")
+    result, _ = await ask(steps("Add up."), cell(TOTAL), "1517.75", workspace=work)
+    assert result.output.notebook == work / "analysis-2.ipynb" and Path(work, "analysis.ipynb").read_text() == "mine"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_number_is_known_however_it_is_rounded_or_written_and_another_is_not(seed):
+    chance = random.Random(seed)
+    value, places = chance.uniform(-1, 1) * 10 ** chance.randint(1, 7), chance.randint(0, 4)
+    printed = chance.choice(["{}", "mean    {}\ndtype: float64", "np.float64({})", "[1,{}]"]).format(value)
+    forms = [f"{value:.{places}f}", f"${value:,.{places}f}.", f"{value:.{places}e}", f"{value * 100:.{places}f}%"]
+    assert unsupported(" and ".join(forms), printed) == []
+    assert unsupported(f"1. It is {abs(value) + 0.011:.2f}", printed) == [f"{abs(value) + 0.011:.2f}"]
