@@ -12,28 +12,29 @@ from typing import Any, ClassVar, Unpack
 from pydantic import BaseModel, Field
 
 from rolebus.actions import Action, extract_code
-from rolebus.actions.extraction import blocks_in
 from rolebus.errors import RolebusError, UsageError
+from rolebus.files.attachments import HEADING
 from rolebus.llm.asking import ask
 from rolebus.llm.request import Chat, Hints
 from rolebus.llm.window import Prompt, conversation
 from rolebus.roles import Role
 from rolebus.roles.deciding import ask_for_plan
 from rolebus.roles.plan import Plan, Task
-from rolebus.runtime.context import here, warn
+from rolebus.runtime.context import here
 from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
 from rolebus.team import Team
 from rolebus.teams import prompts
 from rolebus.teams.numbers import unsupported
-from rolebus.teams.options import Options, checked_rounds, configure, team_of, this_request
+from rolebus.teams.options import Options, ask_for, checked_rounds, configure, team_of, this_request
 from rolebus.templates import render
 from rolebus.text import listing, shorten
 from rolebus.tools import Sandbox
 from rolebus.tools.builtin import figures_of
 from rolebus.tools.sandbox.cells import Cell, run_cell
-from rolebus.tools.workspace import Workspace, recorded
+from rolebus.tools.workspace import recorded
 
 _MAX_OUTPUT_CHARS = 6000
+_GREEDY = Hints(temperature=0)
 
 
 class Analysis(BaseModel):
@@ -53,6 +54,11 @@ class _Steps(BaseModel, title="Steps"):
     steps: list[str] = Field(min_length=1, max_length=6)
 
 
+class _Check(BaseModel, title="Check"):
+    complete: bool
+    next_step: str = ""
+
+
 class CellFailed(RolebusError):
     """A step's cell still fails after its repairs."""
 
@@ -60,6 +66,56 @@ class CellFailed(RolebusError):
 def _analyst() -> Analyst:
     role: Analyst = here().turn.role
     return role
+
+
+def _cells(analyst: Analyst) -> list[Cell]:
+    return [entry for entry in analyst.entries if isinstance(entry, Cell)]
+
+
+def _asked(analyst: Analyst) -> list[str]:
+    asked = [message for message in this_request(analyst) if message.cause_by == USER_REQUIREMENT]
+    return [message.content for message in asked or analyst.rc.news]
+
+
+def _question(analyst: Analyst) -> str:
+    """The user's latest words. A model keeps to them better when they come again after all the outputs."""
+    return shorten(_asked(analyst)[-1].partition(HEADING)[0], _MAX_OUTPUT_CHARS)
+
+
+async def _prompt(analyst: Analyst, closing: str) -> Prompt:
+    """The work so far, with the figures of a cell that has just run."""
+    memory = this_request(analyst)
+    text, last = conversation(memory, analyst.name, closing), analyst.entries[-1]
+    if not (isinstance(last, Cell) and last.figures and last.figures[0] in memory[-1].content):
+        return text
+    urls = await recorded("read figures", last.figures, lambda: [image.url() for image in figures_of(last)])
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+
+    def build(room: int) -> Chat:
+        *earlier, turn = text(room - 1000 * len(images))
+        return [*earlier, {"role": "user", "content": [*images, {"type": "text", "text": turn["content"]}]}]
+
+    return build
+
+
+async def _run_cell(analyst: Analyst, asked: str, code: str, heading: str = "") -> Cell:
+    cell = await run_cell(code, analyst.sandbox, all_or_nothing=True)
+    output = Message(shorten(str(cell), _MAX_OUTPUT_CHARS) or "It ran, and showed nothing.", sent_from="Python")
+    analyst.rc.memory.add_batch([Message(asked, sent_from="Plan"), Message(f"```python\n{code}\n```"), output])
+    analyst.entries += [*filter(None, [heading]), cell] if cell.ok else []
+    return cell
+
+
+async def _deliver(analyst: Analyst, answer: str, failure: str) -> None:
+    from rolebus.teams.notebook import save_notebook
+
+    analyst.entries.append(f"## Answer\n\n{answer}\n\n{failure}".strip())
+    notebook, files = await save_notebook(analyst.entries, analyst.notebook)
+    analyst.notebook = notebook.name
+    shown = {notebook.parent / name for cell in _cells(analyst) for name in cell.figures}
+    figures, others = [path for path in files if path in shown], [path for path in files if path not in shown]
+    analysis = Analysis(answer=answer, figures=figures, files=others, notebook=notebook)
+    analyst.fail(failure, analysis) if failure else analyst.finish(analysis)
 
 
 def _code_in(reply: str) -> str:
@@ -79,37 +135,41 @@ class WriteCell(Action):
         analyst, closing = _analyst(), render(self.prompt, step=step)
         for attempt in range(analyst.max_fixes + 1):
             hints = Hints("```python\n", "\n```", temperature=0.7 if attempt else 0, seed=attempt)
-            code = await ask(self.llm, await analyst.prompt(closing), self.system_messages(), _code_in, hints)
-            if (cell := await analyst.run_cell(closing, code, heading=step)).ok:
+            code = await ask(self.llm, await _prompt(analyst, closing), self.system_messages(), _code_in, hints)
+            if (cell := await _run_cell(analyst, closing, code, heading=step)).ok:
                 return
             closing = render(self.repair_prompt)
         raise CellFailed(shorten(str(cell), 1000))
 
 
 class Answer(Action):
-    """Looks at the results, runs further cells where they are wrong or lacking, and answers."""
+    """Looks at the outputs, has further cells written where they are wrong or lacking, and answers."""
 
     prompt: str = prompts.ANSWER
-    unsupported_prompt: str = prompts.UNSUPPORTED
+    check_prompt: str = prompts.CHECK_OUTPUTS
 
     async def run(self) -> str:
         analyst, missing = _analyst(), list[str]()
-        for left in range(analyst.max_fixes + 1, -1, -1):
-            closing = render(self.unsupported_prompt if missing else self.prompt, numbers=missing, may_run=left > 0)
-            reply = await ask(
-                self.llm, await analyst.prompt(closing), self.system_messages(), str, Hints(temperature=0)
-            )
-            if left and any(block.language == "python" for block in blocks_in(reply)):
-                await analyst.run_cell(closing, extract_code(reply))
+        steps: set[str] = set()
+        for left in range(analyst.max_fixes, -1, -1):
+            if left and (step := await self._lacking_step(missing)) and step not in steps:
+                steps.add(step)
+                await analyst.actions[0].run(step)
                 missing = []
-            elif missing := unsupported(reply, analyst.evidence()):
-                analyst.rc.memory.add_batch([Message(closing, sent_from="Plan"), Message(reply)])
-            else:
+                continue
+            closing = render(self.prompt, request=_question(analyst), numbers=missing)
+            reply = await ask(self.llm, await _prompt(analyst, closing), self.system_messages(), str, _GREEDY)
+            evidence = [*_asked(analyst), *(f"{cell.code}\n{cell}" for cell in _cells(analyst))]
+            if not (missing := unsupported(reply, "\n".join(evidence))):
                 break
-        await analyst.deliver(
-            reply, f"No code gave these numbers of the answer: {listing(missing)}." if missing else ""
-        )
+            analyst.rc.memory.add_batch([Message("Answer the request.", sent_from="Plan"), Message(reply)])
+        failure = f"No code gave these numbers of the answer: {listing(missing)}." if missing else ""
+        await _deliver(analyst, reply, failure)
         return reply
+
+    async def _lacking_step(self, missing: list[str]) -> str:
+        check = await ask_for(self, await _prompt(_analyst(), render(self.check_prompt, numbers=missing)), _Check)
+        return "" if check.complete else check.next_step
 
 
 class Analyst(Role):
@@ -139,7 +199,7 @@ class Analyst(Role):
         except RolebusError as error:
             if not isinstance(error, CellFailed) and not isinstance(error.__cause__, CellFailed):
                 raise
-            await self.deliver("There is no answer, since the code kept failing.", str(error))
+            await _deliver(self, "There is no answer, since the code kept failing.", str(error))
             return None
 
     async def _load_tables(self) -> None:
@@ -154,10 +214,8 @@ class Analyst(Role):
             if source not in self.tables:
                 self.tables[source] = next(each for each in names if each not in {*self.tables.values(), "pd"})
                 lines.append(f"{self.tables[source]} = {source}")
-        if (
-            lines
-            and not (cell := await self.run_cell("Load the tables.", "\n".join(["import pandas as pd", *lines]))).ok
-        ):
+        code = "\n".join(["import pandas as pd", *lines])
+        if lines and not (cell := await _run_cell(self, "Load the tables.", code)).ok:
             raise CellFailed(f"The tables could not be loaded: {cell}")
 
     async def _plan(self) -> Plan:
@@ -165,79 +223,9 @@ class Analyst(Role):
             steps = [*(("WriteCell", step) for step in plan.steps), ("Answer", "Answer the request.")]
             return [Task(id=id, action=action, instruction=text) for id, (action, text) in enumerate(steps, 1)]
 
-        question = render(self.plan_prompt, failed=self.rc.plan is not None)
+        question = render(self.plan_prompt, request=_question(self), failed=self.rc.plan is not None)
         about = self.llm, self.system_messages(), this_request(self), self.name
         return await ask_for_plan(*about, question, _Steps, tasks_of)
-
-    def _cells(self) -> list[Cell]:
-        return [entry for entry in self.entries if isinstance(entry, Cell)]
-
-    async def prompt(self, closing: str) -> Prompt:
-        """The work so far, with the figures of a cell that has just run."""
-        memory = this_request(self)
-        text, last = conversation(memory, self.name, closing), self.entries[-1]
-        is_new = isinstance(last, Cell) and last.figures and last.figures[0] in memory[-1].content
-        if not (isinstance(last, Cell) and is_new):
-            return text
-        urls = await recorded("read figures", last.figures, lambda: [image.url() for image in figures_of(last)])
-        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-
-        def build(room: int) -> Chat:
-            *earlier, turn = text(room - 1000 * len(images))
-            return [*earlier, {"role": "user", "content": [*images, {"type": "text", "text": turn["content"]}]}]
-
-        return build
-
-    async def run_cell(self, asked: str, code: str, heading: str = "") -> Cell:
-        cell = await run_cell(code, self.sandbox, all_or_nothing=True)
-        output = Message(shorten(str(cell), _MAX_OUTPUT_CHARS) or "It ran, and showed nothing.", sent_from="Python")
-        self.rc.memory.add_batch([Message(asked, sent_from="Plan"), Message(f"```python\n{code}\n```"), output])
-        self.entries += [*filter(None, [heading]), cell] if cell.ok else []
-        return cell
-
-    def evidence(self) -> str:
-        """The user's words, and the cells that ran."""
-        asked = (message.content for message in this_request(self) if message.cause_by == USER_REQUIREMENT)
-        return "\n".join([*asked, *(f"{cell.code}\n{cell}" for cell in self._cells())])
-
-    async def deliver(self, answer: str, failure: str) -> None:
-        from rolebus.teams.notebook import notebook_text
-
-        self.entries.append(f"## Answer\n\n{answer}\n\n{failure}".strip())
-        workspace, attachments, entries = Workspace(), here().run.root.state.attachments, self.entries
-        written = list(dict.fromkeys(name for cell in self._cells() for name in cell.files))
-
-        def prepare() -> dict[str, Any]:
-            root, others = workspace.root, []
-            root.mkdir(parents=True, exist_ok=True)
-            for name, attachment in attachments.items():
-                if not (root / name).exists():
-                    (root / name).write_bytes(attachment.data)
-                others += [] if (root / name).read_bytes() == attachment.data else [name]
-            names = (f"analysis{f'-{n}' if n > 1 else ''}.ipynb" for n in itertools.count(1))
-            free = next(name for name in names if not (root / name).exists())
-            return {
-                "root": str(root),
-                "free": free,
-                "others": others,
-                "files": [n for n in written if (root / n).exists()],
-            }
-
-        found = await recorded("put the attachments beside the notebook", {}, prepare)
-        for name in found["others"]:
-            warn(f"The workspace has another {name} than the attached one, which the notebook would read instead.")
-        self.notebook, root = self.notebook or found["free"], Path(found["root"])
-        await workspace.update(
-            "write the notebook",
-            {"write": self.notebook},
-            lambda: {self.notebook: workspace.with_text(self.notebook, notebook_text(entries, workspace.root))},
-        )
-        figures = [name for name in found["files"] if any(name in cell.figures for cell in self._cells())]
-        files = [root / name for name in found["files"] if name not in figures]
-        analysis = Analysis(
-            answer=answer, figures=[root / n for n in figures], files=files, notebook=root / self.notebook
-        )
-        self.fail(failure, analysis) if failure else self.finish(analysis)
 
 
 def analyst(*, rounds: int = 3, sandbox: Sandbox | None = None, **options: Unpack[Options]) -> Team:

@@ -127,9 +127,9 @@ class Coder(Role):
         doubt, repairs, signatures = "", self.max_fixes, list[str]()
         examples = checks_in(request, "") if self.check_examples else []
         for sample in range(self.samples):
-            task = render(
-                prompts.SAMPLE, task=request, signatures=() if examples else signatures, has_examples=examples
-            )
+            known = {"signatures": () if examples else signatures, "has_examples": examples}
+            approach = prompts.APPROACHES[sample % len(prompts.APPROACHES)]
+            task = render(prompts.SAMPLE, task=request, approach=approach, **known)
             try:
                 code = await self.actions[0].run(task.strip(), attempt=sample)
             except NoUsableReply:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import base64
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from nbformat import v4, writes
 
+from rolebus.runtime.context import here, warn
 from rolebus.tools.sandbox.cells import Cell
+from rolebus.tools.workspace import Workspace, recorded
 
 new: Any = v4
 
@@ -24,7 +27,7 @@ def _outputs(cell: Cell, folder: Path) -> Iterator[Any]:
         yield new.new_output("display_data", data=data)
 
 
-def notebook_text(entries: Sequence[str | Cell], folder: Path) -> str:
+def _notebook_text(entries: Sequence[str | Cell], folder: Path) -> str:
     """Each text is a cell of Markdown."""
     cells, count = [], 0
     for place, entry in enumerate(entries):
@@ -35,3 +38,34 @@ def notebook_text(entries: Sequence[str | Cell], folder: Path) -> str:
             cells.append(new.new_code_cell(entry.code, id=f"cell-{place}", execution_count=count, outputs=outputs))
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     return str(writes(new.new_notebook(cells=cells, metadata={"kernelspec": kernel})))  # type: ignore[no-untyped-call]
+
+
+async def save_notebook(entries: Sequence[str | Cell], name: str) -> tuple[Path, list[Path]]:
+    """Returns its path, and the files that its cells wrote. Without a name, it takes one that no file has."""
+    workspace, attachments = Workspace(), here().run.root.state.attachments
+    written = dict.fromkeys(file for entry in entries if isinstance(entry, Cell) for file in entry.files)
+
+    def prepare() -> dict[str, Any]:
+        root = workspace.root
+        root.mkdir(parents=True, exist_ok=True)
+        for file, attachment in attachments.items():
+            if not (root / file).exists():
+                (root / file).write_bytes(attachment.data)
+        names = (f"analysis{f'-{n}' if n > 1 else ''}.ipynb" for n in itertools.count(1))
+        return {
+            "root": str(root),
+            "free": next(each for each in names if not (root / each).exists()),
+            "others": [file for file, attached in attachments.items() if (root / file).read_bytes() != attached.data],
+            "files": [file for file in written if (root / file).exists()],
+        }
+
+    found = await recorded("put the attachments beside the notebook", {}, prepare)
+    for other in found["others"]:
+        warn(f"The workspace has another {other} than the attached one, which the notebook would read instead.")
+    name, root = name or found["free"], Path(found["root"])
+    await workspace.update(
+        "write the notebook",
+        {"write": name},
+        lambda: {name: workspace.with_text(name, _notebook_text(entries, workspace.root))},
+    )
+    return root / name, [root / file for file in found["files"]]

@@ -27,38 +27,56 @@ Define {{ signatures | join(" and ") }}.
 {% elif has_examples %}
 
 The examples will be checked for you, so leave tests out.
-{% endif %}"""
+{% endif %}
+{{ approach }}"""
+
+# Samples of one prompt tend to share their mistakes, and then their agreement says little.
+APPROACHES = (
+    "",
+    "Use the simplest method, even if it is slow.",
+    "Mind each word of the request, and unusual inputs.",
+    "Use the standard library where it helps.",
+)
 
 WRITE_TESTS = """{{ task }}
 
 Do not solve this. Write five tests of {{ signatures | join(" and ") }}, each a one-line assert with small, valid \
-arguments that differ from those above. Reply with one ```python block."""
+arguments that differ from those above. Test cases that a careless solution would get wrong. \
+Reply with one ```python block."""
 
 DISAGREE = "The code and an example in the request disagree, so one of them is wrong. The output is the best try."
 
 ANALYST = """You work in a Python notebook, with pandas, scipy, scikit-learn and matplotlib, and no network. Variables \
 are kept between cells. Every number that you state must come from a cell's output. Follow the request's own method \
-and format."""
+and format. An answer has no code, and gives the result first. Add the method briefly, and any doubt that bears on it."""
 
 PLAN_ANALYSIS = """{% if failed %}
 That step kept failing. Find another way.
 {% endif %}
-Plan the cells that are still needed for the latest request, in as few steps as it allows: a plain question needs one. \
-Loading the tables and wording the answer are no steps. Reply with JSON: {"steps": ["what the cell does", ...]}"""
+The request is:
+{{ request }}
+
+Say what is still to be computed for it, with one step for each cell. One step is enough, unless a later one depends \
+on seeing an output. Reply with JSON: {"steps": ["Compute ..."]}"""
 
 WRITE_CELL = """Next step: {{ step }}
 Write one cell for it, which prints its results with their names. Reply with one ```python block."""
 
 REPAIR_CELL = "Find the cause, and write the whole cell again. Reply with one ```python block."
 
-ANSWER = """Answer the latest request from these outputs, in the format that it asks for. If it asks for none, \
-give the result first, and then briefly the method and any doubt about the data.
-{% if may_run %}
-Only if an output is wrong or a result is lacking, reply with one ```python block instead.
-{% endif %}"""
+CHECK_OUTPUTS = """{% if numbers %}
+No output has given {{ numbers | join(", ") }}.
+{% endif %}
+Do the outputs give all that the request asks for, and are they right? Reply with JSON: {"complete": true}, or \
+{"complete": false, "next_step": "Compute ..."}"""
 
-UNSUPPORTED = """No output has given {{ numbers | join(", ") }}. Answer again with numbers from the outputs\
-{{ ", or reply with one ```python block that prints them" if may_run else "" }}."""
+ANSWER = """{% if numbers %}
+No output has given {{ numbers | join(", ") }}, so do not state that.
+{% endif %}
+The request is:
+{{ request }}
+
+Answer it from the outputs. If it states a format, write that format exactly, with the results filled in."""
 
 PROPOSE = """Topic: {{ topic }}
 {% if feedback %}

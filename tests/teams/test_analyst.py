@@ -15,6 +15,7 @@ from rolebus.tools import Sandbox
 
 SALES = Attachment("sales.csv", "Sales\n\nregion;amount\nNorth;1.200,50\nSouth;310,25\nNorth;7,00\n".encode("utf-16"))
 TOTAL = "total = df.amount.sum()\nprint(total)"
+DONE = '{"complete": true}'
 RUN = "import nbclient, nbformat; print(nbformat.writes(nbclient.execute(nbformat.read('analysis.ipynb', 4))))"
 
 
@@ -37,7 +38,7 @@ def code_of(notebook):
 
 async def test_it_delivers_the_answer_a_figure_a_file_and_a_notebook_that_runs():
     plot = "by = df.groupby('region').amount.sum()\nby.to_csv('by.csv')\nby.plot.bar()\nby.to_frame()"
-    result, model = await ask(steps("Add up.", "Plot."), cell(TOTAL), cell(plot), "It is 1,517.75.")
+    result, model = await ask(steps("Add up.", "Plot."), cell(TOTAL), cell(plot), DONE, "It is 1,517.75.")
     found = result.output
     assert result.success and found.answer == "It is 1,517.75."
     assert [path.name for path in (*found.figures, *found.files)] == ["figure-1.png", "by.csv"]
@@ -52,23 +53,24 @@ async def test_it_delivers_the_answer_a_figure_a_file_and_a_notebook_that_runs()
 
 async def test_a_cell_that_fails_is_repaired_and_leaves_no_trace():
     broken = "df['amount'] *= 2\ndf['Amount']"
-    result, model = await ask(steps("Add up."), cell(broken), cell(TOTAL), "1517.75")
+    result, model = await ask(steps("Add up."), cell(broken), cell(TOTAL), DONE, "1517.75")
     assert result.success and "KeyError: 'Amount'" in model.requests[2].prompt
     assert code_of(result.output.notebook)[1:] == [TOTAL]
 
 
 async def test_it_can_check_a_result_before_it_answers():
-    result, _ = await ask(steps("Add up."), cell("print(df.amount[:2].sum())"), cell(TOTAL), "1517.75")
+    lacking = json.dumps({"complete": False, "next_step": "Add up all rows."})
+    result, _ = await ask(steps("Add up."), cell("print(df.amount[:2].sum())"), lacking, cell(TOTAL), DONE, "1517.75")
     assert result.success and code_of(result.output.notebook)[-1] == TOTAL
 
 
 async def test_a_number_that_no_code_gave_is_sent_back():
-    result, model = await ask(steps("Add up."), cell(TOTAL), "It is 1600.", "It is about 1518.")
+    result, model = await ask(steps("Add up."), cell(TOTAL), DONE, "It is 1600.", DONE, "It is about 1518.")
     assert result.success and "No output has given 1600" in model.requests[-1].prompt
 
 
 async def test_an_answer_that_stays_made_up_is_no_success():
-    result, _ = await ask(steps("Add up."), cell(TOTAL), "1600", "1600", rounds=0)
+    result, _ = await ask(steps("Add up."), cell(TOTAL), DONE, "1600", "1600", rounds=1)
     assert result.stop_reason == "failed" and "No code gave these numbers of the answer: 1600" in result.error
 
 
@@ -78,10 +80,10 @@ async def test_code_that_keeps_failing_is_planned_anew_and_then_fails_the_run():
 
 
 async def test_a_follow_up_has_the_variables_after_a_restart_and_adds_to_the_notebook():
-    first = ScriptedModel([steps("Add up."), cell(TOTAL), "1517.75"])
+    first = ScriptedModel([steps("Add up."), cell(TOTAL), DONE, "1517.75"])
     await analyst(llm=first, ledger="runs.db").run(idea="Total?", attachments=[SALES], run_id="r")
     costs = Attachment("costs.csv", b"item,cost\nrent,17.75\nlight,100\n")
-    with ScriptedModel([steps("Subtract."), cell("total - costs.cost.sum()"), "1400"]) as model:
+    with ScriptedModel([steps("Subtract."), cell("total - costs.cost.sum()"), DONE, "1400"]) as model:
         team = analyst(llm=model, ledger="runs.db")
         result = await team.run(run_id="r", follow_up="And the profit?", attachments=[costs])
     assert result.output.answer == "1400" and len(code_of(result.output.notebook)) == 4
@@ -91,7 +93,7 @@ async def test_a_follow_up_has_the_variables_after_a_restart_and_adds_to_the_not
 async def test_a_notebook_of_the_users_own_is_not_replaced(tmp_path):
     (work := tmp_path / "w").mkdir()
     (work / "analysis.ipynb").write_text("mine")
-    result, _ = await ask(steps("Add up."), cell(TOTAL), "1517.75", workspace=work)
+    result, _ = await ask(steps("Add up."), cell(TOTAL), DONE, "1517.75", workspace=work)
     assert result.output.notebook == work / "analysis-2.ipynb" and Path(work, "analysis.ipynb").read_text() == "mine"
 
 

@@ -32,7 +32,7 @@ def _dressed(number: str) -> re.Pattern[str]:
 
 # By decimal mark: the mark for thousands, what pandas can read with those two, and all that we can.
 THOUSANDS = {".": ",", ",": "."}
-_BARE = {mark: re.compile(rf" *[-+]?(?:{_number(mark, other)}|[iI]nf) *") for mark, other in THOUSANDS.items()}
+_BARE = {mark: re.compile(rf"[ \t]*[-+]?(?:{_number(mark, other)}|[iI]nf)[ \t]*") for mark, other in THOUSANDS.items()}
 _DRESSED = {mark: _dressed(_number(mark, other + "'\u2019 \xa0\u202f\u2009")) for mark, other in THOUSANDS.items()}
 
 
