@@ -50,7 +50,7 @@ def host(tmp_path):
             output, _ = process.communicate(timeout=30)
             assert process.returncode == 0
             os.write(terminal, b"\0")
-            while not screen.endswith(b"\0"):
+            while b"\0" not in screen:
                 screen += os.read(keyboard, 4096)
             return output.decode(), screen.decode()
         finally:
