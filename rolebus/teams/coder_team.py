@@ -84,7 +84,7 @@ class WriteTests(Action):
         except NoUsableReply:
             return []
         names = {signature.partition("(")[0] for signature in signatures}
-        return [test for test in asserts_in(reply) if test.call.partition("(")[0] in names]
+        return [test for test in asserts_in(reply) if test.name in names]
 
 
 def _signatures(draft: Draft, request: str) -> list[str]:
@@ -127,9 +127,10 @@ class Coder(Role):
         doubt, repairs, signatures = "", self.max_fixes, list[str]()
         examples = checks_in(request, "") if self.check_examples else []
         for sample in range(self.samples):
-            known = {"signatures": () if examples else signatures, "has_examples": examples}
             approach = prompts.APPROACHES[sample % len(prompts.APPROACHES)]
-            task = render(prompts.SAMPLE, task=request, approach=approach, **known)
+            # Samples can be compared only if they name their functions alike.
+            names = dict.fromkeys(f"`{example.name}`" for example in examples if sample) or signatures
+            task = render(prompts.SAMPLE, task=request, approach=approach, signatures=names, has_examples=examples)
             try:
                 code = await self.actions[0].run(task.strip(), attempt=sample)
             except NoUsableReply:

@@ -55,6 +55,8 @@ async def checked_draft(sandbox: Sandbox, code: str, examples: list[Check]) -> D
     found = await _tried(sandbox, code, examples)
     pairs = zip(examples, found["outcomes"], strict=True)
     faults = [f"{example.claim}, but {outcome['shown']}" for example, outcome in pairs if not outcome["passed"]]
+    lacking = (example.name for example in examples if f"name '{example.name}' is not defined" in "".join(faults))
+    faults[:0] = [f"The function must be named `{name}`." for name in dict.fromkeys(lacking) if not found["problem"]]
     return Draft(code, found["printed"], found["problem"], found["outcomes"], None, faults)
 
 

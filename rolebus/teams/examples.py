@@ -29,6 +29,10 @@ class Check(NamedTuple):
     test: str
     claim: str
 
+    @property
+    def name(self) -> str:
+        return self.call.partition("(")[0]
+
 
 def _expression(text: str) -> ast.expr | None:
     body = tree_of(text).body
@@ -108,8 +112,8 @@ def checks_in(request: str, code: str) -> list[Check]:
     """All of the request's examples, whatever the code defines. A name of one letter may be a formula's, as F(1) is."""
     defined = _functions(code)
     found = [*(_equals(*each) for each in _examples(request.replace("`", ""), r"[A-Za-z_]\w*")), *asserts_in(request)]
-    names = ((check, check.call.partition("(")[0]) for check in dict.fromkeys(found))
-    return [c for c, name in names if name in defined or (len(name) > 1 and not hasattr(builtins, name))][:MAX_EXAMPLES]
+    own = (c for c in dict.fromkeys(found) if c.name in defined or (len(c.name) > 1 and not hasattr(builtins, c.name)))
+    return [*own][:MAX_EXAMPLES]
 
 
 def beyond(tests: list[Check], examples: list[Check]) -> list[Check]:

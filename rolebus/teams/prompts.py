@@ -24,7 +24,8 @@ SAMPLE = """{{ task }}
 {% if signatures %}
 
 Define {{ signatures | join(" and ") }}.
-{% elif has_examples %}
+{% endif %}
+{% if has_examples %}
 
 The examples will be checked for you, so leave tests out.
 {% endif %}
@@ -48,7 +49,8 @@ DISAGREE = "The code and an example in the request disagree, so one of them is w
 
 ANALYST = """You work in a Python notebook, with pandas, scipy, scikit-learn and matplotlib, and no network. Variables \
 are kept between cells. Every number that you state must come from a cell's output. Follow the request's own method \
-and format. An answer has no code, and gives the result first. Add the method briefly, and any doubt that bears on it."""
+and format. An answer has no code, and gives the result first. Add the method briefly, and any doubt that bears \
+on it."""
 
 PLAN_ANALYSIS = """{% if failed %}
 That step kept failing. Find another way.

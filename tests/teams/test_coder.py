@@ -97,3 +97,9 @@ async def test_your_own_coder_gets_its_failures_back():
     own = Role(name="Coder", actions=[Action(name="Write", instruction="Write it.")])
     result, _ = await solved(["def is_leap(year):\n    return False", RIGHT], roles={"Coder": own})
     assert (result.success, result.output.code, result.output.sure) == (True, RIGHT, False)
+
+
+async def test_a_function_of_another_name_than_the_examples_is_told_the_name():
+    result, model = await solved([RIGHT.replace("is_leap", "leap"), RIGHT, ALSO_RIGHT, TESTS])
+    assert (result.output.code, result.output.sure) == (RIGHT, True)
+    assert "must be named `is_leap`" in model.requests[1].prompt and "Define `is_leap`" in model.requests[2].prompt
