@@ -9,4 +9,4 @@ team = Team([writer, runner])
 
 if __name__ == "__main__":
     result = team.run_sync(idea="Save the squares of 1 to 10 in squares.csv, and print their sum.")
-    print(result.stop_reason, result.output, result.workspace)
+    print(f"{result.stop_reason}: {result.output}")

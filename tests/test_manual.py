@@ -98,7 +98,7 @@ EXAMPLES = {
     "mode_plan_and_act": "2. RunCode: Run it.\n42",
     "mode_react": "Apologise: Some words.",
     "software_team": "Tests passed: 1.",
-    "write_then_run": "42\n  exit status 0",
+    "write_then_run": "completed: 42",
 }
 
 

@@ -135,17 +135,21 @@ class Run:
         return StopReason.COMPLETED, None
 
     def _failed_code(self) -> str | None:
-        """A failure among the latest round's results of code, since the user last spoke."""
-        latest = None
+        """A failure among the latest round's results of code, since the user last spoke.
+
+        A role that has said more since has gone on from its failure, as by a plan that ran the code again.
+        """
+        latest, later = None, set[str]()
         for message in reversed(self.state.transcript):
             # Not the attribute, which copies the payload.
             payload, round = message.__dict__["instruct_content"], message.id.partition(":")[0]
             if not message.sent_from or latest not in (None, round):
                 break
             if hasattr(type(payload), "code_failure"):
-                if failure := payload.code_failure():
+                if (failure := payload.code_failure()) and message.sent_from not in later:
                     return str(failure)
                 latest = round
+            later.add(message.sent_from)
         return None
 
     def is_complete(self, options: RunOptions) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Unpack
 from pydantic import BaseModel, Field
 
 from rolebus.actions import Action, extract_code
+from rolebus.actions.extraction import blocks_in
 from rolebus.errors import RolebusError, UsageError
 from rolebus.files.attachments import HEADING
 from rolebus.llm.asking import ask
@@ -34,7 +35,8 @@ from rolebus.tools.sandbox.cells import Cell, run_cell
 from rolebus.tools.workspace import recorded
 
 _MAX_OUTPUT_CHARS = 6000
-_GREEDY = Hints(temperature=0)
+# After so many cells, a small model would write one more.
+_PROSE = Hints("Answer:", "```", temperature=0)
 
 
 class Analysis(BaseModel):
@@ -118,6 +120,13 @@ async def _deliver(analyst: Analyst, answer: str, failure: str) -> None:
     analyst.fail(failure, analysis) if failure else analyst.finish(analysis)
 
 
+def _answer_in(reply: str) -> str:
+    answer = reply.removeprefix(_PROSE.start)
+    if not (answer := (answer.removesuffix(_PROSE.stop) if answer.count(_PROSE.stop) % 2 else answer).strip()):
+        raise ValueError("it holds no answer")
+    return answer
+
+
 def _code_in(reply: str) -> str:
     # Not checked as Python, since IPython takes more. The cell says what is wrong.
     if not (code := extract_code(reply)):
@@ -132,7 +141,10 @@ class WriteCell(Action):
     repair_prompt: str = prompts.REPAIR_CELL
 
     async def run(self, step: str) -> None:
-        analyst, closing = _analyst(), render(self.prompt, step=step)
+        analyst = _analyst()
+        # A plan's last task is the answer.
+        earlier = [task.instruction for task in analyst.rc.plan.tasks[:-2]] if analyst.rc.plan else []
+        closing = render(self.prompt, step=step, is_last=step not in earlier)
         for attempt in range(analyst.max_fixes + 1):
             hints = Hints("```python\n", "\n```", temperature=0.7 if attempt else 0, seed=attempt)
             code = await ask(self.llm, await _prompt(analyst, closing), self.system_messages(), _code_in, hints)
@@ -149,20 +161,25 @@ class Answer(Action):
     check_prompt: str = prompts.CHECK_OUTPUTS
 
     async def run(self) -> str:
-        analyst, missing = _analyst(), list[str]()
-        steps: set[str] = set()
+        analyst, missing, steps = _analyst(), list[str](), set[str]()
         for left in range(analyst.max_fixes, -1, -1):
-            if left and (step := await self._lacking_step(missing)) and step not in steps:
+            step = await self._lacking_step(missing) if left else ""
+            if not step or step in steps:
+                closing = render(self.prompt, request=_question(analyst), numbers=missing)
+                reply = await ask(self.llm, await _prompt(analyst, closing), self.system_messages(), _answer_in, _PROSE)
+                evidence = [*_asked(analyst), *(f"{cell.code}\n{cell}" for cell in _cells(analyst))]
+                missing = unsupported(reply, "\n".join(evidence))
+                # Code in an answer has not run, so what it is said to give is a guess.
+                has_code = any(block.language == "python" for block in blocks_in(reply))
+                step = prompts.LAST_STEP if has_code and left else ""
+            if step and step not in steps:
                 steps.add(step)
                 await analyst.actions[0].run(step)
                 missing = []
-                continue
-            closing = render(self.prompt, request=_question(analyst), numbers=missing)
-            reply = await ask(self.llm, await _prompt(analyst, closing), self.system_messages(), str, _GREEDY)
-            evidence = [*_asked(analyst), *(f"{cell.code}\n{cell}" for cell in _cells(analyst))]
-            if not (missing := unsupported(reply, "\n".join(evidence))):
+            elif missing:
+                analyst.rc.memory.add_batch([Message("Answer the request.", sent_from="Plan"), Message(reply)])
+            else:
                 break
-            analyst.rc.memory.add_batch([Message("Answer the request.", sent_from="Plan"), Message(reply)])
         failure = f"No code gave these numbers of the answer: {listing(missing)}." if missing else ""
         await _deliver(analyst, reply, failure)
         return reply

@@ -12,29 +12,30 @@ from nbformat import v4, writes
 
 from rolebus.runtime.context import here, warn
 from rolebus.tools.sandbox.cells import Cell
-from rolebus.tools.workspace import Workspace, recorded
+from rolebus.tools.workspace import MAX_FILE_BYTES, Workspace, recorded
 
 new: Any = v4
 
 
-def _outputs(cell: Cell, folder: Path) -> Iterator[Any]:
+def _outputs(cell: Cell, folder: Path, most: int) -> Iterator[Any]:
     if cell.stdout:
         yield new.new_output("stream", name="stdout", text=cell.stdout)
     for output in cell.outputs:
         data = {"text/plain": output.text or output.figure} | ({"text/html": output.html} if output.html else {})
-        if output.figure in cell.figures and (path := folder / output.figure).is_file():
+        if output.figure in cell.figures and (path := folder / output.figure).is_file() and path.stat().st_size < most:
             data["image/png"] = base64.b64encode(path.read_bytes()).decode()
         yield new.new_output("display_data", data=data)
 
 
 def _notebook_text(entries: Sequence[str | Cell], folder: Path) -> str:
-    """Each text is a cell of Markdown."""
+    """Each text is a cell of Markdown. A figure that would take more than its share of the file is only named."""
     cells, count = [], 0
+    share = MAX_FILE_BYTES // 2 // max(sum(len(entry.figures) for entry in entries if isinstance(entry, Cell)), 1)
     for place, entry in enumerate(entries):
         if isinstance(entry, str):
             cells.append(new.new_markdown_cell(entry, id=f"cell-{place}"))
         else:
-            count, outputs = count + 1, [*_outputs(entry, folder)]
+            count, outputs = count + 1, [*_outputs(entry, folder, share)]
             cells.append(new.new_code_cell(entry.code, id=f"cell-{place}", execution_count=count, outputs=outputs))
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     return str(writes(new.new_notebook(cells=cells, metadata={"kernelspec": kernel})))  # type: ignore[no-untyped-call]

@@ -62,9 +62,14 @@ Say what is still to be computed for it, with one step for each cell. One step i
 on seeing an output. Reply with JSON: {"steps": ["Compute ..."]}"""
 
 WRITE_CELL = """Next step: {{ step }}
+{% if is_last %}
+No step comes after it, so go on to the final results that the request asks for.
+{% endif %}
 Write one cell for it, which prints its results with their names. Reply with one ```python block."""
 
 REPAIR_CELL = "Find the cause, and write the whole cell again. Reply with one ```python block."
+
+LAST_STEP = "Compute what is still lacking."
 
 CHECK_OUTPUTS = """{% if numbers %}
 No output has given {{ numbers | join(", ") }}.

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from rolebus.files.change import File
 from rolebus.files.rules import Kind, is_closed
 from rolebus.files.text import replaced, text_of, unicode_forms
-from rolebus.runtime.context import current_scope
+from rolebus.runtime.context import current_scope, warn
 from rolebus.text import listing, shorten, suggestion
 from rolebus.tools.sandbox import Sandbox
 from rolebus.tools.tool import Image, tool
@@ -173,8 +173,13 @@ async def run_shell(command: str) -> str:
 def figures_of(cell: Cell) -> list[Image]:
     if not cell.figures or current_scope() is None:
         return []
-    files = map(Workspace().file, cell.figures[:_MAX_FIGURES])
-    return [Image(file.data) for file in files if file is not None]
+    images, workspace = [], Workspace()
+    for name in cell.figures[:_MAX_FIGURES]:
+        try:
+            images += [Image(file.data)] if (file := workspace.file(name)) else []
+        except (ValueError, PermissionError) as error:
+            warn(f"A figure is not shown to the model: {error}")
+    return images
 
 
 @tool

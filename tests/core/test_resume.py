@@ -52,7 +52,7 @@ async def test_a_completed_run_returns_its_result_and_takes_a_follow_up():
         team = Team([asker], llm=model)
         first = await team.run(idea="x", run_id="a")
         await team.run(idea="y", run_id="b")
-        assert await team.run(idea="x", run_id="a") == first
+        assert await team.run(idea="x", run_id="a") == first.model_copy(update={"from_ledger": True})
         result = await team.run(run_id="a", follow_up="more")
     assert said(result) == [m.content for m in asker.get_memories()] == ["x", "one", "more", "two"]
 

@@ -86,7 +86,9 @@ async def test_the_time_limit_keeps_what_was_printed_and_written_and_leaves_noth
     task = asyncio.create_task(hurried.run_python("print('begun')" + HANG, workspace=workspace))
     with await held_lock(in_copies) as lock:
         assert (await task).timed_out and not is_held(lock)
-    assert str(await task) == "begun\nStopped at the time limit." and (workspace / "ready").exists()
+    assert (
+        str(await task) == "begun\n[Wrote lock, ready]\nStopped at the time limit." and (workspace / "ready").exists()
+    )
 
 
 @pytest.mark.parametrize(

@@ -72,14 +72,14 @@ def test_what_is_too_large_to_copy_is_read_only(monkeypatch):
     monkeypatch.setattr("rolebus.files.copy.MAX_COPIED_BYTES", 100)
     Path("p/big.csv").write_text("x" * 200)
     read, replaced = shell("wc -c < big.csv; echo > big.csv; seq 100 > new.csv", "rm big.csv; echo > big.csv")
-    assert read == "200\n" and "Not kept" in replaced
+    assert read == "200\n[Wrote new.csv]" and "Not kept" in replaced
     assert (Path("p/big.csv").stat().st_size, Path("p/new.csv").stat().st_size) == (200, 292)
 
 
 def test_a_large_result_can_be_made_again_and_undone(monkeypatch):
     monkeypatch.setattr("rolebus.files.copy.MAX_COPIED_BYTES", 100)
     before = contents()
-    assert shell("seq 100 | tee new.csv > sales.csv", "seq 200 > new.csv; wc -l < new.csv")[1] == "200\n"
+    assert shell("seq 100 | tee new.csv > sales.csv", "seq 200 > new.csv; wc -l < new.csv")[1] == "200\n[Wrote new.csv]"
     Runs("p/runs.db").undo("r")
     assert contents() == before
 

@@ -64,6 +64,12 @@ async def test_it_can_check_a_result_before_it_answers():
     assert result.success and code_of(result.output.notebook)[-1] == TOTAL
 
 
+async def test_an_answer_with_code_that_has_not_run_leads_to_another_cell():
+    guess = f"{cell(TOTAL)}\nThis gives 3."
+    result, _ = await ask(steps("Count."), cell("len(df)"), DONE, guess, cell(TOTAL), DONE, "1517.75")
+    assert result.success and result.output.answer == "1517.75"
+
+
 async def test_a_number_that_no_code_gave_is_sent_back():
     result, model = await ask(steps("Add up."), cell(TOTAL), DONE, "It is 1600.", DONE, "It is about 1518.")
     assert result.success and "No output has given 1600" in model.requests[-1].prompt
@@ -88,6 +94,14 @@ async def test_a_follow_up_has_the_variables_after_a_restart_and_adds_to_the_not
         result = await team.run(run_id="r", follow_up="And the profit?", attachments=[costs])
     assert result.output.answer == "1400" and len(code_of(result.output.notebook)) == 4
     assert (await team.replay("r")).difference is None
+
+
+async def test_figures_too_large_for_the_notebook_are_named_in_it():
+    noise = "import numpy, matplotlib.pyplot as plt\nplt.figure(figsize=(16, 16)).add_subplot()"
+    noise += ".imshow(numpy.random.rand(1300, 1300, 3), interpolation='none');"
+    result, _ = await ask(steps("Plot."), cell(noise), DONE, "See the figure.")
+    assert result.success and result.output.figures[0].stat().st_size > 4_000_000
+    assert "figures/figure-1.png" in result.output.notebook.read_text()
 
 
 async def test_a_notebook_of_the_users_own_is_not_replaced(tmp_path):
