@@ -29,6 +29,12 @@ def _is_advice(block: Block) -> bool:
     return all(_INSTALLS.fullmatch(line) for line in block.code.split("\n") if line.strip())
 
 
+def _is_used(name: str, files: dict[str, str]) -> bool:
+    stem = re.escape(PurePosixPath(name).stem)
+    use = rf"(?m)(?:^[ \t]*(?:import|from|source|bash|node|python3?) |require\().*\b{stem}\b"
+    return any(re.search(use, code) for other, code in files.items() if other != name)
+
+
 def program_in(text: str) -> Program:
     blocks = blocks_in(text)
     if not blocks:
@@ -48,8 +54,9 @@ def program_in(text: str) -> Program:
             code = re.sub(r"(?m)^\$ ", "", "\n".join(block.code for block in chosen))
             flags = ["-e", "-c"] if language == "bash" else ["-e"]
             return Program([*command, *flags, code], None, files, others)
-    # Models give the modules first, and the program that uses them last.
-    for name in reversed(files):
+    # The program is a file that no other uses. Models tend to give it last.
+    unused = [name for name in files if not _is_used(name, files)]
+    for name in reversed([*files, *unused]):
         if language := _SUFFIXES.get(PurePosixPath(name).suffix, ""):
             return Program([*_RUNNERS[language], f"./{name}"], None, files, runnable)
     return Program(None, None, files, runnable)

@@ -20,7 +20,7 @@ from rolebus.ledger.base import OPENED
 from rolebus.schema import Message
 
 MAX_BYTES, MAX_FILES = 200_000_000, 100
-# In a posted message, between the user's words and what a model is shown of the files.
+# In a posted message, between the user's words and what a model is shown of the files. Ledgers hold it.
 HEADING = "\n\nAttached files (read-only; code finds them by name in its working folder):\n\n"
 
 

@@ -23,6 +23,7 @@ from rolebus.runtime.gate import Call, NoUsableReply, last_key
 from rolebus.runtime.people import ask_user
 from rolebus.schema import Usage
 from rolebus.templates import render
+from rolebus.text import shorten
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -101,7 +102,8 @@ async def ask(
         # A small model that sees its mistake tends to repeat it, so the embedded one also samples more freely.
         hints = dataclasses.replace(hints, temperature=max(hints.temperature, 0.6), seed=hints.seed + attempt + 1)
         asked = prompt if reply.cut else _corrected(prompt, reply.text, problem, schema)
-    raise NoUsableReply(f'The model "{name}" gave no usable reply in {len(keys)} tries: {problem}.', keys)
+    last = f" Its last reply: {shorten(reply.text, 200)!r}" if reply.text and not reply.cut else ""
+    raise NoUsableReply(f'The model "{name}" gave no usable reply in {len(keys)} tries: {problem}.{last}', keys)
 
 
 async def ask_with_tools(

@@ -2,7 +2,7 @@
 
 from rolebus.actions.files import SourceFiles
 from rolebus.files.change import Change, File
-from rolebus.teams.analyst_team import Analysis, Analyst, analyst
+from rolebus.teams.analyst_team import Analysis, analyst
 from rolebus.teams.brainstorm_team import RankedIdea, Ranking, brainstorm
 from rolebus.teams.coder_team import Solution, coder
 from rolebus.teams.debate_team import Verdict, debate
@@ -28,7 +28,6 @@ from rolebus.teams.software_team.writing import WriteProject
 
 __all__ = [
     "Analysis",
-    "Analyst",
     "Architect",
     "BugReport",
     "Change",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import itertools
 import keyword
 import re
@@ -14,7 +15,7 @@ from pydantic import BaseModel, Field
 from rolebus.actions import Action, extract_code
 from rolebus.actions.extraction import blocks_in
 from rolebus.errors import RolebusError, UsageError
-from rolebus.files.attachments import HEADING
+from rolebus.files.attachments import digests, own_words
 from rolebus.llm.asking import ask
 from rolebus.llm.request import Chat, Hints
 from rolebus.llm.window import Prompt, conversation
@@ -25,6 +26,7 @@ from rolebus.runtime.context import here
 from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
 from rolebus.team import Team
 from rolebus.teams import prompts
+from rolebus.teams.notebook import Entry, Question, save_notebook
 from rolebus.teams.numbers import unsupported
 from rolebus.teams.options import Options, ask_for, checked_rounds, configure, team_of, this_request
 from rolebus.templates import render
@@ -35,6 +37,8 @@ from rolebus.tools.sandbox.cells import Cell, run_cell
 from rolebus.tools.workspace import recorded
 
 _MAX_OUTPUT_CHARS = 6000
+_PICTURES = (".png", ".jpg", ".jpeg", ".svg")
+_TAKEN_NAMES = {*dir(builtins), *keyword.kwlist, "pd", "np", "plt", "stats"}
 # After so many cells, a small model would write one more.
 _PROSE = Hints("Answer:", "```", temperature=0)
 
@@ -81,7 +85,7 @@ def _asked(analyst: Analyst) -> list[str]:
 
 def _question(analyst: Analyst) -> str:
     """The user's latest words. A model keeps to them better when they come again after all the outputs."""
-    return shorten(_asked(analyst)[-1].partition(HEADING)[0], _MAX_OUTPUT_CHARS)
+    return shorten(own_words(_asked(analyst)[-1]), _MAX_OUTPUT_CHARS)
 
 
 async def _prompt(analyst: Analyst, closing: str) -> Prompt:
@@ -109,13 +113,11 @@ async def _run_cell(analyst: Analyst, asked: str, code: str, heading: str = "") 
 
 
 async def _deliver(analyst: Analyst, answer: str, failure: str) -> None:
-    from rolebus.teams.notebook import save_notebook
-
     analyst.entries.append(f"## Answer\n\n{answer}\n\n{failure}".strip())
     notebook, files = await save_notebook(analyst.entries, analyst.notebook)
     analyst.notebook = notebook.name
-    shown = {notebook.parent / name for cell in _cells(analyst) for name in cell.figures}
-    figures, others = [path for path in files if path in shown], [path for path in files if path not in shown]
+    figures = [path for path in files if path.suffix.lower() in _PICTURES]
+    others = [path for path in files if path not in figures]
     analysis = Analysis(answer=answer, figures=figures, files=others, notebook=notebook)
     analyst.fail(failure, analysis) if failure else analyst.finish(analysis)
 
@@ -145,7 +147,7 @@ class WriteCell(Action):
         # A plan's last task is the answer.
         earlier = [task.instruction for task in analyst.rc.plan.tasks[:-2]] if analyst.rc.plan else []
         closing = render(self.prompt, step=step, is_last=step not in earlier)
-        for attempt in range(analyst.max_fixes + 1):
+        for attempt in range(analyst.max_repairs + 1):
             hints = Hints("```python\n", "\n```", temperature=0.7 if attempt else 0, seed=attempt)
             code = await ask(self.llm, await _prompt(analyst, closing), self.system_messages(), _code_in, hints)
             if (cell := await _run_cell(analyst, closing, code, heading=step)).ok:
@@ -162,7 +164,7 @@ class Answer(Action):
 
     async def run(self) -> str:
         analyst, missing, steps = _analyst(), list[str](), set[str]()
-        for left in range(analyst.max_fixes, -1, -1):
+        for left in range(analyst.max_repairs, -1, -1):
             step = await self._lacking_step(missing) if left else ""
             if not step or step in steps:
                 closing = render(self.prompt, request=_question(analyst), numbers=missing)
@@ -197,10 +199,11 @@ class Analyst(Role):
     actions: Any = [WriteCell, Answer]
     react_mode: Any = "plan_and_act"
     max_replans: int = 1
-    max_fixes: int = 3
+    max_repairs: int = 3
     sandbox: Sandbox = Field(default_factory=Sandbox, exclude=True)
-    # The notebook so far: texts, and the cells that ran without an error.
-    entries: list[str | Cell] = []
+    # The notebook so far: questions, texts, and the cells that ran without an error.
+    entries: list[Entry] = []
+    # The variable of each table, by its file and sheet.
     tables: dict[str, str] = {}
     notebook: str = ""
 
@@ -209,9 +212,11 @@ class Analyst(Role):
     async def _react(self) -> Message | None:
         if any(message.id == IDEA_ID for message in self.rc.news):
             self.entries, self.tables, self.notebook = [], {}, ""
-        self.entries += [f"## Question\n\n{message.content}" for message in self.rc.news]
+        before = next((entry.files for entry in self.entries[::-1] if isinstance(entry, Question)), {})
+        files = digests(here().run.root.state.attachments.values())
+        self.entries.append(Question(text="\n\n".join(message.content for message in self.rc.news), files=files))
         try:
-            await self._load_tables()
+            await self._load_tables({name for name, digest in files.items() if before.get(name) != digest})
             return await super()._react()
         except RolebusError as error:
             if not isinstance(error, CellFailed) and not isinstance(error.__cause__, CellFailed):
@@ -219,18 +224,17 @@ class Analyst(Role):
             await _deliver(self, "There is no answer, since the code kept failing.", str(error))
             return None
 
-    async def _load_tables(self) -> None:
+    async def _load_tables(self, new_files: set[str]) -> None:
         """By the reader's own settings, so that no model has to get those right."""
         attachments = here().run.root.state.attachments.values()
-        found = [(each, sheet, source) for each in attachments for sheet, source in each.tables]
+        found = [(each.name, sheet, source) for each in attachments for sheet, source in each.tables]
         lines = []
-        for attachment, sheet, source in found:
-            name = re.sub(r"\W+", "_", sheet or PurePosixPath(attachment.name).stem).strip("_").lower()
-            name = "df" if len(found) == 1 else name if name.isidentifier() and not keyword.iskeyword(name) else "table"
+        for file, sheet, source in (table for table in found if table[0] in new_files):
+            name = re.sub(r"\W+", "_", sheet or PurePosixPath(file).stem).strip("_").lower()
+            name = "df" if len(found) == 1 else name if name.isidentifier() else "table"
             names = (f"{name}{n if n > 1 else ''}" for n in itertools.count(1))
-            if source not in self.tables:
-                self.tables[source] = next(each for each in names if each not in {*self.tables.values(), "pd"})
-                lines.append(f"{self.tables[source]} = {source}")
+            free = next(each for each in names if each not in {*self.tables.values(), *_TAKEN_NAMES})
+            lines.append(f"{self.tables.setdefault(f'{file}/{sheet}', free)} = {source}")
         code = "\n".join(["import pandas as pd", *lines])
         if lines and not (cell := await _run_cell(self, "Load the tables.", code)).ok:
             raise CellFailed(f"The tables could not be loaded: {cell}")
@@ -254,5 +258,5 @@ def analyst(*, rounds: int = 3, sandbox: Sandbox | None = None, **options: Unpac
     """
     if not (find_spec("nbformat") and find_spec("pandas")):
         raise UsageError('The analyst needs the `data` extra: pip install ".[data]" in rolebus\'s folder.')
-    role = Analyst(max_fixes=checked_rounds(rounds, 0), sandbox=sandbox or Sandbox())
+    role = Analyst(max_repairs=checked_rounds(rounds, 0), sandbox=sandbox or Sandbox())
     return team_of(configure([role], options), options)

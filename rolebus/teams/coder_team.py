@@ -141,7 +141,7 @@ class Coder(Role):
                 return Solution(code=code, doubt="A program of several files is only run, and not compared.")
             if not drafts and self.check_examples:
                 examples = checks_in(request, code)
-            drafts.append(draft := await checked_draft(self.sandbox, without_asserts(code), examples))
+            drafts.append(draft := await checked_draft(self.sandbox, without_asserts(code), examples, request))
             # Each sample gets one repair, and the last one all that are left.
             for _ in range(repairs if sample + 1 == self.samples else min(repairs, 1)):
                 if draft.failure:
@@ -164,7 +164,7 @@ class Coder(Role):
         """The draft itself, if its repair is unusable or only writes out an example."""
         with contextlib.suppress(NoUsableReply):
             code = without_asserts(await self.actions[1].run(request, draft.code, draft.failure, attempt))
-            repair = await checked_draft(self.sandbox, code, examples)
+            repair = await checked_draft(self.sandbox, code, examples, request)
             if draft.problem or not special_cases(repair, draft, examples):
                 return repair
         return draft

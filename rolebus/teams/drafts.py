@@ -27,17 +27,24 @@ class Draft:
     examples: list[dict[str, Any]] = field(default_factory=list)
     tests: list[dict[str, Any]] | None = None
     faults: list[str] = field(default_factory=list)
+    results: str | None = None
 
     @property
     def failure(self) -> str:
         return self.problem or ("\n".join([MISMATCH, *self.faults[:5]]) if self.faults else "")
 
     def behaviour(self) -> tuple[str | None, ...]:
-        """Its result for each test. For a script it is the numbers that it printed, since its words are its own."""
-        if self.tests:
-            return tuple(outcome["form"] for outcome in self.tests)
-        numbers = [f"{float(number):.6g}" for number in _NUMBER.findall(self.printed)]
-        return (" ".join(numbers or re.findall(r"\w+", self.printed.casefold())) or None,)
+        """Its result for each test, or its results as a script."""
+        return tuple(outcome["form"] for outcome in self.tests) if self.tests else (self.results,)
+
+
+def _results(printed: str, written: str | None, request: str) -> str | None:
+    """A script's words are its own, so its numbers count, unless they only repeat the request's."""
+    if written is None:
+        return None
+    given = {*_NUMBER.findall(request)}
+    numbers = [f"{float(number):.10g}" for number in _NUMBER.findall(f"{printed}\n{written}") if number not in given]
+    return " ".join(numbers or re.findall(r"\w+", f"{printed}\n{written}".casefold())) or None
 
 
 async def _tried(sandbox: Sandbox, code: str, checks: list[Check]) -> dict[str, Any]:
@@ -51,13 +58,14 @@ async def _tried(sandbox: Sandbox, code: str, checks: list[Check]) -> dict[str, 
     return {"printed": "", "problem": problem, "outcomes": [{"shown": "", "form": None, "passed": False}] * len(checks)}
 
 
-async def checked_draft(sandbox: Sandbox, code: str, examples: list[Check]) -> Draft:
+async def checked_draft(sandbox: Sandbox, code: str, examples: list[Check], request: str = "") -> Draft:
     found = await _tried(sandbox, code, examples)
     pairs = zip(examples, found["outcomes"], strict=True)
     faults = [f"{example.claim}, but {outcome['shown']}" for example, outcome in pairs if not outcome["passed"]]
     lacking = (example.name for example in examples if f"name '{example.name}' is not defined" in "".join(faults))
     faults[:0] = [f"The function must be named `{name}`." for name in dict.fromkeys(lacking) if not found["problem"]]
-    return Draft(code, found["printed"], found["problem"], found["outcomes"], None, faults)
+    results = _results(found["printed"], found.get("written"), request)
+    return Draft(code, found["printed"], found["problem"], found["outcomes"], None, faults, results)
 
 
 async def run_tests(sandbox: Sandbox, drafts: list[Draft], tests: list[Check]) -> None:
@@ -104,7 +112,7 @@ def doubt_about(drafts: list[Draft], tests: list[Check]) -> str:
     if (place := next((place for place, forms in compared.items() if len(forms) > 1), None)) is None:
         return "" if compared else "The samples could not be compared on any input."
     if not tests:
-        return "The samples print different results."
+        return "The samples give different results."
     results = dict.fromkeys(shorten((draft.tests or [])[place]["shown"], 80) for draft in drafts)
     return f"The samples disagree: {tests[place].call} {', or '.join(results)}."
 

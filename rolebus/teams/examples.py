@@ -108,10 +108,19 @@ def asserts_in(text: str) -> Iterator[Check]:
             yield Check(call, source.replace(call, "_got", 1), f"{source} should hold")
 
 
+def _stated(request: str) -> dict[str, set[str]]:
+    """The results that the request gives for each call. A report of a bug may give the wrong and the right one."""
+    results: dict[str, set[str]] = {}
+    for call, result in _examples(request.replace("`", ""), r"[A-Za-z_]\w*"):
+        results.setdefault(call, set()).add(result)
+    return results
+
+
 def checks_in(request: str, code: str) -> list[Check]:
     """All of the request's examples, whatever the code defines. A name of one letter may be a formula's, as F(1) is."""
     defined = _functions(code)
-    found = [*(_equals(*each) for each in _examples(request.replace("`", ""), r"[A-Za-z_]\w*")), *asserts_in(request)]
+    stated = (_equals(call, *results) for call, results in _stated(request).items() if len(results) == 1)
+    found = [*stated, *asserts_in(request)]
     own = (c for c in dict.fromkeys(found) if c.name in defined or (len(c.name) > 1 and not hasattr(builtins, c.name)))
     return [*own][:MAX_EXAMPLES]
 
@@ -125,7 +134,9 @@ def beyond(tests: list[Check], examples: list[Check]) -> list[Check]:
 
 
 def unread_examples(request: str, checks: list[Check]) -> str:
-    """A sentence on a doctest or an assert of the request that is not among the checks, or nothing."""
+    """A sentence on an example of the request that is not among the checks, or nothing."""
+    if call := next((call for call, results in _stated(request).items() if len(results) > 1), None):
+        return f"The request gives several results for {call}, so that was not checked."
     calls = ["".join(check.call.replace('"', "'").split()) for check in checks]
     for line in re.findall(r"(?m)^[ \t]*(?:>>> |assert\b)(.*\(.*)", request):
         is_checked = any(call in "".join(line.replace('"', "'").split()) for call in calls)

@@ -11,9 +11,11 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 _CALL_SECONDS = 5
+_MAX_WRITTEN_BYTES = 4000
 
 
 def _same(got: Any, wanted: Any) -> bool:
@@ -27,7 +29,7 @@ def _same(got: Any, wanted: Any) -> bool:
 def _form(value: Any) -> str:
     """The same text for values that a caller would take for the same."""
     if isinstance(value, float) and math.isfinite(value):
-        return str(int(value)) if value == int(value) else f"{value:.6g}"
+        return str(int(value)) if value == int(value) else f"{value:.10g}"
     if isinstance(value, dict):
         return f"{{{sorted(map(_form, value.items()))}}}"
     if isinstance(value, list | tuple | set | frozenset):
@@ -64,6 +66,19 @@ def _outcome(call: str, test: str, names: dict[str, Any]) -> dict[str, Any]:
     return {"shown": shown, "form": f"{form:.100}{hash(form)}", "passed": passed}
 
 
+def _files() -> dict[Path, int]:
+    return {path: path.stat().st_mtime_ns for path in Path().rglob("*") if path.is_file() and path.suffix != ".pyc"}
+
+
+def _written(before: dict[Path, int]) -> str | None:
+    """The text of the files that have changed. None if that cannot be compared, as with a picture."""
+    changed = sorted(path for path, time in _files().items() if before.get(path) != time)
+    with contextlib.suppress(OSError, ValueError):
+        if sum(path.stat().st_size for path in changed) <= _MAX_WRITTEN_BYTES:
+            return "\n".join(path.read_text(encoding="utf-8") for path in changed)
+    return None
+
+
 def _run(code: str, checks: list[list[str]]) -> dict[str, Any]:
     main, printed, problem = types.ModuleType("__main__"), io.StringIO(), ""
     main.__file__, sys.modules["__main__"] = "main.py", main
@@ -83,7 +98,8 @@ def _run(code: str, checks: list[list[str]]) -> dict[str, Any]:
 
 def report(code: str, checks: list[list[str]]) -> None:
     """Prints all that happened, as a last line of JSON."""
-    print(f"\n{json.dumps(_run(code, checks))}")
+    before = _files()
+    print(f"\n{json.dumps(_run(code, checks) | {'written': _written(before)})}")
 
 
 def require(code: str, checks: list[list[str]]) -> None:

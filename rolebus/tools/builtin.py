@@ -16,7 +16,7 @@ from rolebus.files.text import replaced, text_of, unicode_forms
 from rolebus.runtime.context import current_scope, warn
 from rolebus.text import listing, shorten, suggestion
 from rolebus.tools.sandbox import Sandbox
-from rolebus.tools.tool import Image, tool
+from rolebus.tools.tool import Image, Tool, tool
 from rolebus.tools.workspace import MAX_FILE_BYTES, Workspace
 
 if TYPE_CHECKING:
@@ -182,14 +182,22 @@ def figures_of(cell: Cell) -> list[Image]:
     return images
 
 
-@tool
-async def execute_python(code: str) -> str | list[str | Image]:
-    """Runs a cell of Python, with no network, and gives what it printed, its last value and its figures.
+def python_tool(sandbox: Sandbox | None = None) -> Tool:
+    """An `execute_python` tool whose cells run in this sandbox."""
 
-    Variables are kept from one cell to the next.
-    """
-    from rolebus.tools.sandbox.cells import run_cell
+    @tool
+    async def execute_python(code: str) -> str | list[str | Image]:
+        """Runs a cell of Python, with no network, and gives what it printed, its last value and its figures.
 
-    cell = await run_cell(code, Sandbox())
-    text = str(cell) or "It ran, and showed nothing."
-    return [text, *figures] if (figures := figures_of(cell)) else text
+        Variables are kept from one cell to the next.
+        """
+        from rolebus.tools.sandbox.cells import run_cell
+
+        cell = await run_cell(code, sandbox or Sandbox())
+        text = str(cell) or "It ran, and showed nothing."
+        return [text, *figures] if (figures := figures_of(cell)) else text
+
+    return execute_python
+
+
+execute_python = python_tool()

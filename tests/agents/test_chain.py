@@ -8,6 +8,7 @@ from rolebus import Action, Role, Team
 from rolebus.actions import RunCode, WriteCode
 from rolebus.actions.extraction import Block, blocks_in
 from rolebus.actions.programs import program_in
+from rolebus.errors import RolebusError
 from rolebus.testing import ScriptedModel
 
 
@@ -80,6 +81,16 @@ async def test_what_is_no_code_is_not_run(reply):
 async def test_shell_javascript_and_blocks_that_name_their_files(reply):
     result = await ran(reply)
     assert (result.success, result.output, bool(result.warnings)) == (True, "180\n", "pip" in reply)
+
+
+async def test_of_several_files_it_runs_the_one_that_no_other_uses():
+    text = "**main.py**\n```python\nimport util\nprint(util.N)\n```\n**util.py**\n```python\nN = 7\n```"
+    assert (await RunCode().run(text)).stdout == "7\n"
+
+
+async def test_a_refusal_is_quoted_in_the_error():
+    with pytest.raises(RolebusError, match="I cannot help"):
+        await WriteCode(llm=ScriptedModel(["I cannot help with that."] * 3)).run("Do it.")
 
 
 async def test_a_writers_named_files_stay_apart():

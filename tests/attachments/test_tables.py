@@ -72,6 +72,8 @@ def test_a_plain_table_gets_a_plain_expression_and_a_short_profile():
         ("sep=;\na;b\nx;1,5\n", [["a", "b"], ["x", 1.5]]),
         ("price\n1,5\n2,25\n", [["price"], [1.5], [2.25]]),
         ("a;b;c\n1.234;2,5;1.2.3\n5;3;4.5.6\n", [["a", "b", "c"], [1234, 2.5, "1.2.3"], [5, 3, "4.5.6"]]),
+        ("phone,n\n+4915100000000,+5\n", [["phone", "n"], ["+4915100000000", 5]]),
+        ("a,b\nx,1\t\ny,2\n", [["a", "b"], ["x", 1], ["y", 2]]),
         ("zip,id\n01067,12345678901234567890\n", [["zip", "id"], ["01067", "12345678901234567890"]]),
         ('a,b\n"$1,200.50",5%\n($3),-\n−$2,7.5 %\n', [["a", "b"], [1200.5, 5], [-3, None], [-2, 7.5]]),
         ("a;b\n5 EUR;x\n1 200,5 EUR;y\n", [["a", "b"], [5, "x"], [1200.5, "y"]]),
@@ -103,6 +105,9 @@ def test_what_is_certain_is_cleaned_without_a_doubt(text, rows):
         ("a,b\nx,$1\ny,€2\n", "differ in their units", ["y", "€2"]),
         ("x,1\ny,2\n", "read as data, not as a header", ["y", 2]),
         ("land,2020\nx,1\n", "read as the header", ["x", 1]),
+        ("a,b\nx,1\ny,2\n,\nz,ill\nv,4\nw,5\nu,6\n", "also 'ill'", ["u", "6"]),
+        ("a,b\nx,1\ny,2\n\nc,d,e\nz,3,4\nv,5,6\nw,7,8\n", "Left out above the table: 'a b / x 1", ["w", 7, 8]),
+        ("born\n01/15/67\n", "'01/15/67' is read as a date in the future", [pd.Timestamp(2067, 1, 15)]),
         ("a,a\nx,1\n", "Two columns are named 'a'", ["x", 1]),
         ("land,n\nDE,1\nNA,2\n", "'NA' is read as missing", [None, 2]),
         ("a,b\nNorth,1\nNORTH,2\n", "'North', 'NORTH' are kept apart", ["NORTH", 2]),
@@ -134,4 +139,14 @@ def test_each_sheet_of_a_workbook_is_a_table():
     first, second = tables.of_workbook("t.xlsx")
     assert (first["sheet"], loaded(first)) == ("Sheet", [["item", "kg", "2024"], ["x", 1.234, 1.5], ["y", 2, 2]])
     assert "Left out above the table: 'Sales'" in first["profile"]
-    assert second["sheet"] == "Sums" and "formulas whose results were not saved" in second["doubts"][0]
+    assert second["sheet"] == "Sums" and "formulas whose results were not saved" in first["doubts"][-1]
+
+
+def test_what_a_workbook_shows_otherwise_than_its_values_is_named():
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (["zip", "share"], [1067, 0.5], [2000, "#DIV/0!"]):
+        sheet.append(row)
+    sheet["A2"].number_format, sheet.row_dimensions[2].hidden = "00000", True
+    book.save("t.xlsx")
+    doubts = "".join(tables.of_workbook("t.xlsx")[0]["doubts"])
+    assert all(what in doubts for what in ("with an error", "hidden rows", "leading zeros"))

@@ -10,7 +10,7 @@ import pytest
 from rolebus import Action, Agent, Role, Team
 from rolebus.agent import CodeAct
 from rolebus.testing import ScriptedModel, ToolCall
-from rolebus.tools import Sandbox, execute_python, read_file, write_file
+from rolebus.tools import Sandbox, execute_python, python_tool, read_file, write_file
 from rolebus.tools.sandbox.cells import run_cell
 
 
@@ -82,9 +82,31 @@ async def test_an_error_shows_its_line_and_can_be_rolled_back(tmp_path):
     assert (failed.error, str(after)) == ("line 3: {}['key']\nKeyError: 'key'", "([1], False, [])")
 
 
+async def test_a_roll_back_undoes_what_a_cell_did_to_a_connection():
+    opened = "import sqlite3\ndb = sqlite3.connect(':memory:')\ndb.execute('CREATE TABLE t AS SELECT 1 n');"
+    codes = opened, "db.execute('UPDATE t SET n = 2')\n1 / 0", "db.execute('SELECT n FROM t').fetchone()"
+    _, failed, after = await in_turn(*codes, all_or_nothing=True)
+    assert "earlier cells ran again" in failed.note and str(after) == "(1,)"
+
+
+async def test_the_folder_the_environment_and_the_seeds_are_back_after_a_restart():
+    first = "import os, random, numpy\nos.mkdir('out')\nopen('out/a', 'w').close()\nos.chdir('out')\n"
+    first += "os.environ['A'] = 'b'\nrandom.seed(1)\nnumpy.random.seed(1)"
+    look = "os.listdir(), os.environ['A'], random.random(), numpy.random.rand()"
+    *_, after = await in_turn(first, "os._exit(1)", look)
+    assert str(after) == str((await in_turn(first, look))[-1]) and after.ok
+
+
+async def test_the_tool_can_have_a_sandbox_of_its_own():
+    model = ScriptedModel([cell("import time; time.sleep(5)"), "Done."])
+    result = await CodeAct(llm=model, tools=[python_tool(Sandbox(timeout_seconds=0.5))]).solve("Go.")
+    assert observed(result) == ["Stopped at the time limit."]
+
+
 @pytest.mark.parametrize("snapshot", ["on disk", "in memory", "gone"])
 async def test_the_state_is_back_after_a_restart_and_nothing_is_written_twice(snapshot):
-    first = "import random\nn, lines = random.random(), iter(range(3))\nwith open('log.txt', 'a') as f: f.write('x')\nn"
+    first = "import random\nn, lines = random.random(), (x for x in 'ab')\n"
+    first += "with open('log.txt', 'a') as f: f.write('x')\nn"
     model = ScriptedModel([cell(first), "Done.", cell("n"), "Done."])
     agent = CodeAct(llm=model, ledger=None if snapshot == "in memory" else "runs.db")
     before = await agent.solve("Draw.", run_id="r")
@@ -96,7 +118,7 @@ async def test_the_state_is_back_after_a_restart_and_nothing_is_written_twice(sn
     if snapshot == "gone":
         assert again.startswith("0.") and "earlier cells ran again" in again
     else:
-        assert again.split() == [drawn.split()[0], *["[Python", "was", "restarted.", "Make", "these", "again:", "f.]"]]
+        assert again == f"{drawn.split()[0]}\n[Python was restarted. Make these again: lines.]"
     assert (await agent.as_team().replay("r")).difference is None
 
 

@@ -96,6 +96,25 @@ async def test_a_follow_up_has_the_variables_after_a_restart_and_adds_to_the_not
     assert (await team.replay("r")).difference is None
 
 
+async def test_a_corrected_file_replaces_the_table_and_the_notebook_has_both_versions():
+    saved = f"{TOTAL}\ndf.plot().figure.savefig('old.svg')\nimport matplotlib.pyplot as plt\nplt.close()"
+    replies = [steps("Add up."), cell(saved), DONE, "1517.75", steps("Add up."), cell(TOTAL), DONE, "42"]
+    team = analyst(llm=ScriptedModel(replies))
+    first = await team.run(idea="Total?", attachments=[SALES], run_id="r")
+    new = Attachment("sales.csv", b"region,amount\nNorth,40\nSouth,2\n")
+    result = await team.run(run_id="r", follow_up="And now?", attachments=[new])
+    assert ([path.name for path in first.output.figures], result.output.figures) == (["old.svg"], [])
+    assert (result.success, result.warnings) == (True, [])
+    again = nbformat.reads((await Sandbox().run(["python", "-c", RUN], workspace=result.workspace)).stdout, 4)
+    assert [out.text for each in again.cells for out in each.get("outputs", ())] == ["1517.75\n", "42\n"]
+
+
+async def test_a_table_does_not_take_a_name_that_python_has():
+    tables = [Attachment(name, b"a\n1\n") for name in ("Sum.csv", "2024.csv")]
+    with ScriptedModel([steps("Add."), cell("sum([*sum2.a, *table.a])"), DONE, "2"]) as model:
+        assert (await analyst(llm=model).run(idea="Total?", attachments=tables)).success
+
+
 async def test_figures_too_large_for_the_notebook_are_named_in_it():
     noise = "import numpy, matplotlib.pyplot as plt\nplt.figure(figsize=(16, 16)).add_subplot()"
     noise += ".imshow(numpy.random.rand(1300, 1300, 3), interpolation='none');"
@@ -117,5 +136,6 @@ def test_a_number_is_known_however_it_is_rounded_or_written_and_another_is_not(s
     value, places = chance.uniform(-1, 1) * 10 ** chance.randint(1, 7), chance.randint(0, 4)
     printed = chance.choice(["{}", "mean    {}\ndtype: float64", "np.float64({})", "[1,{}]"]).format(value)
     forms = [f"{value:.{places}f}", f"${value:,.{places}f}.", f"{value:.{places}e}", f"{value * 100:.{places}f}%"]
-    assert unsupported(" and ".join(forms), printed) == []
+    forms += [f"{value:,.{places}f} €".translate(str.maketrans(",.", marks)) for marks in (".,", " ,")]
+    assert unsupported(" and ".join([*forms, "p < 0.001"]), printed) == []
     assert unsupported(f"1. It is {abs(value) + 0.011:.2f}", printed) == [f"{abs(value) + 0.011:.2f}"]

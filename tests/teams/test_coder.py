@@ -103,3 +103,24 @@ async def test_a_function_of_another_name_than_the_examples_is_told_the_name():
     result, model = await solved([RIGHT.replace("is_leap", "leap"), RIGHT, ALSO_RIGHT, TESTS])
     assert (result.output.code, result.output.sure) == (RIGHT, True)
     assert "must be named `is_leap`" in model.requests[1].prompt and "Define `is_leap`" in model.requests[2].prompt
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "sure"),
+    [
+        ("print('91 is prime')", "print('91 is not prime')", False),
+        ("print(1234567.89)", "print(1234571.2)", False),
+        ("open('a.csv', 'w').write('7')\nprint('done')", "open('a.csv', 'w').write('13')\nprint('done')", False),
+        ("open('a.png', 'wb').write(b'\\x89')\nprint('done')",) * 2 + (False,),
+        ("print('91 has the factor 7')", "print('Factor:', 7.0)", True),
+    ],
+)
+async def test_scripts_agree_only_if_their_results_do(first, second, sure):
+    result, _ = await solved([first, second], idea="Look at 91.", samples=2)
+    assert (result.success, result.output.sure) == (True, sure)
+
+
+async def test_a_report_of_a_bug_may_give_the_wrong_result_beside_the_right_one():
+    idea = "Now is_leap(1900) returns True, but is_leap(1900) should return False."
+    result, _ = await solved([RIGHT, ALSO_RIGHT, TESTS], idea=idea)
+    assert result.success and result.output.code == RIGHT and "several results" in result.output.doubt

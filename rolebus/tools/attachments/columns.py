@@ -111,8 +111,8 @@ def _as_numbers(column: Column, values: list[str]) -> None:
     gaps = list(filter(_GAP.fullmatch, odd))
     values = [value for value in values if value not in gaps] if gaps else values
     joined = "\n".join(["", *values, ""])
-    # A leading zero marks a code, and a float would lose the last digits of a long one.
-    if re.search(r"\n *(?:0\d+|\d{16,}) *\n", joined) and not re.search(r"[.,]", joined):
+    # A leading zero marks a code, a plus a phone number, and a float would lose the last digits of a long one.
+    if re.search(r"\n *(?:0\d+|\+\d{9,}|\d{16,}) *\n", joined) and not re.search(r"[.,]", joined):
         return
     fits_point = all(_DRESSED["."].fullmatch(value) for value in odd if value not in gaps)
     decimals = "." * fits_point + "," * all(map(_DRESSED[","].fullmatch, values))
@@ -153,6 +153,8 @@ def _as_dates(column: Column, values: list[str]) -> None:
         form = fitting[0] + mark + ("%Y" if digits == 4 else "%y") + ("", " %H:%M", " %H:%M:%S")[colons]
         column.as_text, column.gaps = True, gaps
         column.steps = f'pd.to_datetime({{}}.str.strip(), format="{form}")'
+        ahead = (each[0] for each in found if digits == 2 and date.today().year < 2000 + int(each[4]) < 2069)
+        column.doubts += [f"In {column.name!r}, {text!r} is read as a date in the future." for text in [*ahead][:1]]
     else:
         why = "the day or the month may come first" if len(fitting) > 1 else "they fit no one form for certain"
         column.doubts.append(f"{column.name!r} has dates such as {found[0][0]!r}, left as text: {why}.")

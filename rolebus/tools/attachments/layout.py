@@ -86,7 +86,9 @@ def _start(rows: list[Row]) -> int:
         raise ValueError("it is empty")
     wide = [n for n in filled if _extent(rows[n]) >= usual] or filled
     first = wide[0]
-    for n in (n for n in wide if first < n < min(_MARGIN_ROWS, len(rows) - 1)):
+    # Names above a full row of numbers are a table already, whatever comes later.
+    is_table = first + 1 in wide and _is_names(rows[first]) and not _is_names(rows[first + 1])
+    for n in (n for n in wide if first < n < min(_MARGIN_ROWS, len(rows) - 1) and not is_table):
         is_apart = not _filled(rows[n - 1]) or rows[n - 1][0].startswith("# ")
         is_header = not _values(rows[n]) and len(_filled(rows[n])) >= usual and _values(rows[n + 1])
         if is_apart and is_header and rows[n] != rows[first] and n - first <= max(len(rows) - n, 4):
@@ -104,7 +106,9 @@ def layout_of(rows: Iterable[Row], separator: str = "") -> Layout:
     first = head[start := _start(head)]
     found = Layout(start, first if _is_names(first) else None, len(first))
     if any(map(_filled, head[:start])):
-        found.notes.append(f"Left out above the table: {_quote(head[:start])}.")
+        like_data = [row for row in head[:start] if _values(row) and len(_filled(row)) > 1]
+        is_title = len(like_data) < 2 and all(len(_filled(row)) < len(_filled(first)) for row in like_data)
+        (found.notes if is_title else found.doubts).append(f"Left out above the table: {_quote(head[:start])}.")
     if found.header is None:
         found.doubts.append(f"Row {start + 1} holds numbers or dates, so it is read as data, not as a header.")
     elif _values(first):

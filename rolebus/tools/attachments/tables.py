@@ -16,6 +16,13 @@ from rolebus.tools.attachments.layout import TOTAL, Layout, layout_of, separator
 
 _SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_VALUES, _SHOWN_REMARKS = 3, 100, 6, 20
 _LISTED_ROWS = 30
+# What a workbook's XML may show that its values do not.
+_WORKBOOK_DOUBTS = {
+    rb"</f>(?:<v ?/>|<v></v>|</c>)": "formulas whose results were not saved. They read as missing",
+    rb'<c [^>]*t="e"': "cells with an error, such as #DIV/0!. They read as missing",
+    rb'<row [^>]*hidden="(?:1|true)"': "hidden rows. They are read like the others",
+    rb'formatCode="00+"': "numbers that are shown with leading zeros. They read without those",
+}
 
 
 class Table(TypedDict):
@@ -48,9 +55,11 @@ def of_workbook(name: str) -> list[Table]:
     if not zipfile.is_zipfile(name):
         raise ValueError("it is no .xlsx workbook, or it has a password. Save it as .xlsx or CSV, without one")
     with zipfile.ZipFile(name) as archive:
-        parts = (archive.read(part) for part in archive.namelist() if part.startswith("xl/worksheets/"))
-        marks = {mark for part in parts for mark in re.findall(rb"<mergeCell |</f>(?:<v ?/>|<v></v>|</c>)", part)}
-    tables = []
+        parts = [archive.read(part) for part in archive.namelist() if part.startswith(("xl/worksheets/", "xl/styles"))]
+    found = (what for mark, what in _WORKBOOK_DOUBTS.items() if any(re.search(mark, part) for part in parts))
+    doubts, has_merged = [f"The workbook has {what}." for what in found], any(b"<mergeCell " in part for part in parts)
+    del parts
+    tables: list[Table] = []
     with pd.ExcelFile(name, engine="openpyxl") as book:
         for sheet in book.sheet_names:
             grid = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
@@ -60,10 +69,9 @@ def of_workbook(name: str) -> list[Table]:
             layout = layout_of(rows)
             if book.book[sheet].sheet_state != "visible":
                 layout.notes.append("This sheet is hidden.")
-            if b"<mergeCell " in marks:
-                layout.notes.append("The workbook has merged cells. Only the first of each has the value.")
-            if marks - {b"<mergeCell "}:
-                layout.doubts.append("The workbook has formulas whose results were not saved. They read as missing.")
+            if not tables:
+                layout.notes += ["The workbook has merged cells. Only the first of each has the value."] * has_merged
+                layout.doubts += doubts
             options = {"sheet_name": sheet}
             tables.append(_table(name, sheet, options, layout, functools.partial(pd.read_excel, book)))
     if not tables:

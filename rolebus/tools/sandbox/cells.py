@@ -63,7 +63,9 @@ class Cell(BaseModel, extra="forbid"):
         return "".join(part.removesuffix("\n") + "\n" for part in parts[:-1]) + "".join(parts[-1:])
 
 
-class _Session:
+class _Cells:
+    """One role's cells so far, and the kernel that has their variables."""
+
     def __init__(self, sandbox: Sandbox, scope: Scope | None, name: str) -> None:
         self._sandbox, self._name = sandbox, name
         self._kernel: Kernel | None = None
@@ -84,11 +86,12 @@ class _Session:
         try:
             with copy_of(original.root, original.run) as copy:
                 rules = await in_thread(functools.partial(original.fill, copy))
-                kernel, note = await self._ready(level, Access(readable=[*copy.linked], original=original.root), copy)
+                access = Access(readable=[*copy.linked], original=original.root)
+                kernel, note = await self._ready(level, access, copy)
                 cell = await self._execute(kernel, code)
                 if all_or_nothing and not cell.ok:
-                    await self._roll_back()
-                    return cell.model_copy(update={"kept": False, "note": "[Nothing of this cell is kept.]"})
+                    notes = ["[Nothing of this cell is kept.]", note, await self._roll_back(level, access, copy)]
+                    return cell.model_copy(update={"kept": False, "note": "\n".join(filter(None, notes))})
                 files, left_out = list[str](), ""
                 if cell.kept and (problem := await kernel.mirror(copy.folder, inward=False)):
                     left_out = f"[The files that this cell wrote are not kept: {problem}]"
@@ -103,6 +106,8 @@ class _Session:
             # The cell is not recorded, so the variables must not have what it did.
             await self.aclose()
             raise
+        if left_out:
+            warn(left_out.strip("[]\n"))
         return cell.model_copy(update={"files": files, "note": "\n".join(filter(None, [note, cell.note, left_out]))})
 
     async def _ready(self, level: str, access: Access, copy: ProjectCopy) -> tuple[Kernel, str]:
@@ -150,9 +155,14 @@ class _Session:
             "[Python was restarted, and earlier cells ran again. Values from chance, time or changed files may differ.]"
         )
 
-    async def _roll_back(self) -> None:
-        if await self._restore() is None:
+    async def _roll_back(self, level: str, access: Access, copy: ProjectCopy) -> str:
+        """What a snapshot cannot hold, such as a connection, is made again by the earlier cells."""
+        if (restored := await self._restore()) is None:
             await self.aclose()
+        if not restored:
+            return ""
+        warn((note := await self._run_again(await self._start(level, access, copy))).strip("[]"))
+        return note
 
     async def _execute(self, kernel: Kernel, code: str) -> Cell:
         seconds = self._sandbox.timeout_seconds
@@ -182,13 +192,13 @@ async def run_cell(code: str, sandbox: Sandbox, all_or_nothing: bool = False) ->
     """Runs the role's next cell. With `all_or_nothing`, one that fails leaves the variables and files as they were."""
     if (scope := current_scope()) is None:
         with tempfile.TemporaryDirectory() as folder:
-            async with contextlib.aclosing(_Session(sandbox, None, "")) as alone:
+            async with contextlib.aclosing(_Cells(sandbox, None, "")) as alone:
                 return await alone.run(code, folder, "", all_or_nothing)
     # A role inside another's turn starts afresh each time.
     outer = [f"{at.turn.name}/{at.turn.round}/{at.step}" for at in list(scope.outwards())[1:]]
     name, run = "/".join([*outer, scope.turn.name]), scope.run
-    if (session := run.resources.get((_Session, name))) is None:
-        session = run.resources[_Session, name] = _Session(sandbox, scope, name)
+    if (session := run.resources.get((_Cells, name))) is None:
+        session = run.resources[_Cells, name] = _Cells(sandbox, scope, name)
         run.closing.push_async_callback(session.aclose)
 
     async def perform(call: gate.Call) -> dict[str, Any]:

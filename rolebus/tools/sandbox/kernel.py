@@ -16,6 +16,7 @@ import json
 import linecache
 import os
 import pickle
+import random
 import re
 import signal
 import sys
@@ -201,19 +202,40 @@ def can_be_pickled(value: object) -> bool:
         return False
 
 
+def process_state() -> dict[str, Any]:
+    """What cells commonly set besides their variables."""
+    numpy = sys.modules.get("numpy.random")
+    return {
+        "folder": os.path.relpath(Path.cwd(), top),
+        "environment": dict(os.environ.items() - first_environment.items()),
+        "random": random.getstate(),
+        "numpy": numpy and numpy.get_state(),
+    }
+
+
+def set_process_state(state: dict[str, Any]) -> None:
+    os.chdir(Path(top, state["folder"]) if Path(top, state["folder"]).is_dir() else top)
+    os.environ.clear()
+    os.environ.update(first_environment | state["environment"])
+    random.setstate(state["random"])
+    if state["numpy"]:
+        importlib.import_module("numpy.random").set_state(state["numpy"])
+
+
 def snapshot() -> bytes:
-    """Empty if there can be none. A variable that cannot be pickled is only named."""
-    kept = variables()
+    """Empty if there can be none. A variable that cannot be pickled is only named, unless it is a closed file."""
+    kept = {name: value for name, value in variables().items() if not (isinstance(value, io.IOBase) and value.closed)}
     packages = tuple(f"{value.__name__}." for value in kept.values() if isinstance(value, types.ModuleType))
     modules = [name for name in list(sys.modules) if name.startswith(packages) and "._" not in name]
     try:
-        return pickled((kept, [], modules))
+        return pickled((kept, [], modules, process_state()))
     except (ImportError, OverflowError, MemoryError):
         return b""
     except Exception:
         lost = [name for name, value in kept.items() if not can_be_pickled(value)]
     with contextlib.suppress(Exception):
-        return pickled(({name: value for name, value in kept.items() if name not in lost}, lost, modules))
+        kept = {name: value for name, value in kept.items() if name not in lost}
+        return pickled((kept, lost, modules, process_state()))
     return b""
 
 
@@ -222,14 +244,15 @@ def restore(data: bytes) -> dict[str, Any]:
         def persistent_load(self, _: object) -> object:
             return names
 
-    kept, lost, modules = Unpickler(io.BytesIO(data)).load()
+    kept, lost, modules, state = Unpickler(io.BytesIO(data)).load()
     for module in modules:
         with contextlib.suppress(Exception):
             importlib.import_module(module)
-    for name in variables().keys() - {*lost}:
+    for name in variables():
         del names[name]
     names.update(kept)
-    return {"lost": [name for name in lost if name not in names]}
+    set_process_state(state)
+    return {"lost": lost}
 
 
 def serve() -> None:
@@ -253,5 +276,5 @@ if __name__ == "__main__":
     for source, descriptor in ((os.open(os.devnull, os.O_RDONLY), 0), (output.fileno(), 1), (output.fileno(), 2)):
         os.dup2(source, descriptor)
     set_up()
-    built_in = dict(names)
+    built_in, first_environment = dict(names), dict(os.environ)
     serve()
