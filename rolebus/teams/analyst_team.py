@@ -40,7 +40,7 @@ _MAX_OUTPUT_CHARS = 6000
 _PICTURES = (".png", ".jpg", ".jpeg", ".svg")
 _TAKEN_NAMES = {*dir(builtins), *keyword.kwlist, "pd", "np", "plt", "stats"}
 # After so many cells, a small model would write one more.
-_PROSE = Hints("Answer:", "```", temperature=0)
+_PROSE = Hints("Answer:", "```python", temperature=0)
 
 
 class Analysis(BaseModel):
@@ -123,10 +123,8 @@ async def _deliver(analyst: Analyst, answer: str, failure: str) -> None:
 
 
 def _answer_in(reply: str) -> str:
-    answer = reply.removeprefix(_PROSE.start)
-    if not (answer := (answer.removesuffix(_PROSE.stop) if answer.count(_PROSE.stop) % 2 else answer).strip()):
-        raise ValueError("it holds no answer")
-    return answer
+    """Empty if the model began with code."""
+    return reply.removeprefix(_PROSE.start).removesuffix(_PROSE.stop).strip()
 
 
 def _code_in(reply: str) -> str:
@@ -172,7 +170,7 @@ class Answer(Action):
                 evidence = [*_asked(analyst), *(f"{cell.code}\n{cell}" for cell in _cells(analyst))]
                 missing = unsupported(reply, "\n".join(evidence))
                 # Code in an answer has not run, so what it is said to give is a guess.
-                has_code = any(block.language == "python" for block in blocks_in(reply))
+                has_code = not reply or any(block.language == "python" for block in blocks_in(reply))
                 step = prompts.LAST_STEP if has_code and left else ""
             if step and step not in steps:
                 steps.add(step)
@@ -183,7 +181,7 @@ class Answer(Action):
             else:
                 break
         failure = f"No code gave these numbers of the answer: {listing(missing)}." if missing else ""
-        await _deliver(analyst, reply, failure)
+        await _deliver(analyst, reply, failure if reply else "The model gave no answer in words.")
         return reply
 
     async def _lacking_step(self, missing: list[str]) -> str:

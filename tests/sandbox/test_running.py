@@ -15,7 +15,7 @@ async def test_a_large_snippet_reads_stdin_imports_from_the_workspace_and_leaves
     code = "# padding\n" * 50_000 + "import main\nprint(__name__, main.GREETING, input())\nopen('out.txt', 'w').close()"
     execution = await sandbox.run_python(code, workspace=workspace, stdin="世界\n")
     assert execution == Execution(stdout="__main__ héllo 世界\n", files=["out.txt"])
-    assert str(execution) == execution.stdout
+    assert str(execution) == f"{execution.stdout}[Wrote out.txt]"
     assert sorted(path.name for path in workspace.iterdir()) == ["main.py", "out.txt"]
 
 

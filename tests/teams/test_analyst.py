@@ -70,6 +70,11 @@ async def test_an_answer_with_code_that_has_not_run_leads_to_another_cell():
     assert result.success and result.output.answer == "1517.75"
 
 
+async def test_a_model_that_answers_only_with_the_start_of_code_fails_the_run_but_leaves_the_notebook():
+    result, _ = await ask(steps("Add up."), cell(TOTAL), "Answer:\n\n```python", rounds=0)
+    assert result.stop_reason == "failed" and TOTAL in code_of(result.output.notebook)
+
+
 async def test_a_number_that_no_code_gave_is_sent_back():
     result, model = await ask(steps("Add up."), cell(TOTAL), DONE, "It is 1600.", DONE, "It is about 1518.")
     assert result.success and "No output has given 1600" in model.requests[-1].prompt

@@ -127,7 +127,7 @@ def _as_numbers(column: Column, values: list[str]) -> None:
         column.decimals, column.is_bare, column.gaps = decimals, is_bare, gaps
         column.marks = "".join(mark for mark in ".," if mark in joined)
         column.example = next((value for value in values if column.marks[:1] in value), "").strip()
-        column.notes += [f"{name!r} is in {unit}; the sign is taken off, and nothing is divided." for unit in units]
+        column.notes += [f"{name!r} is in {unit}; that symbol is taken off, and nothing is divided." for unit in units]
         if words := [gap for gap in gaps if gap.strip()]:
             column.notes.append(f"In {name!r}, {_examples(words)} is read as missing.")
 
