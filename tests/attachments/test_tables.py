@@ -70,6 +70,7 @@ def test_a_plain_table_gets_a_plain_expression_and_a_short_profile():
     ("text", "rows"),
     [
         ("sep=;\na;b\nx;1,5\n", [["a", "b"], ["x", 1.5]]),
+        ("a,b\nx,$5\ny,-inf\nz,$7\n", [["a", "b"], ["x", 5], ["y", float("-inf")], ["z", 7]]),
         ("price\n1,5\n2,25\n", [["price"], [1.5], [2.25]]),
         ("a;b;c\n1.234;2,5;1.2.3\n5;3;4.5.6\n", [["a", "b", "c"], [1234, 2.5, "1.2.3"], [5, 3, "4.5.6"]]),
         ("phone,n\n+4915100000000,+5\n", [["phone", "n"], ["+4915100000000", 5]]),

@@ -67,7 +67,7 @@ class Column:
         if not self.is_bare:
             steps += r'.str.replace(r"^\s*\((.*)\)\s*$|^(.*)-\s*$", r"-\1\2", regex=True)'
             steps += '.str.replace("[\u2212\u2013]", "-", regex=True)'
-        steps += f'.str.replace(r"[A-Z][A-Z]+|[^0-9eE{decimal}-]", "", regex=True)'
+        steps += f'.str.replace(r"[A-Z][A-Z]+|[^0-9eEIinf{decimal}-]", "", regex=True)'
         steps += '.str.replace(",", ".")' * (decimal == ",")
         self.as_text, self.steps = True, f"pd.to_numeric({steps})"
 
