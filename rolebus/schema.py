@@ -244,6 +244,11 @@ def seal(message: Message, id: str, sender: str, cause: str) -> Message:
     return sealed
 
 
+def since_idea(memory: list[Message]) -> list[Message]:
+    """From this run's idea on. Before that lie the team's earlier runs."""
+    return memory[next((place for place in range(len(memory) - 1, 0, -1) if memory[place].id == IDEA_ID), 0) :]
+
+
 def as_message(value: object) -> Message:
     """A message from what a caller handed over as one."""
     if isinstance(value, Message):

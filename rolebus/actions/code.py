@@ -15,7 +15,7 @@ from rolebus.llm.asking import ask
 from rolebus.llm.request import Hints
 from rolebus.llm.window import single
 from rolebus.runtime.context import current_scope, warn
-from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
+from rolebus.schema import ALL, USER_REQUIREMENT, Message, since_idea
 from rolebus.templates import render
 from rolebus.text import shorten
 from rolebus.tools import Execution, Sandbox
@@ -72,6 +72,11 @@ def _program_text(reply: str) -> str:
     return "\n\n".join(map(str, blocks))
 
 
+def code_hints(attempt: int, start: str = "", **hints: Any) -> Hints:
+    """For one block of Python. The embedded model is greedy at first, and samples in later attempts."""
+    return Hints(f"```python\n{start}", "\n```", temperature=0.7 if attempt else 0, seed=10 * attempt, **hints)
+
+
 async def ask_for_code(
     action: Action,
     prompt: str,
@@ -81,9 +86,7 @@ async def ask_for_code(
     read: Callable[[str], str] = python_in,
     **hints: Any,
 ) -> str:
-    """Asks for one block of Python. The embedded model is greedy at first, and samples in later attempts."""
-    steering = Hints(f"```python\n{start}", "\n```", temperature=0.7 if attempt else 0, seed=10 * attempt, **hints)
-    return await ask(action.llm, single(prompt), action.system_messages(), read, steering)
+    return await ask(action.llm, single(prompt), action.system_messages(), read, code_hints(attempt, start, **hints))
 
 
 class _SoFar(NamedTuple):
@@ -102,8 +105,7 @@ def _is_result(message: Message) -> bool:
 def _so_far(cause: str) -> _SoFar:
     if (scope := current_scope()) is None:
         return _SoFar([], "", None, 0)
-    memory = scope.turn.role.get_memories()
-    memory = memory[next((place for place in range(len(memory) - 1, 0, -1) if memory[place].id == IDEA_ID), 0) :]
+    memory = since_idea(scope.turn.role.get_memories())
     requests = [message.content for message in memory if message.cause_by == USER_REQUIREMENT]
     own = [n for n, message in enumerate(memory) if (message.cause_by, message.sent_from) == (cause, scope.turn.name)]
     if not own:
@@ -111,7 +113,7 @@ def _so_far(cause: str) -> _SoFar:
     code = memory[own[-1]]
     # A writer that does not watch the runner has still to know, for a follow-up, how its code did.
     later = itertools.dropwhile(lambda message: message.id != code.id, scope.run.state.transcript)
-    public = (message for message in later if "<all>" in message.send_to)
+    public = (message for message in later if ALL in message.send_to)
     result = next(filter(_is_result, itertools.chain(memory[own[-1] :], public)), None)
     recent = itertools.takewhile(lambda message: message.cause_by != USER_REQUIREMENT, memory[::-1])
     failures = itertools.takewhile(lambda message: not message.instruct_content.ok, filter(_is_result, recent))

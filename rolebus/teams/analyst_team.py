@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Unpack
 from pydantic import BaseModel, Field
 
 from rolebus.actions import Action, extract_code
+from rolebus.actions.code import code_hints
 from rolebus.actions.extraction import blocks_in
 from rolebus.errors import RolebusError, UsageError
 from rolebus.files.attachments import digests, own_words
@@ -23,12 +24,12 @@ from rolebus.roles import Role
 from rolebus.roles.deciding import ask_for_plan
 from rolebus.roles.plan import Plan, Task
 from rolebus.runtime.context import here
-from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
+from rolebus.schema import IDEA_ID, Message
 from rolebus.team import Team
 from rolebus.teams import prompts
 from rolebus.teams.notebook import Entry, Question, save_notebook
 from rolebus.teams.numbers import unsupported
-from rolebus.teams.options import Options, ask_for, checked_rounds, configure, team_of, this_request
+from rolebus.teams.options import Options, ask_for, asked_of, checked_rounds, configure, team_of, this_request
 from rolebus.templates import render
 from rolebus.text import listing, shorten
 from rolebus.tools import Sandbox
@@ -78,14 +79,9 @@ def _cells(analyst: Analyst) -> list[Cell]:
     return [entry for entry in analyst.entries if isinstance(entry, Cell)]
 
 
-def _asked(analyst: Analyst) -> list[str]:
-    asked = [message for message in this_request(analyst) if message.cause_by == USER_REQUIREMENT]
-    return [message.content for message in asked or analyst.rc.news]
-
-
 def _question(analyst: Analyst) -> str:
     """The user's latest words. A model keeps to them better when they come again after all the outputs."""
-    return shorten(own_words(_asked(analyst)[-1]), _MAX_OUTPUT_CHARS)
+    return shorten(own_words(asked_of(analyst)[-1]), _MAX_OUTPUT_CHARS)
 
 
 async def _prompt(analyst: Analyst, closing: str) -> Prompt:
@@ -146,8 +142,8 @@ class WriteCell(Action):
         earlier = [task.instruction for task in analyst.rc.plan.tasks[:-2]] if analyst.rc.plan else []
         closing = render(self.prompt, step=step, is_last=step not in earlier)
         for attempt in range(analyst.max_repairs + 1):
-            hints = Hints("```python\n", "\n```", temperature=0.7 if attempt else 0, seed=attempt)
-            code = await ask(self.llm, await _prompt(analyst, closing), self.system_messages(), _code_in, hints)
+            prompt = await _prompt(analyst, closing)
+            code = await ask(self.llm, prompt, self.system_messages(), _code_in, code_hints(attempt))
             if (cell := await _run_cell(analyst, closing, code, heading=step)).ok:
                 return
             closing = render(self.repair_prompt)
@@ -165,10 +161,7 @@ class Answer(Action):
         for left in range(analyst.max_repairs, -1, -1):
             step = await self._lacking_step(missing) if left else ""
             if not step or step in steps:
-                closing = render(self.prompt, request=_question(analyst), numbers=missing)
-                reply = await ask(self.llm, await _prompt(analyst, closing), self.system_messages(), _answer_in, _PROSE)
-                evidence = [*_asked(analyst), *(f"{cell.code}\n{cell}" for cell in _cells(analyst))]
-                missing = unsupported(reply, "\n".join(evidence))
+                reply, missing = await self._answer(missing)
                 # Code in an answer has not run, so what it is said to give is a guess.
                 has_code = not reply or any(block.language == "python" for block in blocks_in(reply))
                 step = prompts.LAST_STEP if has_code and left else ""
@@ -183,6 +176,14 @@ class Answer(Action):
         failure = f"No code gave these numbers of the answer: {listing(missing)}." if missing else ""
         await _deliver(analyst, reply, failure if reply else "The model gave no answer in words.")
         return reply
+
+    async def _answer(self, missing: list[str]) -> tuple[str, list[str]]:
+        """An answer, and those of its numbers that no code gave."""
+        analyst = _analyst()
+        closing = render(self.prompt, request=_question(analyst), numbers=missing)
+        reply = await ask(self.llm, await _prompt(analyst, closing), self.system_messages(), _answer_in, _PROSE)
+        evidence = [*asked_of(analyst), *(f"{cell.code}\n{cell}" for cell in _cells(analyst))]
+        return reply, unsupported(reply, "\n".join(evidence))
 
     async def _lacking_step(self, missing: list[str]) -> str:
         check = await ask_for(self, await _prompt(_analyst(), render(self.check_prompt, numbers=missing)), _Check)

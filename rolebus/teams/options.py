@@ -17,7 +17,7 @@ from rolebus.llm.request import Hints
 from rolebus.llm.window import Prompt, single
 from rolebus.roles import Role
 from rolebus.runtime.options import Limits
-from rolebus.schema import IDEA_ID, USER_REQUIREMENT, Message
+from rolebus.schema import USER_REQUIREMENT, Message, since_idea
 from rolebus.team import Team
 from rolebus.text import listing, name_key
 
@@ -113,15 +113,17 @@ def checked_rounds(rounds: int, least: int) -> int:
 
 
 def this_request(role: Role) -> list[Message]:
-    """The role's memory from this run's idea on. Before that lie the team's earlier runs."""
-    memory = role.get_memories()
-    return memory[next((place for place in range(len(memory) - 1, 0, -1) if memory[place].id == IDEA_ID), 0) :]
+    return since_idea(role.get_memories())
+
+
+def asked_of(role: Role) -> list[str]:
+    """The user's idea, and any follow-ups to it."""
+    asked = [message for message in this_request(role) if message.cause_by == USER_REQUIREMENT] or role.rc.news
+    return [message.content for message in asked]
 
 
 def request_of(role: Role) -> str:
-    """The user's idea, with any follow-ups to it."""
-    asked = [message for message in this_request(role) if message.cause_by == USER_REQUIREMENT] or role.rc.news
-    return "\n\n".join(message.content for message in asked)
+    return "\n\n".join(asked_of(role))
 
 
 async def ask_for(action: Action, prompt: str | Prompt, output: type[M], temperature: float = 0) -> M:
