@@ -73,7 +73,7 @@ async def scored(question, given, llm):
         except RunFailed as failure:
             print(run_id, failure)
     run = runs.summary(run_id)
-    text = dict(run.output or {}).get("stdout" if given.one_call else "answer", "") if run.success else ""
+    text = (run.output if given.one_call else run.output["answer"]) if run.success else ""
     found = dict(re.findall(r"@(\w+)\[(.*?)\]", text))
     is_right = all(is_equal(found.get(name), label) for name, label in question["labels"].items())
     is_delivered = (workspace / "analysis.ipynb").exists()
