@@ -1,10 +1,10 @@
 """An attached image is a marker in messages and in the record, and becomes the image only in what is sent."""
 
-import base64
 from typing import Any
 
 from rolebus.llm.request import Request
 from rolebus.runtime.context import current_scope
+from rolebus.text import data_url
 
 
 def _parts(turn: dict[str, Any]) -> list[dict[str, Any]]:
@@ -24,7 +24,7 @@ def with_images(request: Request) -> Request:
             users = (n for n in (*holders, *range(len(chat))) if chat[n]["role"] == "user")
             if (place := next(users, len(chat))) == len(chat):
                 chat.append({"role": "user", "content": []})
-            url = f"data:{file.media_type};base64,{base64.b64encode(file.data).decode()}"
+            url = data_url(file.data, str(file.media_type))
             image = [{"type": "text", "text": f"{file.name}:"}, {"type": "image_url", "image_url": {"url": url}}]
             chat[place] = chat[place] | {"content": [*_parts(chat[place]), *image]}
             request = request._replace(messages=chat, images=(*request.images, (file.name, url)))

@@ -1,6 +1,5 @@
 """A `Result` as HTML, for a notebook."""
 
-import base64
 import contextlib
 from collections.abc import Iterator
 from html import escape
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rolebus.schema import as_text
-from rolebus.text import printable, shorten
+from rolebus.text import data_url, printable, shorten
 
 MAX_MESSAGES, MAX_CHARACTERS, MAX_FIGURE_BYTES = 200, 20_000, 20_000_000
 
@@ -34,7 +33,7 @@ def _figures(output: object, workspace: Path | None) -> Iterator[str]:
             why = f"the figures have more than {MAX_FIGURE_BYTES:,} bytes"
         elif data.startswith(b"\x89PNG"):
             room -= len(data)
-            source = f"data:image/png;base64,{base64.b64encode(data).decode()}"
+            source = data_url(data, "image/png")
             yield f'<img src="{source}" alt="{escape(printable(path.name))}" style="max-width: 100%">'
             continue
         yield _text(f"{path.name} is not shown: {why}.", "p")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import dataclasses
 import functools
 import inspect
@@ -20,6 +19,7 @@ from rolebus.ledger.packing import digest
 from rolebus.llm.output import outline, problems
 from rolebus.runtime.people import ask_user
 from rolebus.runtime.threads import in_thread
+from rolebus.text import data_url
 from rolebus.tools import docstrings, signatures
 
 _DECORATING = object()
@@ -40,7 +40,7 @@ class Image:
     media_type: str = "image/png"
 
     def url(self) -> str:
-        return f"data:{self.media_type};base64,{base64.b64encode(self.data).decode()}"
+        return data_url(self.data, self.media_type)
 
 
 @dataclass(frozen=True, eq=False)
