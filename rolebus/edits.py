@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from rolebus.snapshot import snapshot
+from rolebus.snapshot import ATOMS, snapshot
 
 # Past this many changed items, a list is recorded whole.
 _FEW = 30
@@ -54,6 +54,10 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
 
 def diff(old: Any, new: Any, path: tuple[Any, ...] = ()) -> Iterator[Edit]:
     """The edits that make `new` of `old`."""
+    if hasattr(type(new), "diff_from"):
+        # A view knows what has been done to it.
+        yield from new.diff_from(old, path)
+        return
     alike = type(old) is type(new)
     before, after = (fields_of(old), fields_of(new)) if alike else (None, None)
     kept = [key for key in before if key in after] if before is not None and after is not None else []
@@ -84,19 +88,23 @@ def _list_edits(old: list[Any], new: list[Any], path: tuple[Any, ...]) -> list[E
                 gone.append(item)
         changed = [place for place, pair in enumerate(zip(old, new, strict=False)) if not same(*pair)]
         # An item that has only moved must stay the same object.
-        moved = len(changed) > _FEW or any(same(old[one], new[other]) for one in changed for other in changed)
+        objects = [place for place in changed if type(old[place]) not in ATOMS]
+        moved = len(changed) > _FEW or any(same(old[one], new[other]) for one in objects for other in changed)
         shifted = changed and len(old) != len(new) and any(same(new[changed[0]], item) for item in old[changed[0] :])
-        if changed and not moved and not shifted and all(fields_of(old[place]) is not None for place in changed):
+        # As on a board.
+        are_cells = len(old) == len(new) >= 2 * len(changed)
+        are_records = all(fields_of(old[place]) is not None for place in changed)
+        if changed and not moved and not shifted and (are_cells or are_records):
             edits, kept = [e for place in changed for e in diff(old[place], new[place], (*path, place))], len(old)
             edits += [Edit((*path, place), "delete") for place in reversed(range(len(new), len(old)))]
-        elif kept and len(gone) <= _FEW and same(_without(old, gone), new[:kept]):
+        elif kept and len(gone) <= _FEW and same(without(old, gone), new[:kept]):
             edits = [Edit(path, "remove", gone)]
         else:
             return None
     return edits + [Edit(path, "add", snapshot(new[kept:]))] * (len(new) > kept)
 
 
-def _without(items: list[Any], gone: list[Any]) -> list[Any]:
+def without(items: list[Any], gone: list[Any]) -> list[Any]:
     items = list(items)
     for item in gone:
         if (place := next((place for place, each in enumerate(items) if same(each, item)), None)) is not None:
@@ -125,7 +133,7 @@ def apply(edit: Edit, holder: Any, key: Any, before: Any) -> None:
     held, value = holder[key] if type(holder) is list else holder.get(key), snapshot(edit.value)
     in_place = type(held) is type(value) and held is not value
     if edit.kind == "remove":
-        held[:] = _without(held if same(held, before) else snapshot(before), value)
+        held[:] = without(held if same(held, before) else snapshot(before), value)
     elif type(held) is list and (edit.kind == "add" or in_place):
         held[len(before) if edit.kind == "add" else 0 :] = value
     elif edit.kind == "add":

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rolebus.edits import Edits
+from rolebus.edits import Edit, Edits
 from rolebus.schema import Message, Question, StopReason, Usage
 
 __all__ = [
@@ -22,6 +22,8 @@ __all__ = [
     "Notice",
     "QuestionAnswered",
     "QuestionAsked",
+    "RoleJoined",
+    "RoleLeft",
     "RoundFinished",
     "RoundStarted",
     "RunResumed",
@@ -66,6 +68,9 @@ class RunStarted(Event):
     shares_idea: bool | None = None
     # The digest of each file that came with the idea, by name.
     attachments: dict[str, str] | None = None
+    # The environment's shared state, and the members of its channels.
+    state: Any = field(default=None, repr=False)
+    channels: dict[str, list[str]] | None = None
 
 
 @dataclass(slots=True)
@@ -177,12 +182,54 @@ class Ending:
 
 
 @dataclass(slots=True)
+class Joiner:
+    """A role that a turn has added: how to build it, and what then to change. A remote one has only its name."""
+
+    name: str
+    recipe: str
+    changes: Changes
+    description: dict[str, Any] | None
+
+
+@dataclass(slots=True)
+class WorldChanges:
+    """What a turn did to the shared state and the roster. It takes effect when the round ends."""
+
+    state: list[Edit]
+    joined: list[Joiner]
+    left: list[str]
+
+
+@dataclass(slots=True)
 class TurnFinished(Event):
     """A role has reacted. This turn never runs again."""
 
     role: str
     changes: Changes | None = None
     ending: Ending | None = None
+    world: WorldChanges | None = None
+
+
+@dataclass(slots=True)
+class RoleJoined(Event):
+    """A `role` has joined at the end of this round. `description` has its actions, and what wakes it."""
+
+    role: str
+    description: dict[str, Any]
+
+
+@dataclass(slots=True)
+class RoleLeft(Event):
+    """A `role` has left at the end of this round."""
+
+    role: str
+
+
+@dataclass(slots=True)
+class StateChanged(Event):
+    """Code outside the turns has changed the shared state, before this round."""
+
+    edits: list[Edit]
 
 
 @dataclass(slots=True)
@@ -208,6 +255,7 @@ class SessionUpdated(Event):
     session: str
     roles: dict[str, Changes]
     stops: list[tuple[float, dict[str, Edits]]]
+    state: Any = None
 
 
 @dataclass(slots=True)
@@ -312,7 +360,7 @@ class MarkerRecorded(Event):
 
 @dataclass(slots=True)
 class GuidanceAdded(Event):
-    """Text from `steer`, for the next iteration of this role's tool loop, or with no `role`, of any."""
+    """Text from `steer`, for this role's next prompt, or with no `role`, for any role's."""
 
     role: str
     text: str

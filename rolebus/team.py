@@ -214,7 +214,7 @@ class Team:
         )
 
     def steer(self, text: str, role: str = "") -> None:
-        """Adds `text` to the next prompt of this `role`'s tool loop, or without one, of whichever loop is next."""
+        """Adds `text` to the next prompt of this `role`; or without one, of the next tool loop, or else any role."""
         name = self.env.get_role(address(role)).name if role else ""
         if (run := self.env.run_under_way()) and run.state.stopped is None:
             run.context.emit(GuidanceAdded, name, text, commit=True)
@@ -232,7 +232,7 @@ class Team:
         from rolebus.runs.replay import replay
 
         await self._become_free()
-        for role in self.env.message_router.remote:
+        for role in (role for role in self.env.message_router.hired.values() if role.rc.runner.remote):
             raise UsageError(f"A replay runs the roles' code here. Build the team with {role.name} itself.")
         if isinstance(run, str) and run in self.run_ledger.run_ids():
             read: Any = self.run_ledger.open(run).read
@@ -342,7 +342,7 @@ class Team:
             journal.release()
 
     def _check_has_work(self, options: RunOptions) -> None:
-        if not self.env.message_router.roles:
+        if not self.env.message_router.hired:
             raise UsageError("The team has no roles. Give it some: Team(roles=[...]) or team.hire([...]).")
         named = options.idea or options.run_id or self.current_run
         if not (named or self.env.unsent_posts or options.follow_up or options.listen):

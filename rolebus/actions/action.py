@@ -35,8 +35,27 @@ class Component(BaseModel):
 
     llm: Any = Field(default=INHERITED, exclude=True, repr=False)
 
+    # The arguments that it was built with, so that one that joins a run can be built again after a restart.
+    __slots__ = ("built_with",)
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+
+    if TYPE_CHECKING:
+        built_with: ClassVar[tuple[tuple[Any, ...], dict[str, Any]]]
+    else:
+
+        def __new__(cls, /, *args, **kwargs):
+            part = super().__new__(cls)
+            object.__setattr__(part, "built_with", (args, kwargs))
+            return part
+
+    def __copy__(self) -> Self:
+        object.__setattr__(twin := super().__copy__(), "built_with", self.built_with)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        object.__setattr__(twin := super().__deepcopy__(memo), "built_with", self.built_with)
+        return twin
 
     @model_validator(mode="wrap")
     @classmethod

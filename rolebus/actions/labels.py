@@ -15,7 +15,7 @@ def without_own_name(reply: str) -> str:
     own = rf"\[?{re.escape(scope.turn.name)}\]?(?: \([^()\n]{{1,40}}\))?"
     label = re.match(rf"\s*+(?:(\*\*|){own}(?:\1(?::\s|\uff1a)|[:\uff1a]\1\s)\s*+)++", reply)
     env = scope.turn.role.rc.env
-    if label is None or env is None or len(env.roles) < 2:
+    if label is None or env is None or len(env.message_router.roles) < 2:
         return reply
     said = reply[label.end() :]
     is_script = re.search(rf"\n[*\[]*+(?:\w++|{own})[*\]]*+[:\uff1a](?!/)", said)

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from typing import Any, TypedDict, Unpack
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from rolebus.actions.loop.loop import ToolLoop
+from rolebus.agent import prompts
+from rolebus.agent.handoffs import MAX_HANDOFFS, Handoff, handoff_tool, reachable
 from rolebus.errors import UsageError
 from rolebus.files.attachments import Attachments
 from rolebus.ledger import open_ledger
+from rolebus.llm.model import INHERITED
 from rolebus.roles.copying import copies
 from rolebus.roles.role import Role
+from rolebus.runtime.context import here
 from rolebus.runtime.options import DEFAULT_ROUNDS, Limits
 from rolebus.runtime.result import Result
 from rolebus.runtime.stream import EventStream
 from rolebus.runtime.threads import block_on
-from rolebus.schema import USER_REQUIREMENT, Message
+from rolebus.schema import USER_REQUIREMENT, Message, StopReason, as_message, as_text
 from rolebus.team import Team
+from rolebus.templates import render
 from rolebus.tools.tool import tool, tool_name
 
 _FOR_THE_LOOP = ToolLoop.__pydantic_fields__.keys() - {"name", "desc", "llm", "system_prompt", "tools"}
@@ -38,12 +45,14 @@ class Agent(Role):
     """A role with tools. It also takes the arguments of `Role` and `ToolLoop`. In a team, others watch it by its name.
 
     Args:
+        handoffs: The agents to whom it may pass the conversation.
         deps: What a tool gets for a parameter of that name, such as a client.
         limits, ledger, hooks, workspace, session: As for `Team`. They are for `solve`; in a team, the team's hold.
     """
 
     system_prompt: str = Field("", exclude=True)
     tools: Any = Field((), exclude=True)
+    handoffs: Sequence[Agent] = Field((), exclude=True, repr=False)
     limits: Limits | None = Field(None, exclude=True)
     ledger: Any = Field(None, exclude=True)
     hooks: Any = Field((), exclude=True)
@@ -67,7 +76,7 @@ class Agent(Role):
         super().__setattr__(name, value)
         if name in _FOR_THE_LOOP:
             self._shared.options = self._shared.options | {name: value}
-        if name in ("name", "tools", "system_prompt", *_FOR_THE_LOOP):
+        if name in ("name", "tools", "handoffs", "system_prompt", *_FOR_THE_LOOP):
             self.actions = [self._loop()]
         if name == "ledger":
             self._shared.ledger = open_ledger(value)
@@ -76,8 +85,15 @@ class Agent(Role):
     def _shared(self) -> _Shared:
         return _Shared(open_ledger(self.ledger))
 
+    @functools.cached_property
+    def _hand_back(self) -> Callable[[Any], None] | None:
+        """In a copy that works for another agent: what takes its outcome."""
+        return None
+
     def _loop(self) -> ToolLoop:
-        given = {"system_prompt": self.system_prompt, "tools": self.tools or (), **self._shared.options}
+        tools = self.tools if isinstance(self.tools, list | tuple) else [self.tools] if self.tools else []
+        tools = [*tools, *map(handoff_tool, self.handoffs)]
+        given = {"system_prompt": self.system_prompt, "tools": tools, **self._shared.options}
         return ToolLoop(name=self.name, **given)
 
     def render_persona(self, setting: str) -> str:
@@ -92,10 +108,53 @@ class Agent(Role):
         return "\n\n".join(message.content for message in self.rc.news)
 
     async def _act(self) -> Message | None:
-        outcome = await self.work(self._task())
+        if self._hand_back is not None:
+            self._hand_back(await self.work(self._task()))
+            return None
+        speaker, outcome = await self._answer()
+        if speaker != getattr(self, "held_by", self.name):
+            self.held_by = speaker
         if self._shared.is_solving(self) and not isinstance(outcome, str | Message | None):
             self.finish(outcome)
-        return self.rc.add_result(outcome)
+        is_record = dataclasses.is_dataclass(outcome) or isinstance(outcome, set | Enum)
+        said = as_text(outcome) if is_record else outcome
+        if speaker != self.name and said is not None:
+            said = as_message(said if isinstance(said, BaseModel) else as_text(said))
+            said = said.model_copy(update={"sent_from": speaker, "role": speaker})
+        return self.rc.add_result(said)
+
+    async def _answer(self) -> tuple[str, Any]:
+        """The name of the agent that has the conversation in the end, and what that one answers."""
+        holder, notes = getattr(self, "held_by", self.name), list[Message]()
+        agents = reachable(self) if self.handoffs or holder != self.name else {}
+        for _ in range(MAX_HANDOFFS + 1):
+            if holder == self.name:
+                self.rc.memory.add_batch(notes[-1:])
+                outcome = await self.work(self._task())
+            elif holder in agents:
+                outcome = await self._ask(agents[holder], notes)
+            else:
+                raise UsageError(f'"{holder}" has this conversation, but is no longer among the handoffs.')
+            if not isinstance(outcome, Handoff):
+                return holder, outcome
+            notes.append(Message(render(prompts.HANDED_OVER, to=outcome.to, note=str(outcome)), sent_from=holder))
+            holder = outcome.to
+        detail = f"The conversation was passed on {MAX_HANDOFFS} times without an answer."
+        raise here().turn.halt(StopReason.STALLED, detail)
+
+    async def _ask(self, other: Agent, notes: list[Message]) -> Any:
+        """Has a copy of the other agent do its work, on this one's memory."""
+        twin, outcomes = copies([other])[0], list[Any]()
+        twin.deps = self.deps if twin.deps is None else twin.deps
+        twin.llm = self.llm if twin.llm is INHERITED else twin.llm
+        twin.__dict__["_hand_back"] = outcomes.append
+        said = [*self.get_memories(), *notes]
+        twin.rc.runner.remember(said[:-1])
+        await twin.run(said[-1])
+        return outcomes[0]
+
+    def speaks_for(self) -> list[str]:
+        return list(reachable(self))
 
     def as_team(self) -> Team:
         """A team of one fresh copy of the agent, on its ledger: for `replay`, `fork` and the like."""

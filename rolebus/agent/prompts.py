@@ -16,3 +16,5 @@ You answered: {{ answer }}
 
 Update your memory. Reply with JSON that has, under each of {{ names | join(", ") }}, a list of short new facts worth \
 keeping, which is empty if there are none; and under "forget", the exact entries that are done or no longer true."""
+
+HANDED_OVER = "I have passed this conversation to {{ to }}, who answers the user from here on. {{ note }}"

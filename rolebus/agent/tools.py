@@ -5,6 +5,7 @@ from __future__ import annotations
 from pydantic import BaseModel, ConfigDict
 
 from rolebus.actions.loop.state import active
+from rolebus.agent.handoffs import is_handoff
 from rolebus.errors import UsageError
 from rolebus.roles.plan import Plan, Task
 from rolebus.runtime.context import here
@@ -17,9 +18,10 @@ async def _delegate(task: str, tools: list[str] | None = None) -> str:
     parent = active.get()
     if parent is None:
         raise UsageError("delegate works only as a tool of a tool loop.")
-    held = {name: tool for name, tool in parent.tools.items() if name not in (*_OWN, parent.loop.final_answer)}
+    own = (*_OWN, parent.loop.final_answer)
+    held = {name: tool for name, tool in parent.tools.items() if name not in own and not is_handoff(tool)}
     wanted = [name for name in held if name != "delegate"] if tools is None else tools
-    child = parent.loop.model_copy(update={"tools": list(held.values()), "review": None})
+    child = parent.loop.model_copy(update={"tools": list(held.values()), "review": None, "output_type": None})
     return str(await child.run(task, allowed_tools=wanted, deps=parent.deps))
 
 

@@ -21,7 +21,7 @@ TargetName = Annotated[
     str,
     typer.Argument(
         metavar="TARGET",
-        help="software, coder, analyst, brainstorm, debate, agent, codeact, memact, file.py[:name], or a playbook.",
+        help="software, coder, analyst, brainstorm, roundtable, debate, agent, codeact, memact, file.py[:name], or a playbook.",
     ),
 ]
 Idea = Annotated[str | None, typer.Argument(help="What the team is to do. - or a pipe reads stdin.")]

@@ -31,7 +31,7 @@ from rolebus.text import listing, suggestion
 from rolebus.tools import edit_file, execute_python, list_files, read_file, run_shell, search_files, tool, write_file
 
 READY_MADE: dict[str, Any] = {
-    name: getattr(teams, name) for name in ("software", "coder", "analyst", "brainstorm", "debate")
+    name: getattr(teams, name) for name in ("software", "coder", "analyst", "brainstorm", "roundtable", "debate")
 }
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         load_session,
         render_prompt,
     )
-    from rolebus.flows.control import DoWhile, If, Parallel, While
+    from rolebus.flows.control import DoWhile, Each, If, Parallel, While
 else:
     __getattr__ = on_first_use(__name__, "control", "chat_flow", "agent_flows")
 
@@ -25,6 +25,7 @@ __all__ = [
     "ChatState",
     "Context",
     "DoWhile",
+    "Each",
     "Flow",
     "If",
     "Parallel",

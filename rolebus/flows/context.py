@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from rolebus.edits import diff
 from rolebus.errors import UsageError
-from rolebus.snapshot import snapshot
+from rolebus.merging import Clash, make, merged
 
 
 class Context(BaseModel):
@@ -24,27 +24,16 @@ def is_auto_created(kind: object) -> bool:
     return not any(field.is_required() for field in kind.__pydantic_fields__.values())
 
 
-def _combined(before: Any, versions: list[Any], where: str) -> Any:
-    """One value from what parallel branches made of it."""
-    if type(before) is list and all(type(new) is list and new[: len(before)] == before for new in versions):
-        return before + [item for new in versions for item in new[len(before) :]]
-    if type(before) is set and all(type(new) is set and new >= before for new in versions):
-        return before.union(*versions)
-    if type(before) is dict and all(type(new) is dict and new.keys() >= before.keys() for new in versions):
-        merged = dict(before)
-        for key in dict.fromkeys(key for new in versions for key in new):
-            changed = [new[key] for new in versions if key in new and (key not in before or new[key] != before[key])]
-            merged[key] = _combined(before.get(key), changed, f"{where}[{key!r}]") if changed else before[key]
-        return merged
-    if len(versions) > 1:
-        raise UsageError(
-            f"{len(versions)} parallel branches changed {where}. Give each a field of its own, or append to a list."
-        )
-    return versions[0]
-
-
 def merge(context: Context, copies: Sequence[Context]) -> None:
     """Brings into a context what parallel branches did to their copies of it, in the branches' order."""
-    for name, before in snapshot(context.__dict__).items():
-        if versions := [copy.__dict__[name] for copy in copies if copy.__dict__[name] != before]:
-            context.__dict__[name] = _combined(before, versions, f"{type(context).__name__}.{name}")
+    fields = vars(context)
+    try:
+        edits = merged(fields, {number: list(diff(fields, vars(copy))) for number, copy in enumerate(copies, 1)})
+    except Clash as clash:
+        name, _, rest = clash.place.removeprefix("['").partition("']")
+        raise UsageError(
+            f"2 parallel branches changed {type(context).__name__}.{name}{rest}. "
+            "Give each a field of its own, or append to a list."
+        ) from None
+    for edit in edits:
+        make(edit, fields)

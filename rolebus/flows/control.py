@@ -121,10 +121,13 @@ class Parallel(_Control):
         inner = [self._signatures[node] for node in self.nodes]
         return Signature(self._all_inputs(), frozenset([list]).union(*(each.outputs for each in inner)))
 
+    def _branches(self, state: State) -> list[tuple[Action, State]]:
+        return [(node, state.branch()) for node in self.nodes]
+
     async def _run_nodes(self, state: State) -> None:
-        branches = [state.branch() for _ in self.nodes]
-        changes = await all_of(self._branch(node, branch) for node, branch in zip(self.nodes, branches, strict=True))
-        state.join(branches)
+        branches = self._branches(state)
+        changes = await all_of(self._branch(node, branch) for node, branch in branches)
+        state.join([branch for _, branch in branches])
         for change in (change for some in changes for change in some):
             in_order(change)
 
@@ -136,3 +139,24 @@ class Parallel(_Control):
         finally:
             _deferred.reset(token)
         return changes
+
+
+class Each(Parallel):
+    """Runs a `node` on every item of the last result, a list, at once. Its result is the list of theirs, in order."""
+
+    def __init__(self, node: Node, **options: Any) -> None:
+        Flow.__init__(self, node, **options)
+
+    def _build_signature(self) -> Signature:
+        # What the node needs may be the items, whose type is not known yet.
+        return Signature(tuple(each for each in self._all_inputs() if each.met_by(())), frozenset([list]))
+
+    def _branches(self, state: State) -> list[tuple[Action, State]]:
+        if not isinstance(state.value, list | tuple):
+            kind = type(state.value).__name__
+            raise UsageError(f"{self.name} needs a list, but got a {kind}. Put a node before it that returns a list.")
+        return [(self.nodes[0], state.branch_for(item)) for item in state.value]
+
+    async def _run_nodes(self, state: State) -> None:
+        await super()._run_nodes(state)
+        state.value, state.has_result = state.values[list], True

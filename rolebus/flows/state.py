@@ -95,6 +95,16 @@ class State:
         values = {kind: snapshot(v) if isinstance(v, Context) else v for kind, v in self.values.items()}
         return dataclasses.replace(self, history=list(self.history), values=values, has_result=False)
 
+    def branch_for(self, item: Any) -> State:
+        """A branch that has one item of the last result in the place of the whole."""
+        branch = self.branch()
+        branch.value, branch.text = item, content_of(item)
+        branch.history[-1:] = [item if isinstance(item, Message) else Message(branch.text)]
+        for value in (item.instruct_content if isinstance(item, Message) else None, item):
+            if value is not None:
+                branch.hold(value)
+        return branch
+
     def join(self, branches: Sequence[State]) -> None:
         before, known = dict(self.values), len(self.history)
         for kind in dict.fromkeys(kind for branch in branches for kind in branch.contexts):

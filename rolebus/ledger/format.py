@@ -9,14 +9,14 @@ import base64
 import dataclasses
 import json
 import zlib
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any
 
 from rolebus import events
 from rolebus.edits import Edit, Edits
 from rolebus.errors import UsageError
-from rolebus.events import Changes, Ending, Event
+from rolebus.events import Changes, Ending, Event, Joiner, WorldChanges
 from rolebus.ledger.codec import Decoder, Unsavable, encode, named
 from rolebus.ledger.packing import Packer, dumps
 from rolebus.schema import EVERYONE, Message, Question, StopReason, Usage, build
@@ -52,6 +52,11 @@ def _edit_row(edit: Edit) -> list[Any]:
         return [[], "lost", None]
 
 
+def state_rows(edits: list[Edit], author: str = "Code outside the turns") -> list[Any]:
+    """Unlike an attribute, no part of the shared state may be lost."""
+    return list(named(f"What {author} put into the shared state", encode, [[[*e.path], *e[1:]] for e in edits]))
+
+
 class Writer:
     """Turns one run's events into rows, in order."""
 
@@ -77,7 +82,12 @@ class Writer:
         elif type(event) is events.TurnFinished:
             if event.ending is not None:
                 row[5] = [named(f"The output of {event.role}", encode, event.ending.output), event.ending.error]
+            row[6] = event.world and self.world(event.role, event.world)
             row[4] = event.changes and self.changes(event.role, event.changes)
+        elif type(event) is events.StateChanged:
+            row[3] = state_rows(event.edits)
+        elif type(event) is events.RunStarted:
+            row[13] = named("The shared state", encode, event.state)
         elif type(event) is events.RoleEntered:
             row[4] = self.changes(event.role, event.changes)
         elif type(event) is events.AttributesChanged:
@@ -87,6 +97,7 @@ class Writer:
             row[4] = {role: Writer(Packer()).changes(role, changes) for role, changes in event.roles.items()}
             alone = Writer(Packer())
             row[5] = [[at, {role: alone.fields(role, each) for role, each in stop.items()}] for at, stop in event.stops]
+            row[6] = named("The shared state", encode, event.state)
         elif type(event) is events.QuestionAsked:
             row[3] = dataclasses.astuple(event.question)
         elif type(event) is events.FilesChanged:
@@ -96,6 +107,10 @@ class Writer:
         while row[-1] is None:
             row.pop()
         return row
+
+    def world(self, role: str, world: WorldChanges) -> list[Any]:
+        joined = [[j.name, j.recipe, Writer(Packer()).changes(j.name, j.changes), j.description] for j in world.joined]
+        return [state_rows(world.state, role), *([joined, world.left] if joined or world.left else [])]
 
     def changes(self, role: str, changes: Changes) -> list[Any]:
         memory = changes.memory and [
@@ -134,12 +149,19 @@ class Reader:
             event.changes = event.changes and self.changes(event.role, *event.changes)
             if kind is events.TurnFinished and event.ending:
                 event.ending = Ending(self.decode(event.ending[0]), event.ending[1])
+            if kind is events.TurnFinished and event.world:
+                event.world = self.world(*event.world)
+        elif kind is events.StateChanged:
+            event.edits = self.state_edits(event.edits)
+        elif kind is events.RunStarted:
+            event.state = self.decode(event.state)
         elif kind is events.AttributesChanged:
             event.fields = self.fields(event.role, event.fields)
         elif kind is events.SessionUpdated:
             event.roles = {r: Reader(Packer(), False, self.decode).changes(r, *row) for r, row in event.roles.items()}
             alone = Reader(Packer(), False, self.decode)
             event.stops = [(at, {r: alone.fields(r, each) for r, each in stop.items()}) for at, stop in event.stops]
+            event.state = self.decode(event.state)
         elif kind is events.QuestionAsked:
             event.question = Question(*event.question)
         elif kind is events.RunStopped:
@@ -175,6 +197,16 @@ class Reader:
         }
         message: Message = build(Message, values)
         return message
+
+    def state_edits(self, rows: list[Any]) -> list[Edit]:
+        return [Edit(tuple(path), kind, value) for path, kind, value in self.decode(rows)]
+
+    def world(self, state: list[Any], joined: Sequence[Any] = (), left: Sequence[str] = ()) -> WorldChanges:
+        joiners = [
+            Joiner(name, recipe, Reader(Packer(), False, self.decode).changes(name, *changes), description)
+            for name, recipe, changes, description in joined
+        ]
+        return WorldChanges(self.state_edits(state), joiners, list(left))
 
     def changes(self, role: str, fields: dict[str, Any], memory: list[Any] | None, rewritten: bool) -> Changes:
         messages = memory and [entry if isinstance(entry, int) else self.message(entry) for entry in memory]

@@ -166,6 +166,16 @@ class PostgresLedger(StoredLedger):
         )
         return [(run_id, (number, commits), running) for run_id, number, commits, running in self._query(query, limit)]
 
+    def end_rows(self, before: int, limit: int) -> list[tuple[int, str, int, bytes, int, bytes]]:
+        return self._query(
+            "SELECT number, id, a.checksum, a.events, z.checksum, z.events FROM rolebus_runs"
+            " JOIN rolebus_commits AS a ON a.run = number AND a.place = 0"
+            " JOIN rolebus_commits AS z ON z.run = number AND z.place = commits - 1"
+            " WHERE number < %s ORDER BY number DESC LIMIT %s",
+            before,
+            limit,
+        )
+
     def ask_to_stop(self, run_id: str) -> None:
         self._query("UPDATE rolebus_runs SET cancel = true WHERE id = %s RETURNING number", run_id)
 

@@ -109,6 +109,16 @@ class SqliteLedger(StoredLedger):
             session,
         )
 
+    def end_rows(self, before: int, limit: int) -> list[tuple[int, str, int, bytes, int, bytes]]:
+        return self._query(
+            "SELECT number, id, a.checksum, CAST(a.events AS BLOB), z.checksum, CAST(z.events AS BLOB) FROM runs"
+            f" JOIN commits AS a ON a.key = number * {_SPAN}"
+            f" JOIN commits AS z ON z.key = (SELECT max(key) FROM commits WHERE {_OF_RUN.replace(':', '')})"
+            " WHERE number < ? ORDER BY number DESC LIMIT ?",
+            before,
+            limit,
+        )
+
     def overview(self, limit: int) -> list[tuple[str, tuple[int, int], bool]]:
         last = f"SELECT max(key) FROM commits WHERE {_OF_RUN.replace(':', '')}"
         rows = self._query(

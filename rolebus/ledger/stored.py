@@ -7,15 +7,18 @@ import json
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from rolebus.errors import LedgerError, UsageError
-from rolebus.events import Event, SessionUpdated
+from rolebus.events import Event, RunStarted, RunStopped, SessionUpdated
 from rolebus.ledger import chunks
 from rolebus.ledger.base import Journal
 from rolebus.ledger.codec import Decoder
 from rolebus.ledger.format import MALFORMED, Reader, Writer, damaged
 from rolebus.ledger.packing import Packer, digest, dumps
+
+_PAGE = 500
 
 
 class Commit(NamedTuple):
@@ -85,6 +88,13 @@ class StoredLedger(ABC):
         """The newest runs: each one's id, something that changes when it does, and whether it is running."""
 
     @abstractmethod
+    def end_rows(self, before: int, limit: int) -> list[tuple[int, str, int, bytes, int, bytes]]:
+        """For the runs below this number, the newest first: number, id, and checksum and data of two commits.
+
+        Those are the first and the last.
+        """
+
+    @abstractmethod
     def chunks(self, digests: Collection[bytes]) -> dict[bytes, bytes]: ...
 
     @abstractmethod
@@ -101,6 +111,24 @@ class StoredLedger(ABC):
             updates = (reader.event(row) for row in _rows_in(data) if row[0] == SessionUpdated.__name__)
             found.append((run_id, next(updates, None)))
         return found
+
+    def ends(self) -> Iterator[tuple[str, Callable[[], Event | None], Callable[[], Event | None]]]:
+        """Each run's id, the newest first, with functions that read its start, and its stop if that is its end."""
+
+        def read(run_id: str, checksum: int, stored: bytes, place: int) -> Event | None:
+            [data] = self._whole([(run_id, checksum, stored)], f'the run "{run_id}"')
+            try:
+                row = _rows_in(data)[place]
+                is_wanted = row[0] in (RunStarted.__name__, RunStopped.__name__)
+                return Reader(Packer(), False, Decoder(typed=False)).event(row) if is_wanted else None
+            except MALFORMED as error:
+                raise damaged(self.location, f'the run "{run_id}" holds an unknown event: {error!r}') from error
+
+        before = 2**62
+        while rows := self.end_rows(before, _PAGE):
+            for _, id, first_sum, first, last_sum, last in rows:
+                yield id, partial(read, id, first_sum, first, 0), partial(read, id, last_sum, last, -1)
+            before = rows[-1][0]
 
     def open(self, run_id: str) -> StoredJournal:
         return StoredJournal(self, run_id)

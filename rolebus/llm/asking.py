@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm import prompts
+from rolebus.llm.guidance import take_guidance
 from rolebus.llm.images import with_images
 from rolebus.llm.output import outline, parse
 from rolebus.llm.request import Chat, Hints, Reply, Request, TooLong
@@ -83,6 +84,8 @@ async def ask(
     """What `read` makes of the reply. A ValueError from it goes back to the model, a bounded number of times."""
     if _is_person():
         return await _ask_person(prompt, read, schema)
+    if (scope := current_scope()) is not None:
+        take_guidance(scope)
     llm, options = own.in_effect()
     keys = []
     asked = prompt
@@ -140,7 +143,8 @@ def _corrected(prompt: Prompt, reply: str, problem: str, schema: dict[str, Any] 
 
 async def _fit_and_call(llm: Model, name: str, room: int, prompt: Prompt, texts: list[str], request: Request) -> Reply:
     """Builds the prompt for `room` tokens and calls the model. A prompt that is refused as too long is halved."""
-    system = "\n\n".join(filter(None, texts))
+    guidance = scope.turn.guidance.values() if (scope := current_scope()) else ()
+    system = "\n\n".join(filter(None, [*texts, *guidance]))
     recorded: dict[str, Any] = {} if request.schema is None else {"schema": request.schema}
     recorded |= {"tools": request.tools, "must_call": request.must_call} if request.tools else {}
     fixed = tokens(system) + (tokens(outline(request.schema)) if request.schema else 0)

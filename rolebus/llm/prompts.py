@@ -67,3 +67,6 @@ EXAMPLES = [
         '{"thought": "I have all that was asked.", "answer": "Mia drives a van, and Tom a taxi."}',
     ),
 ]
+
+GUIDANCE = """The user has added this guidance:
+{{ texts | join("\\n") }}"""

@@ -32,7 +32,7 @@ class Guest:
     ) -> None:
         self._transport, self._llm = transport, as_llm(llm)
         self._workspace = Path(workspace).expanduser().absolute() if workspace else None
-        self._roles = Environment(roles=roles).roles
+        self._roles = dict(Environment(roles=roles).roles)
         if not roles or any(role.rc.runner.remote for role in roles):
             raise UsageError("join needs the roles themselves. A RemoteRole only holds a place on the host.")
         self._offer = {name: role.rc.runner.description() for name, role in self._roles.items()}
@@ -75,19 +75,20 @@ class Guest:
                 logger.warning("{}", printable(f"The team has no place for {names}. It has one for {places}."))
 
     async def _begin(self, host: str, request: Envelope) -> None:
-        id, role = request["attempt"], self._roles[request["role"]]
+        id = request["attempt"]
         if request["run"] is not None:
             # A host that was killed has said no goodbye.
             await self._leave_run()
             self._runs[host] = GuestRun(request["run"], self._roles, self._llm, self._workspace)
         guest_run = self._runs[host]
-        for earlier in [earlier for earlier, attempt in self._attempts.items() if attempt.role == role.name]:
+        for earlier in [earlier for earlier, attempt in self._attempts.items() if attempt.role == request["role"]]:
             await self._abort(earlier)
         journal = HostJournal(lambda envelope: self._connection.send(host, envelope | {"attempt": id}))
         try:
-            run = guest_run.context_for(request, journal)
-        except OSError as error:
-            journal.send("end", error=f"The process of {role.name} cannot write the run's files: {error}")
+            run, role = guest_run.context_for(request, journal), guest_run.role_for(request)
+        except (OSError, UsageError) as error:
+            what = "write the run's files" if isinstance(error, OSError) else "take its turn"
+            journal.send("end", error=f"The process of {request['role']} cannot {what}: {error}")
             return
         if request["after"] not in (None, self._after.pop(role.name, None)):
             journal.send("dropped")

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 from rolebus.environment.environment import Environment
 from rolebus.errors import UsageError
-from rolebus.events import AttributesChanged, RunStarted
-from rolebus.ledger.codec import Decoder
+from rolebus.events import AttributesChanged, Changes, Joiner, RunStarted
+from rolebus.ledger.codec import Decoder, Foreign
 from rolebus.ledger.format import Reader
 from rolebus.ledger.memory import MemoryJournal
 from rolebus.ledger.packing import Packer, digest
@@ -46,17 +46,25 @@ class _OneTurn(Mailbox):
         return self._messages
 
 
+async def _host_admits(joined: list[Any]) -> None:
+    """A guest ends no round."""
+
+
+def _stand_in(name: str, kinds: list[str]) -> Role:
+    role = RemoteRole(name)
+    role.rc.runner.adopted = role.rc.runner.description() | {"kinds": kinds}
+    return role
+
+
 class GuestRun:
     """It stands in for the team as the environment's `Driver`, so that `env.history` works as it does on the host."""
 
     def __init__(self, about: Envelope, roles: dict[str, Role], llm: Any, workspace: Path | None) -> None:
         self.llm, self._stream = llm, about["stream"]
         self._reader = Reader(Packer(), False, Decoder(typed=True, lenient=True))
-        for role in roles.values():
-            role.rc.env = None
-        self._env = Environment(about["setting"], [roles.get(name) or RemoteRole(name) for name in about["team"]])
-        for name, kinds in about["team"].items():
-            self._env.message_router.classify(name, kinds)
+        self.roles = dict(roles)
+        self._env: Environment = Environment(about["setting"], channels=about["channels"])
+        self._env.message_router.world.admit = _host_admits
         # It holds what the turns share. Each has a context of its own.
         self._run = Run(about["id"], self._env.message_router, MemoryJournal())
         self.current_run: Run | None = self._run
@@ -77,6 +85,25 @@ class GuestRun:
     async def run_more(self, rounds: int | None) -> NoReturn:
         raise UsageError("This environment is already running.")
 
+    def role_for(self, request: Envelope) -> Role:
+        """Takes in the roster and the shared state. A role that one of this guest's has added is built here."""
+        router, world, name = self._env.message_router, request["world"], request["role"]
+        if request["recipe"]:
+            recipe, origin = request["recipe"]
+            self.roles[name] = router.world.recipes.build(Joiner(name, recipe, Changes({}), None), self.roles[origin])
+        if world["team"] is not None:
+            router.set_roster({each: _stand_in(each, kinds) for each, kinds in world["team"].items()})
+        router.stand_for(role := self.roles[name])
+        shared = router.world.shared
+        if world["state"] is not None:
+            shared.reset(self._reader.decode(world["state"]))
+        shared.apply(self._reader.state_edits(world["edits"]))
+        shared.is_lazy = world["is_lazy"]
+        shared.set_edits(name, [self._reader.state_edits(rows) for rows in world["own_edits"]])
+        own = world["own_roster"].items()
+        router.world.rosters[name] = {each: None if kinds is None else _stand_in(each, kinds) for each, kinds in own}
+        return role
+
     def context_for(self, request: Envelope, journal: HostJournal) -> RunContext:
         """Takes in what is new in the request, and sets up the context of its turn."""
         shared, known = self._run.context, self._run.state
@@ -95,7 +122,7 @@ class GuestRun:
             known.files,
             known.artifacts,
         )
-        state.attached, state.attachments = known.attached, known.attachments
+        state.attached, state.attachments, state.transcript = known.attached, known.attachments, known.transcript
         run.make_folder_for_attachments()
         state.round, state.warnings = request["turn"][0], known.warnings
         state.calls.load(self._reader.decode(request["calls"]))
@@ -117,6 +144,8 @@ class GuestRun:
     async def take_turn(self, role: Role, request: Envelope, run: RunContext) -> Envelope:
         """Says how the turn ended, unless it finished."""
         runner, role.rc.env = role.rc.runner, self._env
+        if isinstance(self._env.message_router.world.shared.saved, Foreign):
+            raise UsageError("This process lacks the class of the shared state, or has other fields in it.")
         if request["after"] is None:
             runner.reset()
             changes = Reader(Packer(), False, self._reader.decode).changes("", request["changes"][0], [], True)
@@ -127,7 +156,7 @@ class GuestRun:
                 run.emit(AttributesChanged, role.name, generated)
         runner.remember(self._messages(request["memory"]))
         self._env.message_router.watched_at_host[role.name] = request["watched"]
-        turns = TurnLoop(run, self._env.message_router.attributes)
+        turns = TurnLoop(run, self._env.message_router)
         await turns.take_turns(
             _OneTurn(role, self._messages(request["arrived"]), self._messages(request["news"]), request)
         )

@@ -5,9 +5,7 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator, Callable
 from time import monotonic
-from typing import Any, Literal
-
-from pydantic import BaseModel
+from typing import Any
 
 from rolebus.environment.environment import Environment
 from rolebus.errors import RolebusError, TransportError
@@ -19,7 +17,7 @@ from rolebus.logs import logger
 from rolebus.remote.announcer import Announcer
 from rolebus.remote.relay import Relay
 from rolebus.remote.requests import Requests
-from rolebus.remote.role import RemoteRunner
+from rolebus.remote.role import Description, RemoteRunner
 from rolebus.remote.transport import Envelope, Transport
 from rolebus.runs.resume import check_roles
 from rolebus.runtime.context import Turn
@@ -29,21 +27,11 @@ from rolebus.text import listing, printable, suggestion
 _POLL_SECONDS = 0.25
 
 
-class _Description(BaseModel, strict=True):
-    """What routing needs to know of a guest's role."""
-
-    actions: list[str]
-    watch: list[str]
-    sees: list[str] | Literal["all"]
-    wait_for: list[str] | Literal["all", "idle"] | None
-    each: bool
-    kinds: list[str] = []
-
-
 class Host:
     def __init__(self, env: Environment, transport: Transport, listen: bool) -> None:
         self._env, self._transport = env, transport
-        self._runners: dict[str, RemoteRunner] = {role.name: role.rc.runner for role in env.message_router.remote}
+        self._router = env.message_router
+        self._runners = {name: role.rc.runner for name, role in self._router.hired.items() if role.rc.runner.remote}
         self._announcer = Announcer(env, listen)
         # For each role, the guests that offer it, each with its description.
         self._offers: dict[str, dict[str, dict[str, Any]]] = {}
@@ -70,8 +58,9 @@ class Host:
                 ended = True
             finally:
                 self._announcer.close()
-                for runner in self._runners.values():
-                    runner.dispatch = runner.synced = None
+                self._router.dispatch = self._router.world.admit = None
+                for runner in (*self._runners.values(), *(role.rc.runner for role in self._router.remote)):
+                    runner.synced = None
                 for guest in self._requests if ended or self._announcer.began else ():
                     self._connection.send(guest, {"type": "stopped"})
 
@@ -86,7 +75,13 @@ class Host:
         await self._wait_for(lambda: [name for name in known if not known[name] and not self._guest_for(name)])
         for name, runner in self._runners.items():
             runner.adopt(known[name] or self._offers[name][self._guest_for(name)])
-            runner.dispatch = self._take_turn
+        self._router.dispatch, self._router.world.admit = self._take_turn, self._adopt_joiners
+
+    async def _adopt_joiners(self, joined: list[Any]) -> None:
+        unknown = [runner for runner in joined if runner.remote and runner.adopted is None]
+        await self._wait_for(lambda: [runner.name for runner in unknown if not self._guest_for(runner.name)])
+        for runner in unknown:
+            runner.adopt(self._offers[runner.name][self._guest_for(runner.name)])
 
     def _guest_for(self, name: str) -> str:
         return next((guest for guest in self._offers.get(name, ()) if self._connection.is_present(guest)), "")
@@ -110,7 +105,7 @@ class Host:
 
     async def _take_turn(self, runner: RemoteRunner, turn: Turn, arrived: list[Message], news: list[Message]) -> None:
         """Has a guest take the turn; or another guest, if that one goes."""
-        name, run = runner.name, self._env.run_driver.current_run
+        name, run = runner.origin or runner.name, self._env.run_driver.current_run
         assert run is not None
         if self._files_round != turn.round:
             self._files_round = turn.round
@@ -118,7 +113,8 @@ class Host:
         while True:
             await self._wait_for(lambda: [] if self._guest_for(name) else [name])
             guest, attempt = self._guest_for(name), secrets.token_hex(6)
-            check_roles(run.context.run_id, {name: runner.description()}, {name: self._offers[name][guest]})
+            if not runner.origin:
+                check_roles(run.context.run_id, {name: runner.description()}, {name: self._offers[name][guest]})
             requests = self._requests[guest]
             relay = self._relays[attempt] = Relay(self._connection, guest, attempt, turn, self._decoder, requests.files)
             try:
@@ -130,7 +126,7 @@ class Host:
                 del self._relays[attempt]
                 relay.close()
             runner.synced = None
-            run.context.emit(TurnStarted, name)
+            run.context.emit(TurnStarted, runner.name)
 
     async def _follow(self, relay: Relay, name: str) -> bool:
         """False if the turn has to be entered again."""
@@ -146,13 +142,12 @@ class Host:
         return relay.finished
 
     def _admit(self, guest: str, roles: dict[str, Any]) -> None:
-        checked = {name: _Description(**given).model_dump(exclude_unset=True) for name, given in roles.items()}
+        checked = {name: Description(**given).model_dump(exclude_unset=True) for name, given in roles.items()}
         for name, description in checked.items():
             self._offers.setdefault(name, {})[guest] = description
-        if unknown := [name for name in checked if name not in self._runners]:
+        if unknown := [name for name in checked if name not in self._runners and name not in self._router.roles]:
             self._connection.send(guest, {"type": "unwanted", "roles": unknown, "places": list(self._runners)[:100]})
-        if len(unknown) < len(checked):
-            self._requests.setdefault(guest, Requests(guest))
+        self._requests.setdefault(guest, Requests(guest))
         self._changed.set()
 
     # As the transport's `Listener`.

@@ -10,12 +10,14 @@ from pydantic import TypeAdapter
 
 from rolebus import events
 from rolebus.errors import TransportError, UsageError
-from rolebus.events import Changes, Event
+from rolebus.events import Changes, Event, WorldChanges
 from rolebus.files.recorded import RecordedFiles
 from rolebus.ledger.codec import Decoder
 from rolebus.ledger.format import MALFORMED, Reader
 from rolebus.ledger.packing import Packer
+from rolebus.merging import make
 from rolebus.remote.files import receive_files
+from rolebus.remote.role import Description
 from rolebus.remote.transport import Connection, Envelope
 from rolebus.runtime import gate
 from rolebus.runtime.budget import Release, Stop
@@ -69,6 +71,7 @@ class Relay:
         self.inbox: asyncio.Queue[Envelope] = asyncio.Queue()
         self.ended = self.finished = self.lost = False
         self.changes: Changes | None = None
+        self._world: WorldChanges | None = None
         self._turn, self._run, self._files = turn, turn.run, files
         self._reader = Reader(Packer(), True, decoder)
         # The steps under way, by the guest's numbers.
@@ -120,8 +123,23 @@ class Relay:
             raise turn.stop
         if "error" in envelope:
             raise RemoteError(str(envelope["error"]))
+        if self.finished and self._world is not None:
+            self._take(self._world)
         for message in self._said if self.finished else ():
             turn.send(message, turn.name)
+
+    def _take(self, changes: WorldChanges) -> None:
+        """Checks them as if the turn had made them here, since what does not fit must not reach the ledger."""
+        turn, router = self._turn, self._turn.role.rc.env.message_router
+        for edit in changes.state:
+            make(edit, router.world.state_for(turn))
+        for joiner in changes.joined:
+            if _checked(joiner).recipe:
+                Description.model_validate(joiner.description)
+            turn.role.rc.env.add_role(router.world.rebuilt(joiner, turn.name))
+        for name in changes.left:
+            router.world.draft_of(turn).roster[name] = None
+        turn.changes = changes
 
     def _record(self, event: Event) -> None:
         run, turn = self._run, self._turn
@@ -146,10 +164,12 @@ class Relay:
                 self._said.append(said)
             case events.TurnFinished():
                 self.changes, self.finished = event.changes and _checked(event.changes), True
-                turn.ending = event.ending and _checked(event.ending)
+                turn.ending, self._world = event.ending and _checked(event.ending), event.world
             case events.AttributesChanged():
                 if event.role != turn.name:
-                    raise UsageError(f"{turn.name} is remote, so it cannot change the environment. Send a message.")
+                    raise UsageError(
+                        f"{turn.name} is remote, so it cannot change the environment's attributes. Use its state."
+                    )
                 turn.role.rc.runner.apply(Changes(event.fields), [])
                 run.log.emit(event)
             case events.FilesChanged():

@@ -3,10 +3,12 @@
 import dataclasses
 from typing import Any
 
+from rolebus.edits import Edit
+from rolebus.environment.router import Router
 from rolebus.events import Changes
 from rolebus.files.recorded import RecordedFiles
 from rolebus.ledger.codec import encode
-from rolebus.ledger.format import Writer, message_row
+from rolebus.ledger.format import Writer, message_row, state_rows
 from rolebus.ledger.packing import Packer
 from rolebus.remote.role import RemoteRunner
 from rolebus.remote.transport import Envelope
@@ -26,6 +28,8 @@ class Requests:
         self._places: dict[str, int] = {}
         self._artifacts: dict[str, str] = {}
         self._attached = 0
+        # The roster's version, and the state's log with how much of it, that the guest has.
+        self._version, self._log, self._logged = -1, list[Edit](), 0
         self.files = RecordedFiles()
 
     def for_turn(
@@ -55,10 +59,33 @@ class Requests:
             # A role with several actions publishes the results that someone waits for.
             "watched": runner.rc.env.message_router.watched(runner.name) if len(runner.causes()) > 1 else [],
             "guidance": list(state.calls.guidance),
+            "recipe": [runner.recipe, runner.origin] if runner.recipe and not after else None,
+            "world": self._world(runner.rc.env.message_router, runner.name),
         }
         self._introduced, self._artifacts, self._attached = True, dict(state.artifacts), len(state.attached)
         self.files.apply(files)
         return request
+
+    def _world(self, router: Router, role: str) -> Envelope:
+        """The roster if it has changed, the state or its new edits, and the role's own changes in this round."""
+        shared, own = router.world.shared, router.world.rosters.get(role, {})
+        shared.log = log = [] if shared.log is None else shared.log
+        is_known = log is self._log
+        team = (
+            None
+            if self._version == router.version
+            else {r.name: r.description().get("kinds", []) for r in router.runners()}
+        )
+        world = {
+            "team": team,
+            "state": None if is_known else encode(shared.saved),
+            "edits": state_rows(log[self._logged :]) if is_known else [],
+            "is_lazy": shared.is_lazy,
+            "own_edits": [state_rows(edits) for edits in shared.edits.get(role, ())],
+            "own_roster": {name: new and new.rc.runner.remote_classes() for name, new in own.items()},
+        }
+        self._version, self._log, self._logged = router.version, log, len(log)
+        return world
 
     def _rows(self, messages: list[Message]) -> list[Any]:
         """A message of the transcript goes by its place there. Ids recur from run to run, so they do not settle it."""
@@ -82,5 +109,5 @@ def _introduction(run: Run) -> dict[str, Any]:
         "limits": dataclasses.asdict(options.limits),
         "allowed_tools": options.allowed_tools,
         "stream": run.log.hooks is not None and run.log.hooks.want_text,
-        "team": {runner.name: runner.description().get("kinds", []) for runner in run.bus.router.runners()},
+        "channels": run.state.started.channels,
     }

@@ -1,18 +1,31 @@
 """`RemoteRole` holds a place in the host's team for a role that a guest brings."""
 
 import functools
-from collections.abc import Awaitable, Callable
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel
 
 from rolebus.edits import Edits, extend
 from rolebus.errors import UsageError
-from rolebus.events import Changes
+from rolebus.events import Changes, Joiner
 from rolebus.roles.attributes import Attributes
+from rolebus.roles.recipes import Recipes
 from rolebus.roles.role import Role
 from rolebus.roles.runner import WAKE_RULES, RoleRunner
 from rolebus.runtime.context import Turn
 from rolebus.schema import Message
+
+
+class Description(BaseModel, strict=True, defer_build=True):
+    """What routing needs to know of a guest's role."""
+
+    actions: list[str]
+    watch: list[str]
+    sees: list[str] | Literal["all"]
+    wait_for: list[str] | Literal["all", "idle"] | None
+    each: bool
+    kinds: list[str] = []
 
 
 class _RemoteAttributes(Attributes):
@@ -36,8 +49,9 @@ class RemoteRunner(RoleRunner):
     """Keeps the role's memory and what it has changed, so that any guest can take its next turn."""
 
     remote = True
-    # Set while a host is connected. It has a guest take the turn, and sets `outcome`.
-    dispatch: Callable[["RemoteRunner", Turn, list[Message], list[Message]], Awaitable[None]] | None = None
+    # For one that a remote role has added: how a guest builds it, and the offered role whose guests can.
+    recipe = ""
+    origin = ""
     # What the turn has changed, and which guest took it in which attempt.
     outcome: tuple[Changes | None, str, str]
     # The guest that has the role's state, the attempt that left it so, and the length of the memory then.
@@ -55,6 +69,19 @@ class RemoteRunner(RoleRunner):
             self.rc.env.message_router.classify(self.name, description.get("kinds", ()))
             self.reset()
 
+    def remote_classes(self) -> list[str]:
+        return list((self.adopted or {}).get("kinds", ()))
+
+    def rebuild(self, joiner: Joiner, recipes: Recipes) -> Role:
+        """The new role stays in the guest's process, and the host never builds it."""
+        role = RemoteRole(joiner.name)
+        runner = role.rc.runner
+        if joiner.recipe:
+            runner.recipe, runner.origin, runner.adopted = joiner.recipe, self.origin or self.name, joiner.description
+            runner.reset()
+            runner.apply(joiner.changes, [])
+        return role
+
     def reset(self) -> None:
         self.attributes.reset()
         for name in WAKE_RULES if self.adopted else ():
@@ -67,9 +94,9 @@ class RemoteRunner(RoleRunner):
         return self.description()["actions"] or [self.name]
 
     async def take_turn(self, turn: Turn, arrived: list[Message], news: list[Message]) -> None:
-        if self.dispatch is None or self.alone:
+        if (dispatch := self.rc.env and self.rc.env.message_router.dispatch) is None or self.alone:
             raise UsageError(f"{self.name} is remote, so it acts only in the rounds of its team. Send it a message.")
-        await self.dispatch(self, turn, arrived, news)
+        await dispatch(self, turn, arrived, news)
         self._remembered = arrived
 
     def commit(self, turn: Turn, edits: Edits) -> Changes | None:

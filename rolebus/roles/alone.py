@@ -19,6 +19,7 @@ class _RouterOfOne:
     """What the role sends to others is returned to the caller instead."""
 
     attributes = Attributes(SimpleNamespace())
+    world = None
 
     def __init__(self, runner: RoleRunner) -> None:
         self._runner = runner

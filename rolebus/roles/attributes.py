@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from rolebus.actions.action import Component
 from rolebus.edits import Edit, Edits, apply, diff, fields_of, part_of, replaces, same
 from rolebus.errors import UsageError
+from rolebus.ledger.codec import Unsavable, encode
 from rolebus.roles.objects import Slots, generated, holds_a_key, is_plain_object, not_state, within
 from rolebus.snapshot import ATOMS, snapshot
 
@@ -260,6 +261,14 @@ class Attributes:
                     found[prefix + name] = [Edit((), "set", snapshot(now[name])) if name in now else Edit((), "delete")]
         return found
 
+    def differences_from(self, twin: "Attributes") -> Edits:
+        """What would make the twin like this. What is not data is left as the twin has it."""
+        found: Edits = {}
+        for prefix in self._tracked.keys() & twin._tracked.keys():  # noqa: SLF001
+            changes = self._tracked[prefix].changes(twin._tracked[prefix].values())  # noqa: SLF001
+            found |= {prefix + name: edits for name, edits in changes.items() if all(_is_data(name, e) for e in edits)}
+        return dict(sorted(found.items()))
+
     def object_ids(self, changes: Edits | None = None) -> Iterator[int]:
         if changes is None:
             for tracked in self._tracked.values():
@@ -283,6 +292,12 @@ _NONE_LOST: Any = frozenset()
 def _split(key: str) -> tuple[str, str]:
     path, dot, name = key.rpartition(".")
     return path + dot, name
+
+
+def _is_data(name: str, edit: Edit) -> bool:
+    with contextlib.suppress(Unsavable):
+        return encode([edit.value]) is not None and not holds_a_key(edit.value, (name, *edit.path), by_name=True)
+    return False
 
 
 def _mutable_ids(values: list[Any]) -> Iterator[int]:

@@ -335,6 +335,10 @@ class Role(Component):
         """The classes by which a message can address the role. The last is `Role`."""
         return [kind.__name__ for kind in cls.__mro__ if issubclass(kind, Role)]
 
+    def speaks_for(self) -> list[str]:
+        """The names under which its conversation's tools are called."""
+        return [self.name]
+
     def address_name(self) -> str:
         return self.name
 

@@ -8,9 +8,10 @@ from typing import Any
 from rolebus.actions.action import Component
 from rolebus.edits import Edit, Edits
 from rolebus.errors import UsageError
-from rolebus.events import Changes
+from rolebus.events import Changes, Joiner
 from rolebus.roles.attributes import Attributes
 from rolebus.roles.context import RoleContext
+from rolebus.roles.recipes import Recipes
 from rolebus.runtime.context import Turn
 from rolebus.schema import Message
 from rolebus.snapshot import snapshot
@@ -23,6 +24,8 @@ class RoleRunner:
     """The runtime's `Runner` protocol says what each method is for."""
 
     remote = False
+    # Whether it has joined during a run, which has then recorded how it came.
+    has_joined = False
     # The session whose memory and attributes the role has.
     session: str | None = None
 
@@ -99,6 +102,10 @@ class RoleRunner:
             self.attributes.apply(changes.fields)
             self.reindex()
 
+    def rebuild(self, joiner: Joiner, recipes: Recipes) -> Any:
+        """A role that this one has added in a finished turn."""
+        return recipes.build(joiner, self.role) if joiner.recipe else recipes.placeholder(joiner.name)
+
     def reset(self) -> None:
         if "attributes" in vars(self):
             self.attributes.reset()
@@ -133,7 +140,17 @@ class RoleRunner:
             return None
         if wait_for == "idle":
             return "idle", self.role.watch
-        return ("cause_by", self.role.watch) if wait_for == "all" else ("sent_from", wait_for)
+        if wait_for == "all":
+            return "cause_by", self.role.watch
+        gone = self.rc.env.message_router.gone if self.rc.env else None
+        return "sent_from", wait_for - gone if gone else wait_for
+
+    def adopt(self, description: dict[str, Any]) -> None:
+        """A role of this process describes itself."""
+
+    def remote_classes(self) -> list[str]:
+        """Those of the role that this one stands for."""
+        return []
 
     def awaited(self) -> list[str]:
         return []

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import os
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +16,7 @@ from rolebus.files.log import ChangeLog, Undone
 from rolebus.files.recorded import is_vacant
 from rolebus.ledger import open_stored
 from rolebus.ledger.base import no_such_run
+from rolebus.runs.finding import Moment, Query, seconds_of, statuses_of
 from rolebus.runs.summary import RunSummary, summarise
 from rolebus.runtime.clock import time_spent
 from rolebus.runtime.state import RunState
@@ -58,6 +62,33 @@ class Runs:
         """A run's status, output, messages and usage."""
         running = self.store.running(run_id)
         return summarise(self.events(run_id), running)
+
+    def find(
+        self,
+        *,
+        status: str | Collection[str] | None = None,
+        session: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        words: str = "",
+        limit: int | None = None,
+    ) -> list[RunSummary]:
+        """The runs that fit all that is given, the newest first. Only those are read whole.
+
+        Args:
+            status: One or several of the statuses that a summary has.
+            session: The session's name.
+            since: The earliest start: a datetime, a date, or a timedelta before now. Without a zone it is local.
+            until: A time before which they started.
+            words: Words that are all in the idea, in any order and letter case.
+            limit: The most to give.
+        """
+        times = seconds_of(since, -math.inf), seconds_of(until, math.inf)
+        query = Query(statuses_of(status), session, *times, words.casefold().split())
+        if not (limit is None or (isinstance(limit, int) and limit >= 0)):
+            raise UsageError(f"limit is a whole number, or None; got {limit!r}.")
+        found = (run for run in map(self.summary, query.candidates(self.store)) if run.status in query.statuses)
+        return list(itertools.islice(found, limit))
 
     def export(self, run_id: str) -> str:
         """The run as JSON Lines, for `Team.replay`."""

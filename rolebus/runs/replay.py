@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import json
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rolebus.edits import Edit
 from rolebus.environment.environment import Environment
 from rolebus.errors import RunFailed
 from rolebus.events import (
@@ -19,6 +22,7 @@ from rolebus.events import (
     MessagePublished,
     QuestionAsked,
     RoundFinished,
+    StateChanged,
     StepStarted,
     TurnFinished,
 )
@@ -26,7 +30,7 @@ from rolebus.ledger.codec import encode
 from rolebus.ledger.memory import MemoryJournal
 from rolebus.runs.fork import through
 from rolebus.runs.replay_cache import ReplayCache
-from rolebus.runs.resume import check_roles, describe_roles, restore
+from rolebus.runs.resume import check_channels, check_roles, describe_roles, restore
 from rolebus.runtime.cache import Miss, position
 from rolebus.runtime.options import Limits, RunOptions
 from rolebus.runtime.result import Result
@@ -95,6 +99,12 @@ def _outcomes(history: list[Event]) -> dict[Place, list[str]]:
         elif type(event) is TurnFinished:
             ending = event.ending
             end = [f"[ends the run] {ending.error or ''} {json.dumps(_comparable(ending.output))}"] if ending else []
+            if (world := event.world) is not None:
+                end += [f"[state] {json.dumps(_comparable([*edit]))}" for edit in world.state]
+                end += [
+                    *(f"[adds] {each.name}" for each in world.joined),
+                    *(f"[removes] {name}" for name in world.left),
+                ]
             turns.setdefault((event.round, event.role), []).append("\n".join(said.pop(event.role, []) + end))
     return turns
 
@@ -111,6 +121,19 @@ class _Files:
 
     def on_round_finished(self, event: RoundFinished) -> None:
         RunState.of(self._changes.get(event.round, ())).files.whole().write(self._workspace)
+
+
+class _Outside:
+    """Does to the shared state what code outside the turns did."""
+
+    def __init__(self, history: list[Event], env: Environment) -> None:
+        self._env, self._edits = env, dict[int, list[Edit]]()
+        for event in history:
+            if type(event) is StateChanged:
+                self._edits.setdefault(event.round, []).extend(event.edits)
+
+    def on_round_started(self, event: Event) -> None:
+        self._env.message_router.world.apply(self._edits.get(event.round, []))
 
 
 async def _advance(run: Run, history: list[Event], options: RunOptions) -> None:
@@ -147,7 +170,13 @@ def _differences(
     misses = {(miss.round, miss.owner): miss for miss in reversed(cache.misses)}
     errors = {(run.state.round, rank): text for rank, text, _ in run.turns.errors()}
     skipped = {(call.round, call.owner): call for call in reversed(cache.unused()) if call.needed}
-    rank = run.bus.router.rank
+    # A role that joined the recorded run may not have joined this one.
+    names = dict.fromkeys(role for _, role in (*then_turns, *now_turns))
+    ranks = dict.fromkeys(names, sys.maxsize)
+    for name in names:
+        with contextlib.suppress(KeyError):
+            ranks[name] = run.bus.router.rank(name)
+    rank = ranks.__getitem__
     failed = (
         Difference(text.partition(" failed")[0], run.state.round, "still raises", text)
         for _, text, _ in run.turns.errors()
@@ -181,12 +210,14 @@ async def replay(read: Read, env: Environment, llm: Any) -> Replay:
     started = recorded.started
     if started.roles is not None:
         check_roles(started.run_id, started.roles, describe_roles(env))
+    check_channels(started, env)
     run, cache = Run(started.run_id, router, journal := MemoryJournal()), ReplayCache(history)
     # A fork's first rounds may have been edited. They are taken as they stand, and are the original's to replay.
     first = started.forked_from[1] if started.forked_from else 0
     inherited = len(list(through(history, first))) if first else 0
     own = history[inherited:]
-    checkpoints = [router.attributes.checkpoint(), *(runner.checkpoint() for runner in router.runners())]
+    runners = (role.rc.runner for role in router.hired.values())
+    checkpoints = [router.attributes.checkpoint(), *(each.checkpoint() for each in runners), router.world.checkpoint()]
     try:
         restore(run, history, inherited)
         run.state.calls, run.state.options = cache, None
@@ -197,7 +228,9 @@ async def replay(read: Read, env: Environment, llm: Any) -> Replay:
             )
             limits = Limits(max_iterations=recorded.options.limits["max_iterations"] if recorded.options else None)
             options = RunOptions(limits=limits, llm=llm, setting=env.desc, allowed_tools=started.allowed_tools)
-            await _advance(run, own, options.replace(workspace=workspace, hooks=[_Files(own, workspace)]))
+            await _advance(
+                run, own, options.replace(workspace=workspace, hooks=[_Files(own, workspace), _Outside(own, env)])
+            )
         return Replay(next(_differences(read, own, run, list(journal.read()), cache), None), run.result())
     finally:
         for put_back in checkpoints:

@@ -108,6 +108,9 @@ class ReplayCache(CallCache):
         if type(event) is MarkerRecorded:
             self.markers[event.key] = self._guidance.get(event.key)
 
+    def guidance_at(self, key: str) -> list[Any] | None:
+        return self._guidance.get(key)
+
     def rewind(self) -> None:
         """Keys hold their round, so all calls are on offer from the start."""
 

@@ -38,7 +38,7 @@ def checked_run_id(run_id: str | None) -> str:
 
 
 def describe_roles(env: Environment) -> Roles:
-    return {runner.name: runner.description() for runner in env.message_router.runners()}
+    return {name: role.rc.runner.description() for name, role in env.message_router.hired.items()}
 
 
 def open_run(
@@ -63,10 +63,12 @@ def open_run(
         if journal.claim():
             break
     run = Run(run_id, env.message_router, journal)
-    run.details["roles"] = roles
+    run.details |= {"roles": roles, "channels": env.message_router.channels or None}
     if not history:
+        env.message_router.set_roster(env.message_router.hired)
         run.doubtful_watches = env.message_router.check_watches(options.listen or bool(env.unsent_posts))
     else:
+        check_channels(first, env)
         run.doubtful_watches = env.message_router.check_watches(listening=True)
         env.run_driver.current_run = None
         restore(run, history)
@@ -83,6 +85,8 @@ def restore(run: Run, history: list[Event], upto: int | None = None) -> None:
     With `upto`, only that many events are applied, and the roles are left ready for the rest to be replayed.
     """
     state, bus, router = run.state, run.bus, run.bus.router
+    world: Any = router.world
+    world.reset(next((event.state for event in history if type(event) is RunStarted), world.shared.value))
     _reset_roles(run, history)
     published: dict[str, list[Message]] = {}
     # It does to the bus what `Run._rounds` and `TurnLoop._commit` did. The role "" is the outside or the environment.
@@ -102,7 +106,16 @@ def restore(run: Run, history: list[Event], upto: int | None = None) -> None:
                 box.runner.remember(arrived)
                 box.runner.apply(event.changes, said)
                 box.finish_turn(used, said)
+                if event.world is not None:
+                    world.keep(event.role, event.world)
+            case events.StateChanged():
+                world.apply(event.edits)
+            case events.RoleJoined():
+                world.end_round(event.round)
+                router.runner(event.role).adopt(event.description)
             case events.RoundFinished():
+                world.end_round(event.round)
+                bus.follow_roster()
                 bus.deliver(state.delivered)
             case events.AttributesChanged(role=""):
                 router.attributes.apply(event.fields)
@@ -164,6 +177,14 @@ def _check_fit(started: RunStarted, roles: Roles | None, options: RunOptions) ->
         raise UsageError(f'The run "{started.run_id}" keeps the allowed_tools that it began with.')
     if roles is not None:
         check_roles(started.run_id, started.roles or {}, roles)
+
+
+def check_channels(started: Any, env: Environment) -> None:
+    then, now = getattr(started, "channels", None) or {}, env.message_router.channels
+    if changed := [name for name in then | now if then.get(name) != now.get(name)]:
+        raise UsageError(
+            f"The run began with other members in the channel {listing(changed)}. Undo that, or start anew."
+        )
 
 
 def check_roles(run_id: str, then: Roles, now: Roles) -> None:

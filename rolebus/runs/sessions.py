@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from time import time
+from typing import Any
 
 from rolebus.edits import Edits, extend
 from rolebus.environment.environment import Environment
@@ -14,6 +15,7 @@ from rolebus.runs.resume import check_roles, describe_roles, refuse_if_lost, res
 from rolebus.runtime.bus import Mailbox
 from rolebus.runtime.run import Run
 from rolebus.schema import Message, as_text, seal
+from rolebus.snapshot import snapshot
 
 
 def join_session(env: Environment, ledger: Ledger, run: Run, name: str) -> list[FileAttached]:
@@ -32,6 +34,8 @@ def join_session(env: Environment, ledger: Ledger, run: Run, name: str) -> list[
             runner.reset()
             runner.apply(Changes({}, [], rewritten=True), [])
         runner.session = router.session = name
+    if (state := next((each.state for each in updates[::-1] if each.state is not None), None)) is not None:
+        router.world.reset(state)
     for run_id in (run_id for run_id, update in runs if update is None):
         known |= _restore_format_1(env, ledger, run_id)
     for role, changes in (part for update in updates for part in update.roles.items() if part[0] in router.roles):
@@ -71,10 +75,12 @@ def _restore_format_1(env: Environment, ledger: Ledger, run_id: str) -> set[str]
 def update_session(run: Run) -> None:
     """Records all that the run has added so far. It replaces the run's earlier update."""
     state, results = run.state, _tool_results(run)
-    roles = {name: Changes({}, *_conversation(run, box, results.get(name, []))) for name, box in run.bus.boxes.items()}
+    boxes = {name: box for name, box in [*run.bus.boxes.items(), *run.bus.closed.items()] if not box.runner.has_joined}
+    roles = {name: Changes({}, *_conversation(run, box, results)) for name, box in boxes.items()}
     edits = {name: edits for name in {*roles, *state.edits, ""} if (edits := _edits(run, name))}
     stops = [*state.session_stops, (time(), edits)]
-    run.log.emit(SessionUpdated(time(), state.round, state.started.session, roles, stops))
+    world: Any = run.bus.router.world
+    run.log.emit(SessionUpdated(time(), state.round, state.started.session, roles, stops, snapshot(world.shared.saved)))
 
 
 def _brought(run: Run, role: str) -> tuple[Changes, bool]:
@@ -90,10 +96,13 @@ def _edits(run: Run, role: str) -> Edits:
     return edits
 
 
-def _conversation(run: Run, box: Mailbox, results: list[tuple[int, Message]]) -> tuple[list[Message | int], bool]:
+def _conversation(
+    run: Run, box: Mailbox, by_role: dict[str, list[tuple[int, Message]]]
+) -> tuple[list[Message | int], bool]:
     """The role's part, with its tools' results and the news that it has not come to; and if it replaces all before."""
     name, memory = box.runner.name, box.runner.memory()
-    brought, is_new = _brought(run, name)
+    own = (result for each in box.runner.role.speaks_for() for result in by_role.get(each, ()))
+    results, (brought, is_new) = sorted(own, key=lambda result: result[0]), _brought(run, name)
     before = brought.memory or []
     rewritten = memory[: len(before)] != before
     added = memory[0 if rewritten or is_new else len(before) :] + [said for said, _, own in box.queue if not own]

@@ -29,6 +29,7 @@ class RunSummary(BaseModel):
     success: bool
     idea: str
     started: datetime
+    session: str | None
     forked_from: tuple[str, int] | None
     output: Any
     error: str | None
@@ -54,6 +55,7 @@ def summarise(history: list[Event], running: bool) -> RunSummary:
         success=stopped is not None and stopped.stop_reason is StopReason.COMPLETED,
         idea=started.idea,
         started=datetime.fromtimestamp(started.time, UTC),
+        session=started.session,
         forked_from=tuple(started.forked_from) if started.forked_from else None,
         output=state.output(),
         error=stopped.error if stopped else None,

@@ -87,6 +87,8 @@ class MessageBus:
         # Called when a role first has anything to do with the run, so that idle roles cost nothing.
         self.on_enter = on_enter
         self.boxes: dict[str, Mailbox] = {}
+        # Those of the roles that have left.
+        self.closed: dict[str, Mailbox] = {}
         # The broadcast idea and follow-ups, which every role gets to know when it first has a message.
         self.shares_idea = True
         self._ideas: list[Message] = []
@@ -108,7 +110,8 @@ class MessageBus:
                 box = self.boxes.get(name)
                 if box is None:
                     box = self.boxes[name] = Mailbox(self.router.runner(name), self.router.rank(name))
-                    self.on_enter(box.runner)
+                    if not box.runner.has_joined:
+                        self.on_enter(box.runner)
                     box.runner.remember(self._ideas)
                 box.put(message, wakes, name == sender)
                 if wakes:
@@ -140,6 +143,23 @@ class MessageBus:
         self._woken = self._held
         for box in self.active:
             box.turns = box.message_count = 0
+        if (world := self.router.world) is not None:
+            world.begin_round(self._count_turns)
+
+    def _count_turns(self) -> int:
+        return sum(len(box.queue) if box.runner.role.each else 1 for box in self.active)
+
+    def follow_roster(self) -> None:
+        """Drops the news of the roles that have just left. Whoever waited for one of them may be ready now."""
+        if (world := self.router.world) is None:
+            return
+        for name in world.left:
+            if (box := self.boxes.pop(name, None)) is not None:
+                self.closed[name], box.queue = box, []
+            self._woken.pop(name, None)
+        if world.left:
+            self._woken |= {name: box for name, box in self._lacking.items() if box.queue}
+        world.joined, world.left = [], []
 
     def _busy(self) -> dict[str, list[str]]:
         """For each cause, the roles with news that have that action. Roles without news are not looked at."""

@@ -172,6 +172,15 @@ class CallCache:
         others = (other for equal in self._untaken.get(key[:_SITE], {}).values() for other in equal)
         return any(at.sequential or at.diverged or position(other) == position(key) for other in others)
 
+    def has_untaken(self, at: CallSite) -> bool:
+        """Whether the turn has yet to come to calls that an earlier try of it made."""
+        own = (site for key, site in self._untaken.items() if key.startswith(at.turn))
+        return not at.diverged and any(key in self.calls for site in own for equal in site.values() for key in equal)
+
+    def guidance_at(self, key: str) -> list[Any] | None:
+        """The role and the texts that were taken at this marker."""
+        return self.markers.get(key)
+
     def marker_for(self, at: CallSite, label: str) -> str:
         """A key for this point of a turn, which is the same when the turn is entered again."""
         return self._numbered(at.turn + digest([at.place, at.previous, label], 6))

@@ -12,9 +12,10 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from time import time
+from types import MappingProxyType
 from typing import Any, Protocol
 
-from rolebus.events import Ending, FilesChanged, Notice
+from rolebus.events import Ending, FilesChanged, Notice, WorldChanges
 from rolebus.files.attachments import AttachedFiles, own_words
 from rolebus.files.log import ChangeLog
 from rolebus.files.rules import Rules
@@ -123,6 +124,9 @@ class Turn:
     """One reaction of one role. It is the role's `number`th in its `round`."""
 
     ending: Ending | None = None
+    changes: WorldChanges | None = None
+    # The guidance that it has taken outside a tool loop, by the point at which it did.
+    guidance: Mapping[str, str] = MappingProxyType({})
     # Set when a Stop is raised, so that catching it changes nothing.
     stop: Stop | None = None
     closed = used_cache = False

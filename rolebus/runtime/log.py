@@ -17,7 +17,7 @@ from rolebus.runtime.state import RunState
 _OWN = {
     *(events.RunStarted, events.RunResumed, events.RunStopped, events.OptionsSet, events.RoundStarted),
     *(events.RoundFinished, events.TurnStarted, events.TurnFinished, events.MessagePublished),
-    *(events.RoleEntered, events.AttributesChanged),
+    *(events.RoleEntered, events.AttributesChanged, events.RoleJoined, events.RoleLeft, events.StateChanged),
 }
 _APPLIERS = RunState.appliers
 _NOTHING = contextlib.nullcontext()

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Protocol
 
-from rolebus.edits import Edits
-from rolebus.events import Changes
+from rolebus.edits import Edit, Edits
+from rolebus.events import Changes, WorldChanges
 from rolebus.runtime.context import AddressBook, Turn
 from rolebus.schema import Message
 
@@ -47,6 +47,7 @@ class Runner(Protocol):
     role: Any
     # Whether the role declares fields of its own. Only then can it have `fields`, or have `awaited` anyone.
     has_fields: bool
+    has_joined: bool
 
     @property
     def attributes(self) -> State: ...
@@ -78,6 +79,9 @@ class Runner(Protocol):
     def description(self) -> dict[str, Any]:
         """What the meaning of a run's events depends on: the role's actions, and what wakes it."""
 
+    def adopt(self, description: dict[str, Any]) -> None:
+        """Makes a remote role's place behave as the role does."""
+
     def waits_for(self) -> tuple[str, frozenset[str]] | None:
         """A message field, and the values of it that must all have arrived before the role reacts.
 
@@ -93,7 +97,48 @@ class Runner(Protocol):
     def current_action(self) -> str: ...
 
 
+class World(Protocol):
+    """The shared state and the roster. Turns change their own view of those, and the round's end merges that."""
+
+    # By role, for the turns under way that have looked at either.
+    drafts: dict[str, Any]
+    # The runners that have joined and the names that have left, until the round loop has recorded that.
+    joined: list[Any]
+    left: list[str]
+    admit: Callable[[list[Any]], Awaitable[None]] | None
+
+    def start(self) -> Any:
+        """Begins a new run with the hired roles, and returns a copy of the state."""
+
+    def reset(self, state: Any) -> None:
+        """Goes back to the hired roles, and to this state."""
+
+    def checkpoint(self) -> Callable[[], None]: ...
+
+    def begin_round(self, turns: Callable[[], int]) -> None:
+        """`turns` counts those that the round will have."""
+
+    def outside_changes(self) -> list[Edit]:
+        """What code outside the turns has done to the state since it was last asked."""
+
+    def apply(self, edits: list[Edit]) -> None:
+        """Makes recorded outside changes."""
+
+    def end_turn(self, turn: Turn) -> WorldChanges | None:
+        """For a turn that has a draft: what that holds."""
+
+    def keep(self, role: str, changes: WorldChanges) -> None:
+        """Notes the changes of a finished turn."""
+
+    def end_round(self, round: int) -> None:
+        """Merges the changes. If two clash, it raises UsageError and changes nothing."""
+
+
 class Router(AddressBook, Protocol):
+    # None for a role that runs alone.
+    @property
+    def world(self) -> World | None: ...
+
     # The environment's own attributes.
     @property
     def attributes(self) -> State: ...

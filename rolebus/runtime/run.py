@@ -60,7 +60,7 @@ class Run:
         self.context = RunContext(run_id, journal, router, current_scope())
         self.state, self.log, self.budget = self.context.state, self.context.log, self.context.budget
         self.bus = MessageBus(router, self.on_enter)
-        self.turns = TurnLoop(self.context, router.attributes)
+        self.turns = TurnLoop(self.context, router)
         self.running = False
         # Whether the roles may hold changes that the ledger lacks, so that they must be restored before going on.
         self.stale = False
@@ -75,7 +75,7 @@ class Run:
         self._posted = asyncio.Event()
 
     async def _rounds(self, last_round: int | None) -> Outcome:
-        state, bus, yielded = self.state, self.bus, monotonic()
+        state, bus, world, yielded = self.state, self.bus, self.bus.router.world, monotonic()
         while state.round_open or (state.ending is None and (bus.find_ready() or await self._wait_for_post())):
             if not state.round_open:
                 if last_round is not None and state.round >= last_round:
@@ -86,6 +86,10 @@ class Run:
             await run_all(bus.active, self.turns.take_turns)
             if self.turns.failures:
                 return self._why_interrupted()
+            if world is not None:
+                world.end_round(state.round)
+                if world.joined and world.admit is not None:
+                    await world.admit(world.joined)
             if self._close_round():
                 return StopReason.COMPLETED, None
             if self.log.hooks is not None:
@@ -100,7 +104,15 @@ class Run:
         state, durable, until = self.state, self.log.journal.durable, self.context.options.until
         if durable:
             self.context.record_files()
-        self.log.emit(RoundFinished(time(), state.round))
+        if (world := self.bus.router.world) is not None and (world.joined or world.left):
+            now = time(), state.round
+            joined = (events.RoleJoined(*now, runner.name, runner.description()) for runner in world.joined)
+            self.log.emit_together(
+                [*joined, *(events.RoleLeft(*now, name) for name in world.left), RoundFinished(*now)]
+            )
+            self.bus.follow_roster()
+        else:
+            self.log.emit(RoundFinished(time(), state.round))
         self.bus.deliver(state.delivered)
         if until and state.ending is None and any(event.role and until(event.message) for event in state.delivered):
             return True
@@ -163,7 +175,7 @@ class Run:
             return self.result(from_ledger=True)
         parent, outcome = self.context.parent, _CANCELLED
         with parent.turn.in_flight() if parent else contextlib.nullcontext():
-            self.running, self.turns = True, TurnLoop(self.context, self.bus.router.attributes)
+            self.running, self.turns = True, TurnLoop(self.context, self.bus.router)
             self.budget.clock.start()
             try:
                 outcome = await self._supervise(self._begin(options))
@@ -187,12 +199,15 @@ class Run:
         options_event, last_round = options_in_effect(state, options)
         self._set_up(options.replace(limits=options.limits.updated(**options_event.limits)))
         if state.started is None:
+            if context.parent is not None and self.bus.router.world is not None:
+                context.parent.turn.undo += (self.bus.router.world.checkpoint(),)
             idea = own_words(options.posts[0].content) if options.posts else ""
             details = {
                 "session": options.session,
                 "allowed_tools": options.allowed_tools,
                 "shares_idea": True,
                 "attachments": digests(options.attachments) or None,
+                "state": self.bus.router.world and self.bus.router.world.start(),
                 **self.details,
             }
             # The time is to the millisecond, as a ledger gives it back. With the id, it tells the run from any other.
@@ -293,7 +308,7 @@ class Run:
         if pending and reason in (*AT_A_LIMIT, StopReason.CANCELLED) and reason is not StopReason.MAX_ITERATIONS:
             error = f"{error} Still with news: {listing(pending)}."
         if reason is StopReason.COMPLETED and context.parent is None and (untaken := context.cache.guidance):
-            context.warn(f"The run ended before a tool loop took this guidance: {untaken[0][1]}")
+            context.warn(f"The run ended before a role took this guidance: {untaken[0][1]}")
         output = next((stop.output for stop in self.turns.stops() if stop.output), None)
         stopped = RunStopped(time(), state.round, reason, error, pending, self.budget.clock.now(), output)
         try:
@@ -356,7 +371,8 @@ class Run:
     def result(self, from_ledger: bool = False) -> Result:
         state, stopped, workspace = self.state, self.state.stopped, self.context.workspace
         assert stopped is not None
-        boxes = sorted((box for box in self.bus.boxes.values() if box.runner.has_fields), key=lambda box: box.rank)
+        every = (self.bus.closed | self.bus.boxes).values()
+        boxes = sorted((box for box in every if box.runner.has_fields), key=lambda box: box.rank)
         return Result.model_construct(
             run_id=self.context.run_id,
             stop_reason=stopped.stop_reason,

@@ -18,6 +18,7 @@ class RunState:
         """`rank` gives a role's place in hire order. Without it, the run's own description of its roles does."""
         self._rank = rank or (lambda role: self._ranks.get(role, 0))
         self._ranks: dict[str, int] = {}
+        self._last_rank = 0
         self.started: Any = None
         self.options: events.OptionsSet | None = None
         self.queued: events.RunQueued | None = None
@@ -132,6 +133,8 @@ class RunState:
                 extend(self.edits.setdefault(event.role, {}), event.fields)
             case events.RunStarted():
                 self.started, self._ranks = event, {name: rank for rank, name in enumerate(event.roles or ())}
+            case events.RoleJoined():
+                self._ranks[event.role] = self._last_rank = max(self._last_rank + 1, len(self._ranks))
             case events.SessionUpdated():
                 self.session_stops, self.edits = event.stops, {}
             case events.OptionsSet():

@@ -8,12 +8,20 @@ from typing import NamedTuple
 
 from rolebus.edits import Edits
 from rolebus.errors import RolebusError, describe
-from rolebus.events import AttributesChanged, CallsDiscarded, Event, MessagePublished, TurnFinished, TurnStarted
+from rolebus.events import (
+    AttributesChanged,
+    CallsDiscarded,
+    Event,
+    MessagePublished,
+    StateChanged,
+    TurnFinished,
+    TurnStarted,
+)
 from rolebus.runtime.budget import Stop
 from rolebus.runtime.bus import Mailbox
 from rolebus.runtime.context import RunContext, Scope, Turn, scope_var
 from rolebus.runtime.gate import NoUsableReply
-from rolebus.runtime.protocols import State
+from rolebus.runtime.protocols import Router, State
 
 
 class RemoteError(RolebusError):
@@ -29,8 +37,8 @@ class Failure(NamedTuple):
 
 
 class TurnLoop:
-    def __init__(self, run: RunContext, environment: State) -> None:
-        self._run, self._environment = run, environment
+    def __init__(self, run: RunContext, router: Router) -> None:
+        self._run, self._environment, self._world = run, router.attributes, router.world
         self.failures: list[Failure] = []
         self._in_turn: set[str] = set()
         self._commit_due = False
@@ -57,10 +65,12 @@ class TurnLoop:
     def begin_round(self, active: list[Mailbox]) -> None:
         self._uncounted = active
         self.record_outside_changes(active)
+        if self._world is not None and (edits := self._world.outside_changes()):
+            self._run.log.emit(StateChanged(time(), self._run.state.round, edits))
 
     async def take_turns(self, box: Mailbox) -> None:
         """Gives a role its turns in this round: one, or with `each` one for every message."""
-        run, runner = self._run, box.runner
+        run, runner, world = self._run, box.runner, self._world
         while box.queue:
             if run.budget.interruption is not None:
                 raise asyncio.CancelledError
@@ -73,8 +83,12 @@ class TurnLoop:
             try:
                 with run.log.context_for(turn.name):
                     await runner.take_turn(turn, arrived, news)
+                if world is not None and turn.name in world.drafts:
+                    turn.changes = world.end_turn(turn)
             except BaseException as raised:
                 error = raised
+                if world is not None:
+                    world.drafts.pop(turn.name, None)
             scope_var.reset(token)
             finished = False
             try:
@@ -174,11 +188,15 @@ class TurnLoop:
         batch: list[Event] = []
         for message in turn.outbox:
             batch.append(MessagePublished(now, turn.round, turn.name, message))
-        batch.append(TurnFinished(now, turn.round, turn.name, box.runner.commit(turn, edits), turn.ending))
+        batch.append(
+            TurnFinished(now, turn.round, turn.name, box.runner.commit(turn, edits), turn.ending, turn.changes)
+        )
         if run.options.portable:
             run.record_files()
         run.log.emit_together(batch)
         box.finish_turn(used, turn.outbox)
+        if turn.changes is not None and self._world is not None:
+            self._world.keep(turn.name, turn.changes)
         if run.log.journal.durable and not self._commit_due:
             self._commit_due = True
             asyncio.get_running_loop().call_soon(self._commit_if_others_run)

@@ -107,7 +107,7 @@ def acting(runner: Runner, reader: RunReader) -> APIRouter:
 
     @router.post("/runs/{run_id}/steer")
     async def steer_run(run_id: str, guidance: Guidance) -> Started:
-        """Adds guidance to the next prompt of a tool loop."""
+        """Adds guidance to a role's next prompt."""
         await asyncio.to_thread(reader.events, run_id)
 
         async def steer() -> None:

@@ -3,9 +3,11 @@
 from rolebus.actions.files import SourceFiles
 from rolebus.files.change import Change, File
 from rolebus.teams.analyst_team import Analysis, analyst
-from rolebus.teams.brainstorm_team import RankedIdea, Ranking, brainstorm
+from rolebus.teams.brainstorm_team import brainstorm
 from rolebus.teams.coder_team import Solution, coder
 from rolebus.teams.debate_team import Verdict, debate
+from rolebus.teams.ranking import RankedIdea, Ranking
+from rolebus.teams.roundtable_team import Chair, Minutes, roundtable
 from rolebus.teams.software_team.checking import CheckChange
 from rolebus.teams.software_team.engineer import EditProject, Engineer
 from rolebus.teams.software_team.handoffs import (
@@ -30,6 +32,7 @@ __all__ = [
     "Analysis",
     "Architect",
     "BugReport",
+    "Chair",
     "Change",
     "CheckChange",
     "CodeReview",
@@ -40,6 +43,7 @@ __all__ = [
     "Example",
     "File",
     "FixProject",
+    "Minutes",
     "PlannedFile",
     "ProductManager",
     "RankedIdea",
@@ -60,5 +64,6 @@ __all__ = [
     "brainstorm",
     "coder",
     "debate",
+    "roundtable",
     "software",
 ]

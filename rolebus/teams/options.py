@@ -19,7 +19,7 @@ from rolebus.roles import Role
 from rolebus.runtime.options import Limits
 from rolebus.schema import USER_REQUIREMENT, Message, since_idea
 from rolebus.team import Team
-from rolebus.text import listing, name_key
+from rolebus.text import listing, name_key, suggestion
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -81,6 +81,23 @@ def configure(defaults: list[Role], options: Options) -> list[Role]:
     return list(roles.values())
 
 
+def seats_of(defaults: Mapping[str, str], options: Options, others: Collection[str]) -> dict[str, str]:
+    """The names and descriptions of a team's open seats. `others` are the names of its other roles.
+
+    New names in `personas` replace the default seats. New people and roles of the user's own come on top.
+    """
+    humans, fixed = options.get("humans", ()), {*map(name_key, others)}
+    added = [*options.get("roles", {}), *([humans] if isinstance(humans, str) else humans)]
+    named = [name for name in options.get("personas", {}) if name_key(name) not in fixed]
+    known = {*map(name_key, defaults), *(name_key(name) for name in added if name not in options.get("roles", {}))}
+    seats = dict.fromkeys(named, "") if any(name_key(name) not in known for name in named) else dict(defaults)
+    for name in (name for name in added if name_key(name) not in {*map(name_key, seats), *fixed}):
+        if hint := suggestion(name, [*seats, *others], cutoff=0.85):
+            raise UsageError(f'This team has no role "{name}".{hint}')
+        seats[name] = ""
+    return seats
+
+
 def causes(role: Role) -> list[str]:
     return list(role.rc.runner.causes())
 
@@ -126,9 +143,11 @@ def request_of(role: Role) -> str:
     return "\n\n".join(asked_of(role))
 
 
-async def ask_for(action: Action, prompt: str | Prompt, output: type[M], temperature: float = 0) -> M:
+async def ask_for(
+    action: Action, prompt: str | Prompt, output: type[M], temperature: float = 0, max_tokens: int = 1024
+) -> M:
     """For prompts that describe their reply themselves."""
-    hints = Hints(temperature=temperature, show_schema=False)
+    hints = Hints(temperature=temperature, max_tokens=max_tokens, show_schema=False)
     return await ask_typed(
         action.llm, single(prompt) if isinstance(prompt, str) else prompt, action.system_messages(), output, hints
     )

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import random_worlds as worlds
 import spread_teams
 from parts import Ask, ledger, role, said
 from pydantic import BaseModel
@@ -300,3 +301,34 @@ async def test_mistakes_are_named(room):
         with pytest.raises(UsageError) as caught:
             Team(broker=url)
         assert "cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_random_worlds_are_the_same_with_remote_roles(seed, room, bring):
+    local = worlds.team(seed)
+    expected = worlds.outcome(local, await local.run(worlds.ROUNDS, "go"))
+    guests = worlds.citizens(seed)[1:3]
+    for guest in guests:
+        bring(guest, llm=worlds.model())
+
+    def host(**limits):
+        first, _, _, last = worlds.citizens(seed)
+        return worlds.team(
+            seed, [first, *places("B", "C"), last], broker=room, ledger="runs.db", limits=Limits(**limits)
+        )
+
+    await host(max_tokens=expected[3] // 2).run(worlds.ROUNDS, "go", run_id="r")
+    team = host(max_tokens=None)
+    assert worlds.outcome(team, await team.run(worlds.ROUNDS, run_id="r")) == expected
+    assert (await worlds.team(seed, ledger="runs.db").replay("r")).difference is None
+
+
+async def test_a_remote_role_can_join_during_a_run(room, bring):
+    class Boss(Role):
+        async def _act(self):
+            self.rc.env.add_role(RemoteRole(name="Bob"))
+            return Message("job", cause_by="Order")
+
+    bring(role("Bob", "Work", "Order"))
+    await Team([Boss()], broker=room, ledger="runs.db").step(idea="x", run_id="r")
+    assert (await Team([Boss()], broker=room, ledger="runs.db").run(run_id="r")).output == "Work(job)"

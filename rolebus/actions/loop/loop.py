@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from rolebus.actions.action import Action
 from rolebus.actions.labels import without_own_name
 from rolebus.actions.loop import prompts
+from rolebus.actions.loop.answers import Exit, model_for, read_answer
 from rolebus.actions.loop.history import Window
 from rolebus.actions.loop.policies import Repetition, Review
 from rolebus.actions.loop.state import LoopState, active, granted
@@ -29,6 +30,7 @@ class ToolLoop(Action):
     Args:
         system_prompt: What the model is told, after the role's persona.
         tools: Functions, actions, roles, teams and toolsets.
+        output_type: A pydantic model, or another type, that the answer is to have.
         final_answer: The name of a tool that ends the loop.
         require_final_answer: Whether only that tool ends it, and not a reply without calls.
         max_thoughts: After this many replies in a row without calls, the model must call a tool.
@@ -44,6 +46,7 @@ class ToolLoop(Action):
 
     system_prompt: str = ""
     tools: Any = Field((), exclude=True)
+    output_type: Any = Field(None, exclude=True)
     final_answer: str | None = None
     require_final_answer: bool = False
     max_thoughts: int = Field(3, ge=1)
@@ -62,7 +65,8 @@ class ToolLoop(Action):
     def _describe_tools(self) -> Self:
         given = self.tools if isinstance(self.tools, list | tuple) else [self.tools]
         self.tools = [each if isinstance(each, Toolset) else tool(each) for each in given]
-        self.final_answer = self.final_answer or ("final_answer" if self.require_final_answer else None)
+        is_typed = self.output_type is not None and model_for(self.output_type)
+        self.final_answer = self.final_answer or ("final_answer" if self.require_final_answer or is_typed else None)
         self.final_answer, self.code_tool = (name and tool_name(name) for name in (self.final_answer, self.code_tool))
         return self
 
@@ -74,7 +78,7 @@ class ToolLoop(Action):
 
     async def run(
         self, task: Sequence[Message] | str, *, allowed_tools: list[str] | None = None, deps: Any = None
-    ) -> str:
+    ) -> Any:
         """Works on the `task` with the `allowed_tools`, or all. A tool that asks for `deps` gets them."""
         scope = current_scope()
         if scope is None:
@@ -85,7 +89,8 @@ class ToolLoop(Action):
             messages[-1].content if messages else "",
         )
         allowed = None if allowed_tools is None else list(map(tool_name, allowed_tools))
-        return await self.run_from(LoopState(self, asked, label, await granted(self.tools, allowed), deps))
+        answer = await self.run_from(LoopState(self, asked, label, await granted(self.tools, allowed), deps))
+        return answer if self.output_type is None or isinstance(answer, Exit) else read_answer(answer, self.output_type)
 
     async def run_from(self, state: LoopState) -> str:
         turn = state.turn
@@ -94,7 +99,7 @@ class ToolLoop(Action):
             answer, stop = await self._loop(state)
         finally:
             active.reset(token)
-        answer = without_own_name(answer)
+        answer = answer if isinstance(answer, Exit) else without_own_name(answer)
         # A child hands what it has to its parent, which is the one to stop.
         if stop is None or (outer is not None and outer.turn is turn):
             return answer if stop is None else f"{answer}\n[Stopped early. {stop.detail}]"
@@ -117,11 +122,15 @@ class ToolLoop(Action):
                 thoughts = 0 if reply.calls else thoughts + 1
                 if reply.calls:
                     await state.act(reply.calls)
+                elif self.output_type is not None:
+                    state.take_typed(reply.text)
                 elif self.require_final_answer:
                     state.transcript.tell(render(self.keep_going_prompt, final_answer=self.final_answer))
                 else:
                     state.answer = reply.text
-            if (answer := state.answer) is not None:
+            if isinstance(answer := state.answer, Exit):
+                return answer, None
+            if answer is not None:
                 objection = await self._review(state, answer, is_last=review is None or sent_back >= review.rounds)
                 if objection is None:
                     return answer, None

@@ -22,3 +22,5 @@ The proposed answer:
 
 Does the answer do all that the task asks, and agree with the results? Reply with JSON: "feedback" on what is missing \
 or wrong, and "complete", true or false."""
+
+WRONG_TYPE = "That is not the answer that is wanted: {{ problem }}. Give your answer by calling {{ final_answer }}."

@@ -7,17 +7,20 @@ from contextvars import ContextVar
 from typing import Any
 
 from rolebus import events
+from rolebus.actions.loop import prompts
+from rolebus.actions.loop.answers import model_for, read_answer, typed_tool
 from rolebus.actions.loop.calling import Outcome, call_tools
 from rolebus.actions.loop.history import Exchange, Transcript
 from rolebus.actions.loop.iterations import Iterations, emit_once
 from rolebus.errors import UsageError
 from rolebus.ledger.packing import digest
-from rolebus.llm.asking import ask, ask_with_tools
+from rolebus.llm.asking import ask, ask_with_tools, schema_of
 from rolebus.llm.calls import ToolCallDict as Call
 from rolebus.llm.request import Reply
 from rolebus.llm.window import Prompt, size_of, tokens
 from rolebus.runtime import gate
 from rolebus.runtime.context import here, warn
+from rolebus.templates import render
 from rolebus.text import shorten
 from rolebus.tools.tool import Tool, Toolset, tool, unrecorded_tool
 
@@ -68,9 +71,16 @@ class LoopState:
                 f'"{loop.final_answer}" names both a tool and the final answer, whose tool the loop makes itself.'
             )
         if loop.final_answer:
-            tools[loop.final_answer] = unrecorded_tool(
-                self._finish, loop.final_answer, "Gives your final answer, and ends the task."
-            )
+            plain = unrecorded_tool(self._finish, loop.final_answer, "Gives your final answer, and ends the task.")
+            tools[loop.final_answer] = plain if loop.output_type is None else typed_tool(plain, loop.output_type)
+
+    def take_typed(self, reply: str) -> None:
+        """A reply without calls is the answer if it has the type. Else the model is told what is wrong."""
+        try:
+            read_answer(reply, self.loop.output_type)
+            self.answer = reply
+        except ValueError as error:
+            self.transcript.tell(render(prompts.WRONG_TYPE, problem=error, final_answer=self.loop.final_answer))
 
     async def _finish(self, answer: str) -> str:
         self.answer = answer
@@ -165,7 +175,17 @@ class LoopState:
 
     async def conclude(self) -> str:
         """An answer from what there is, with no tools on offer."""
-        return await ask(self.loop.llm, lambda room: self._view(room, self.loop.conclude_prompt), self.system, str)
+        loop, kind = self.loop, self.loop.output_type
+
+        def read(reply: str) -> str:
+            if kind is not None:
+                read_answer(reply, kind)
+            return reply
+
+        schema = None if kind is None else schema_of(model_for(kind))
+        return await ask(
+            loop.llm, lambda room: self._view(room, loop.conclude_prompt), self.system, read, schema=schema
+        )
 
     def dump(self) -> dict[str, Any]:
         """The loop so far as JSON, for `load` in a later turn."""
