@@ -1,12 +1,14 @@
 """A software team of your own: a manager, two engineers, a reviewer and a tester, in all three react modes."""
 
+from typing import Any
+
 from rolebus import Action, AnyOf, Message, Role, Team, UserRequirement
 from rolebus.actions import RunTests, WriteFiles
 from rolebus.teams import ReviewCode, Reviewer
 
 
 class Engineer(Role):
-    actions: list = [
+    actions: Any = [
         Action(
             name="Code",
             instruction="Do your latest task. Give each file whole, as a fenced block under a line with its path.",
@@ -14,20 +16,24 @@ class Engineer(Role):
         WriteFiles,
     ]
     react_mode: str = "by_order"
-    watch: list = []
-    sees: list = [UserRequirement, WriteFiles]
+    watch: Any = []
+    sees: Any = [UserRequirement, WriteFiles]
     each: bool = True
 
 
 class Manager(Role):
     async def _act(self) -> None:
-        self.publish_message(Message(self.rc.task.instruction, send_to=AnyOf(Engineer)))
+        if task := self.rc.task:
+            self.publish_message(Message(task.instruction, send_to=AnyOf(Engineer)))
 
 
 class Tester(Role):
     async def _act(self) -> Message | None:
-        tests = await self.rc.todo.run()
-        return self.finish(tests) if tests.ok else Message(tests, send_to=AnyOf(Engineer))
+        tests = await self.actions[0].run()
+        if not tests.ok:
+            return Message(tests, send_to=AnyOf(Engineer))
+        self.finish(tests)
+        return None
 
 
 assign = Action(name="Assign", desc="Has an engineer write one file, given its path and signatures. Tests are one too.")

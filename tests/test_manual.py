@@ -91,13 +91,16 @@ def test_shell_blocks_run(served, on_loopback, script):
 
 EXAMPLES = {
     "agent_with_tools": "Action: stock",
-    "brainstorm": "2. Teenager: text",
+    "brainstorm": "From Librarian",
     "company": "completed `python -m pytest` succeeded. Tests passed: 1.",
     "flow": "42",
+    "market": "Still trading: 12",
     "mode_by_order": "42",
     "mode_plan_and_act": "2. RunCode: Run it.\n42",
     "mode_react": "Apologise: Some words.",
+    "roundtable": "The discussion ended in agreement.",
     "software_team": "Tests passed: 1.",
+    "werewolf": "The werewolves win.",
     "write_then_run": "completed: 42",
 }
 
@@ -106,6 +109,33 @@ EXAMPLES = {
 def test_examples_run(served, example):
     served.default = pliant.reply
     assert EXAMPLES[example.stem] in succeeds(sys.executable, example)
+
+
+MISTAKES = """from rolebus import Action, Agent, Environment, Role
+Role(nmae="Ann")
+Role(actions=["Write"])
+Role(watch=3)
+Action(instructoin="Write.")
+Agent(handofs=[])
+Agent(max_thoughts="3")
+Role().actions[0].rnu()
+Environment(state={"price": 1}).state.pirce
+"""
+
+
+@pytest.mark.parametrize(
+    "checker",
+    [["mypy", "--strict", "--config-file", os.devnull], ["pyright", "--pythonpath", sys.executable]],
+    ids=["mypy", "pyright"],
+)
+def test_type_checkers_accept_every_example_and_find_each_mistake(checker):
+    Path("mistakes.py").write_text(MISTAKES)
+    Path("rolebus").symlink_to(ROOT / "rolebus")
+    files = ["mistakes.py", *(f"examples/{path.name}" for path in ROOT.glob("examples/*.py"))]
+    command, quiet = [sys.executable, "-m", *checker, *files], {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}
+    said = subprocess.run(command, capture_output=True, text=True, env=os.environ | quiet).stdout
+    errors = set(re.findall(r"(\w+\.py):(\d+)[:\d -]* error", said))
+    assert errors == {("mistakes.py", str(line)) for line in range(2, MISTAKES.count("\n") + 1)}, said
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform, overload
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
 from rolebus.actions.inputs import RunParameter, parameters_of
 from rolebus.actions.labels import without_own_name
 from rolebus.errors import UsageError
+from rolebus.fields import Converted, given
 from rolebus.llm.asking import ask, ask_as_given
-from rolebus.llm.model import INHERITED, as_llm
+from rolebus.llm.model import INHERITED, LLM, as_llm
 from rolebus.llm.window import conversation
 from rolebus.runtime import gate
 from rolebus.runtime.context import current_scope
@@ -33,7 +35,7 @@ class Component(BaseModel):
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="allow", defer_build=True)
 
-    llm: Any = Field(default=INHERITED, exclude=True, repr=False)
+    llm: Converted[LLM, LLM | str | os.PathLike[str] | None] = Field(default=given(INHERITED), exclude=True, repr=False)
 
     # The arguments that it was built with, so that one that joins a run can be built again after a restart.
     __slots__ = ("built_with",)
@@ -59,13 +61,13 @@ class Component(BaseModel):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _catch_misspellings(cls, given: Any, build: Callable[[Any], Self]) -> Self:
-        for name in given.keys() - cls.model_fields.keys() if isinstance(given, dict) else ():
+    def _catch_misspellings(cls, fields: Any, build: Callable[[Any], Self]) -> Self:
+        for name in fields.keys() - cls.model_fields.keys() if isinstance(fields, dict) else ():
             nearest = ' Did you mean "llm"?' if name == "model" else suggestion(name, cls.model_fields, cutoff=0.85)
             # A subclass may read an argument of its own; the plain class would only ignore it.
             if nearest or (Component in cls.__bases__ and name not in _FLAGS):
                 raise UsageError(f'{cls.__name__} has no field "{name}".{nearest}')
-        part = build(given)
+        part = build(fields)
         part.__dict__["llm"] = as_llm(part.llm)
         return part
 
@@ -108,8 +110,8 @@ class Component(BaseModel):
 
 def flag_of(action: Action, name: str, default: bool) -> bool:
     """A setting that may be a class attribute, a field or an argument. A plain getattr is slow to miss on a model."""
-    given = action.__pydantic_extra__ or action.__dict__
-    return bool(given.get(name, action.__dict__.get(name, type(action).__class_flags__.get(name, default))))
+    held = action.__pydantic_extra__ or action.__dict__
+    return bool(held.get(name, action.__dict__.get(name, type(action).__class_flags__.get(name, default))))
 
 
 def _as_step(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -151,6 +153,7 @@ else:
     ModelMetaclass = type(BaseModel)
 
 
+@dataclass_transform(kw_only_default=True, field_specifiers=(Field, PrivateAttr))
 class _ActionType(ModelMetaclass):
     """Lets a class stand for its instance beside `>>`, as it does in a role's actions."""
 
@@ -175,19 +178,20 @@ class Action(Component, metaclass=_ActionType):
     desc: str = ""
     instruction: str = ""
 
-    # With `recorded = True`, a finished run of the action is never repeated: a resumed turn gets what it returned.
-    recorded: ClassVar[bool]
-    # Unless this is True, a person decides whether a recorded action that was cut off runs again.
-    safe_to_repeat: ClassVar[bool]
     __class_flags__: ClassVar[dict[str, bool]] = {}
 
-    if TYPE_CHECKING:
+    if not TYPE_CHECKING:
+        recorded: ClassVar[bool]
+        safe_to_repeat: ClassVar[bool]
+        run = _as_step(_follow_instruction)
+    else:
+        # With `recorded = True`, a finished run of the action is never repeated: a resumed turn gets what it returned.
+        recorded: bool = False
+        # Unless this is True, a person decides whether a recorded action that was cut off runs again.
+        safe_to_repeat: bool = False
 
         async def run(self, *args: Any, **kwargs: Any) -> Any:
             """Does the work. A role passes what the signature asks for: text, a payload, a message or its history."""
-
-    else:
-        run = _as_step(_follow_instruction)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:

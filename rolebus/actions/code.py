@@ -132,7 +132,7 @@ class WriteCode(Action):
     """
 
     prompt: str = WRITE_CODE
-    max_repairs: int = Field(3, ge=0)
+    max_repairs: int = Field(default=3, ge=0)
 
     async def run(self, task: str, *, attempt: int = 0) -> str | None:
         requests, code, result, failures = _so_far(self.address_name())

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SkipValidation
 
-from rolebus.actions.loop.loop import ToolLoop
+from rolebus.actions.loop.history import Window
+from rolebus.actions.loop.loop import ToolLoop, Tools
+from rolebus.actions.loop.policies import Repetition, Review
 from rolebus.agent import prompts
 from rolebus.agent.handoffs import MAX_HANDOFFS, Handoff, handoff_tool, reachable
 from rolebus.errors import UsageError
+from rolebus.fields import Converted, given
 from rolebus.files.attachments import Attachments
 from rolebus.ledger import open_ledger
 from rolebus.llm.model import INHERITED
@@ -50,17 +54,17 @@ class Agent(Role):
         limits, ledger, hooks, workspace, session: As for `Team`. They are for `solve`; in a team, the team's hold.
     """
 
-    system_prompt: str = Field("", exclude=True)
-    tools: Any = Field((), exclude=True)
-    handoffs: Sequence[Agent] = Field((), exclude=True, repr=False)
-    limits: Limits | None = Field(None, exclude=True)
-    ledger: Any = Field(None, exclude=True)
-    hooks: Any = Field((), exclude=True)
-    workspace: Any = Field(None, exclude=True)
-    session: str | None = Field(None, exclude=True)
-    deps: Any = Field(None, exclude=True, repr=False)
+    system_prompt: str = Field(default="", exclude=True)
+    tools: Converted[Tools, Tools] = Field(default=given(()), exclude=True)
+    handoffs: Sequence[Agent] = Field(default=(), exclude=True, repr=False)
+    limits: Limits | None = Field(default=None, exclude=True)
+    ledger: SkipValidation[str | os.PathLike[str] | None] = Field(default=None, exclude=True)
+    hooks: SkipValidation[Iterable[object]] = Field(default=(), exclude=True)
+    workspace: SkipValidation[str | os.PathLike[str] | None] = Field(default=None, exclude=True)
+    session: str | None = Field(default=None, exclude=True)
+    deps: object = Field(default=None, exclude=True, repr=False)
 
-    def __init__(self, **fields: Any) -> None:
+    def _build(self, **fields: Any) -> None:
         options = {name: fields.pop(name) for name in _FOR_THE_LOOP & fields.keys()}
         if "actions" in fields:
             raise UsageError("An agent's one action is its loop. Give it actions as tools=[...], or use a Role.")
@@ -71,6 +75,26 @@ class Agent(Role):
         super().__init__(**fields)
         self._shared.options = options
         self.actions = [self._loop()]
+
+    if not TYPE_CHECKING:
+        __init__ = _build
+    else:
+        # So that type checkers know the arguments, those that go on to the loop among them.
+        output_type: object = None
+        final_answer: str | None = None
+        require_final_answer: bool = False
+        max_thoughts: int = 3
+        tool_retries: int = 2
+        sequential: bool = False
+        max_output_chars: int = 20_000
+        token_budget: int | None = None
+        history: Window = Window()
+        repetition: Repetition | None = Repetition()
+        review: Review | bool | None = None
+        code_tool: str | None = None
+        instruction: str = ""
+        conclude_prompt: str = ""
+        keep_going_prompt: str = ""
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -93,8 +117,8 @@ class Agent(Role):
     def _loop(self) -> ToolLoop:
         tools = self.tools if isinstance(self.tools, list | tuple) else [self.tools] if self.tools else []
         tools = [*tools, *map(handoff_tool, self.handoffs)]
-        given = {"system_prompt": self.system_prompt, "tools": tools, **self._shared.options}
-        return ToolLoop(name=self.name, **given)
+        options = {"system_prompt": self.system_prompt, "tools": tools, **self._shared.options}
+        return ToolLoop(name=self.name, **options)
 
     def render_persona(self, setting: str) -> str:
         described = self.profile or self.goal or self.constraints or self.desc or setting
@@ -171,8 +195,8 @@ class Agent(Role):
         twin = team.env.get_role(self.name)
         twin.deps = self.deps if deps is None else deps
         if allowed is not None:
-            given = [allowed] if isinstance(allowed, str) else allowed
-            allowed = sorted(tool_name(each) if isinstance(each, str) else tool(each).name for each in given)
+            names = [allowed] if isinstance(allowed, str) else allowed
+            allowed = sorted(tool_name(each) if isinstance(each, str) else tool(each).name for each in names)
         team.configure(allowed_tools=allowed, more_iterations=iterations)
         self._shared.teams.append(team)
         try:

@@ -23,7 +23,7 @@ from rolebus.tools.builtin import execute_python
 class CodeAct(Agent):
     """Solves tasks by running Python in the sandbox. Give your own `execute_python` tool to change how it runs."""
 
-    system_prompt: str = Field(prompts.CODEACT, exclude=True)
+    system_prompt: str = Field(default=prompts.CODEACT, exclude=True)
 
     def _loop(self) -> ToolLoop:
         loop = super()._loop()
@@ -57,8 +57,8 @@ class MemAct(Agent):
     """
 
     session: str | None = Field(default_factory=lambda: f"memact-{secrets.token_hex(16)}", exclude=True)
-    max_entries: int = Field(20, ge=1, exclude=True)
-    remember_prompt: str = Field(prompts.REMEMBER, exclude=True)
+    max_entries: int = Field(default=20, ge=1, exclude=True)
+    remember_prompt: str = Field(default=prompts.REMEMBER, exclude=True)
     notes: dict[str, list[str]] = {name: [] for name in (*_LISTS, "history")}
 
     def render_persona(self, setting: str) -> str:

@@ -21,7 +21,8 @@ TargetName = Annotated[
     str,
     typer.Argument(
         metavar="TARGET",
-        help="software, coder, analyst, brainstorm, roundtable, debate, agent, codeact, memact, file.py[:name], or a playbook.",
+        help="software, coder, analyst, brainstorm, roundtable, debate, agent, codeact, memact, file.py[:name], "
+        "or a playbook.",
     ),
 ]
 Idea = Annotated[str | None, typer.Argument(help="What the team is to do. - or a pipe reads stdin.")]
@@ -63,6 +64,8 @@ _FLAGS: dict[str, tuple[str | None, str, Any, str | None, str]] = {
     "allow_install": ("Software", "--allow-install", bool, None, "Install declared dependencies for the run."),
     "approve": ("Software", "--approve", bool, None, "Show me the plan, and later the diff, first."),
     "whole_files": ("Software", "--whole-files", bool, None, "For a model that is poor at calling tools."),
+    "ideas": ("Brainstorm", "--ideas", int, "N", "How many ideas to propose (12)."),
+    "criteria": ("Brainstorm", "--criteria", str, "A,B", "What to score the ideas on."),
     "tools": ("Playbooks", "--tools", list[str], "file.py", "Give the agents this file's tools."),
     "variables": ("Playbooks", "--set", list[str], "NAME=VALUE", "Set a $variable."),
     "allow_python": ("Playbooks", "--allow-python", bool, None, "Run the file's Python, unsandboxed."),

@@ -33,6 +33,8 @@ from rolebus.tools import edit_file, execute_python, list_files, read_file, run_
 READY_MADE: dict[str, Any] = {
     name: getattr(teams, name) for name in ("software", "coder", "analyst", "brainstorm", "roundtable", "debate")
 }
+_TEAM_OF_FLAG = dict.fromkeys(("test_command", "allow_install", "approve", "whole_files"), "software")
+_TEAM_OF_FLAG |= dict.fromkeys(("ideas", "criteria"), "brainstorm")
 
 
 def _alone(build: Callable[[], Agent]) -> Callable[..., Team]:
@@ -66,7 +68,7 @@ class Target:
     humans: list[str] = field(default_factory=list)
     # Whether the file started the run itself, as `python file.py`.
     script: bool = False
-    # Further arguments of `software`.
+    # Further arguments of one ready-made team. Ledgers hold them under this name, whichever team it is.
     software: dict[str, Any] = field(default_factory=dict)
     # For a playbook file.
     tools: list[str] = field(default_factory=list)
@@ -79,7 +81,7 @@ class Target:
 
     @classmethod
     def of(cls, name: str, flags: dict[str, Any]) -> Target:
-        software = {flag: flags.get(flag) for flag in ("test_command", "allow_install", "approve", "whole_files")}
+        software = {flag: flags.get(flag) for flag in _TEAM_OF_FLAG}
         return cls(name, **given_for(cls, flags), software=given(**software))
 
     @property
@@ -125,8 +127,8 @@ class Target:
         rounds = {} if self.rounds is None else {"rounds" if self.ready_made else "n_round": self.rounds}
         if not self.is_playbook and (self.tools or self.variables or self.allow_python or self.allow_servers):
             raise UsageError("--tools, --set, --allow-python and --allow-servers are for a playbook file.")
-        if self.software and self.name.lower() != "software":
-            raise UsageError(f"--{min(self.software).replace('_', '-')} is for the ready-made software team.")
+        for flag in (flag for flag in sorted(self.software) if _TEAM_OF_FLAG[flag] != self.name.lower()):
+            raise UsageError(f"--{flag.replace('_', '-')} is for the ready-made {_TEAM_OF_FLAG[flag]} team.")
         if self.ready_made:
             return Built(READY_MADE[self.name.lower()](**options, **rounds, **self.software), {})
         if not PYTHON_FILE.fullmatch(self.name) and not self.is_playbook:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -141,7 +141,7 @@ def gather_findings(chat: ChatState, progress: PlanState) -> str:
 
 
 def _loop(tools: Iterable[Any] | ToolLoop) -> ToolLoop:
-    return tools if isinstance(tools, ToolLoop) else ToolLoop(tools=tools)
+    return tools if isinstance(tools, ToolLoop) else ToolLoop(tools=cast("Any", tools))
 
 
 def take_task(task: str, chat: ChatState) -> None:

@@ -64,7 +64,7 @@ class If(_Control):
 
 
 class _Loop(_Control):
-    max_loops: int | None = Field(100, ge=1, exclude=True)
+    max_loops: int | None = Field(default=100, ge=1, exclude=True)
 
     async def _repeat(self, condition: Action, body: Action, state: State, done: int) -> None:
         while await self._is_true(condition, state):

@@ -78,9 +78,9 @@ class Flow(Named):
         **fields: An action's `desc` and `llm`.
     """
 
-    nodes: tuple[Action, ...] = Field((), exclude=True)
-    given: tuple[type, ...] = Field((), exclude=True)
-    suspend_before: frozenset[str] = Field(frozenset(), exclude=True)
+    nodes: tuple[Action, ...] = Field(default=(), exclude=True)
+    given: tuple[type, ...] = Field(default=(), exclude=True)
+    suspend_before: frozenset[str] = Field(default=frozenset(), exclude=True)
 
     open_ended: ClassVar[bool] = True
 

@@ -13,7 +13,7 @@ from rolebus.playbooks.program import Agent, Playbook, name_key
 from rolebus.roles.role import Role
 from rolebus.roles.runner import RoleRunner
 from rolebus.runtime.people import ask_user
-from rolebus.schema import ALL, IDEA_ID, Message
+from rolebus.schema import ALL, IDEA_ID, Message, address
 from rolebus.snapshot import snapshot
 from rolebus.templates import render
 from rolebus.tools.tool import Tool
@@ -69,7 +69,7 @@ class PlaybookRole(Role):
 
     def _addresses(self) -> dict[str, str]:
         """The names of the team's roles and actions, by their `name_key`."""
-        names = (part.address_name() for role in self._team().values() for part in (role, *role.actions))
+        names = (address(part) for role in self._team().values() for part in (role, *role.actions))
         return {name_key(name): name for name in names}
 
     def chat_history(self) -> list[Message]:

@@ -21,7 +21,7 @@ MAX_BACKLOG = 10_000
 
 class _Post(BaseModel, strict=True, extra="forbid"):
     content: str
-    id: str | None = Field(None, min_length=1, max_length=200)
+    id: str | None = Field(default=None, min_length=1, max_length=200)
     send_to: str | list[str] = []
     cause_by: str = ""
     instruct_content: dict[str, Any] | None = None

@@ -1,15 +1,15 @@
 """`Role`: observes, thinks and acts."""
 
 import functools
-from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SkipValidation, model_validator
 
 from rolebus.actions.action import Action, Component
 from rolebus.actions.naming import labelled, with_parts
 from rolebus.errors import ModelError, RolebusError, UsageError, describe
 from rolebus.events import Ending
+from rolebus.fields import Converted, given
 from rolebus.roles import prompts
 from rolebus.roles.alone import run_alone
 from rolebus.roles.arguments import arguments
@@ -18,7 +18,7 @@ from rolebus.roles.copying import copies
 from rolebus.roles.deciding import choose_action, draft_plan
 from rolebus.roles.plan import Plan, Task
 from rolebus.roles.runner import RoleRunner
-from rolebus.roles.settings import NORMAL_FORMS, RoleReactMode
+from rolebus.roles.settings import NORMAL_FORMS, Actions, Names, RoleReactMode
 from rolebus.runtime.context import Turn, current_scope, warn
 from rolebus.runtime.gate import NoUsableReply
 from rolebus.schema import ALL, NONE, USER_REQUIREMENT, Message, as_message
@@ -57,13 +57,13 @@ class Role(Component):
     constraints: str = ""
     desc: str = ""
     is_human: bool = False
-    actions: Any = ()
-    watch: Any = frozenset({USER_REQUIREMENT})
-    sees: Any = frozenset()
-    wait_for: Any = None
-    sends: Any = Field(frozenset(), exclude=True)
+    actions: Converted[list[Action], Actions] = given(())
+    watch: Converted[frozenset[str], Names] = given(frozenset({USER_REQUIREMENT}))
+    sees: Converted[frozenset[str] | Literal["all"], Names] = given(frozenset())
+    wait_for: Converted[frozenset[str] | Literal["all", "idle"] | None, Names | None] = given(None)
+    sends: Converted[frozenset[str], Names] = Field(default=given(frozenset()), exclude=True)
     each: bool = False
-    react_mode: Any = RoleReactMode.REACT
+    react_mode: SkipValidation[str] = RoleReactMode.REACT
     max_react_loop: int = 1
     max_actions: int | None = None
     max_replans: int = 2
@@ -205,8 +205,8 @@ class Role(Component):
 
     async def run(self, with_message: Message | str | list[Message | str] | None = None) -> Message | None:
         """Has the role react to `with_message` on its own, whatever it watches. Returns the last thing that it said."""
-        given = with_message if isinstance(with_message, list) else [] if with_message is None else [with_message]
-        return await run_alone(self.rc.runner, [as_message(m).model_copy(update={"send_to": self.name}) for m in given])
+        news = with_message if isinstance(with_message, list) else [] if with_message is None else [with_message]
+        return await run_alone(self.rc.runner, [as_message(m).model_copy(update={"send_to": self.name}) for m in news])
 
     def publish_message(self, message: Message | str | None) -> None:
         """Sends the `message`, which others see in the next round."""
@@ -256,7 +256,7 @@ class Role(Component):
         rc = self.rc
         return rc.turn is None and not rc.runner.inbox and (rc.env is None or self.name not in rc.env.roles_with_news())
 
-    def set_actions(self, actions: Iterable[Action | type[Action]]) -> None:
+    def set_actions(self, actions: Actions) -> None:
         """Replaces the role's `actions`."""
         self.actions = actions
 
@@ -270,7 +270,7 @@ class Role(Component):
         """Makes the action at the index `state` the one that `_act` runs next; -1 means none."""
         self.rc.state, self.rc.todo = state, self.actions[state] if state >= 0 else None
 
-    def _watch(self, actions: Any, wait_for: Any = None, each: bool | None = None) -> None:
+    def _watch(self, actions: Names, wait_for: Names | None = None, each: bool | None = None) -> None:
         """Sets `watch` to these `actions`, and `wait_for` and `each` if they are given."""
         self.watch = actions
         self.wait_for = self.wait_for if wait_for is None else wait_for

@@ -1,13 +1,18 @@
 """The fields of a role that take several forms, and how each is brought into the one that is stored."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from enum import StrEnum
 from typing import Any
 
 from rolebus.actions.action import Action, Component
 from rolebus.errors import UsageError
-from rolebus.schema import ALL, address, addresses
+from rolebus.schema import ALL, AnyOf, address, addresses
+
+Actions = Sequence[Action | type[Action]] | Action | type[Action]
+# An action or a role, the class of one, or a name.
+Name = Component | type[Component] | AnyOf | str
+Names = Collection[Name] | Name
 
 
 class RoleReactMode(StrEnum):

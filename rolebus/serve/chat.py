@@ -70,7 +70,7 @@ class ChatChoice(BaseModel):
 class ChatDelta(BaseModel):
     role: Literal["assistant"] | None = None
     content: str | None = None
-    reasoning_content: str | None = Field(None, description="A message of one of the roles.")
+    reasoning_content: str | None = Field(default=None, description="A message of one of the roles.")
 
 
 class ChatChunkChoice(BaseModel):
@@ -96,7 +96,7 @@ class ChatChunk(_Head):
 
     object: Literal["chat.completion.chunk"]
     choices: list[ChatChunkChoice]
-    usage: ChatUsage | None = Field(None, description="In a last chunk of its own, with `include_usage`.")
+    usage: ChatUsage | None = Field(default=None, description="In a last chunk of its own, with `include_usage`.")
 
 
 class Model(BaseModel):

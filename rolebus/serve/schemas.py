@@ -50,14 +50,14 @@ class Upload(_Body):
 class NewRun(_Body):
     target: str
     idea: str = ""
-    run_id: str | None = Field(None, description="A known id with the same idea starts nothing new.")
+    run_id: str | None = Field(default=None, description="A known id with the same idea starts nothing new.")
     attachments: list[Upload] = []
 
 
 class Resumption(_Body):
-    answers: dict[str, str] | None = Field(None, description='By question id. "yes" approves a tool call.')
+    answers: dict[str, str] | None = Field(default=None, description='By question id. "yes" approves a tool call.')
     follow_up: str | None = None
-    attachments: list[Upload] = Field([], description="They come with the follow-up.")
+    attachments: list[Upload] = Field(default=[], description="They come with the follow-up.")
     ask_again: bool = False
 
 
@@ -68,7 +68,7 @@ class Guidance(_Body):
 
 class Fork(_Body):
     round: int = Field(ge=0)
-    edits: dict[str, str] = Field({}, description="New text for messages of that round, by id.")
+    edits: dict[str, str] = Field(default={}, description="New text for messages of that round, by id.")
     run_id: str | None = None
 
 

@@ -15,6 +15,7 @@ from rolebus.teams.ranking import Idea, RankedIdea
 from rolebus.templates import render
 
 Text = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Text], Field(max_length=6)]
 
 
 def _list_of(item: Any, count: int) -> Any:
@@ -64,8 +65,8 @@ class Frame(Action):
     prompt: str = prompts.FRAME
 
     async def run(self, topic: str, viewpoints: dict[str, str]) -> dict[str, Any]:
-        seats, names = _by_name("Standpoints", tuple(viewpoints), Text), Annotated[list[Text], Field(max_length=6)]
-        frame = create_model("Frame", title=Text, standpoints=seats, criteria=(names, ...), details=(names, ...))
+        seats = _by_name("Standpoints", tuple(viewpoints), Text)
+        frame = create_model("Frame", title=Text, standpoints=seats, criteria=Names, details=Names)
         prompt = render(self.prompt, topic=topic, viewpoints=viewpoints)
         return (await ask_for(self, prompt, frame, temperature=0.5)).model_dump(by_alias=True)
 
@@ -174,7 +175,7 @@ class Summarise(Action):
 
 class FollowUp(BaseModel):
     new_ideas: int = Field(ge=0, le=100)
-    criteria: list[Text] = Field(max_length=6)
+    criteria: Names
 
 
 class ReadFollowUp(Action):

@@ -161,7 +161,9 @@ class Moderator(Role):
         numbers = {place: idea.number for place, idea in enumerate(ideas, 1)}
         for idea in _ideas_of(message):
             self.proposed += 1
-            fields = idea.model_dump() | {"builds_on": [numbers[place] for place in idea.builds_on if place in numbers]}
+            fields: Any = idea.model_dump() | {
+                "builds_on": [numbers[place] for place in idea.builds_on if place in numbers]
+            }
             ideas.append(
                 RankedIdea(
                     author=author, authors=[author], idea=str(idea), assessment="", number=self.proposed, **fields
@@ -201,7 +203,7 @@ class Moderator(Role):
                     [*kept.twins, f"{twin.author}: {twin.idea}", *twin.twins],
                 )
         for idea in ideas.values():
-            idea.builds_on = [merged_into.get(number, number) for number in idea.builds_on]
+            idea.builds_on = list(dict.fromkeys(merged_into.get(number, number) for number in idea.builds_on))
         self.report.ideas = list(ideas.values())
 
     async def _rank(self) -> None:

@@ -171,6 +171,7 @@ class Coder(Role):
 
 
 class Runner(Role):
+    actions: Any = ()
     max_fixes: int = 3
     check_examples: bool = True
     fixes: int = 0

@@ -131,8 +131,8 @@ Your rough ideas:
 {% endfor %}
 
 Pick the {{ count }} that are promising and differ most from each other, and make each bolder and more specific. Reply \
-with JSON: "ideas", each with a short "title", and a "description" of one or two sentences that says concretely what it \
-is. Do not repeat the topic's words."""
+with JSON: "ideas", each with a short "title", and a "description" of one or two sentences that says concretely \
+what it is. Do not repeat the topic's words."""
 
 BUILD_ON = """Topic: {{ topic }}
 
@@ -149,8 +149,8 @@ Your standpoint: {{ standpoint }}
 Propose {{ count }} new {{ "idea" if count == 1 else "ideas" }} that others' ideas make you think of: join two into \
 something that neither is, or fill a gap that all leave. Do not restate one.
 {% endif %}
-Reply with JSON: "ideas", each with the numbers that it "builds_on", a short new "title", and a "description" of one or \
-two sentences that can be read without the list."""
+Reply with JSON: "ideas", each with the numbers that it "builds_on", a short new "title", and a "description" of one \
+or two sentences that can be read without the list."""
 
 FIND_TWINS = """Topic: {{ topic }}
 
@@ -226,7 +226,8 @@ The ideas so far, ranked on {{ criteria | join(", ") }}:
 The user now asks: {{ follow_up }}
 
 Reply with JSON. "new_ideas": how many new ideas that calls for: 1 to combine or change ideas, 3 for "more" without a \
-number, 0 for a question or a new ranking. "criteria": all the criteria to rank by if the user wants other ones, else []."""
+number, 0 for a question or a new ranking. "criteria": all the criteria to rank by if the user wants other \
+ones, else []."""
 
 _DISCUSSION = """The topic: {{ topic }}
 
@@ -271,7 +272,7 @@ what is still "unsettled", in a few words, and then whether they have "agreed"."
 WRITE_MINUTES = (
     _DISCUSSION
     + """Write the minutes for someone who was not there. Use only what was said.\
-{{ "" if ended_by == "agreement" else " The speakers may not have agreed, so do not say that they did unless all have." }} \
+{{ "" if ended_by == "agreement" else " The speakers may not have agreed, so say only what is so." }} \
 Reply with JSON: a short "title"; a "summary" of at most three sentences, with the outcome first; "decisions", only \
 what all accepted; "next_steps", each with who takes it if someone offered; "open_points"; and under "positions", one \
 sentence on where each speaker stood in the end. A list may be empty, and no point belongs in two."""

@@ -13,6 +13,10 @@ from rolebus.text import shorten
 _LIST_MARK = re.compile(r"(?m)^[ \t]*(?:[-*•]|\d{1,3}[.)])[ \t]+")
 
 
+def _label(name: str) -> str:
+    return inline(name[:1].upper() + name[1:])
+
+
 class Idea(BaseModel):
     """`builds_on` has the numbers of earlier ideas."""
 
@@ -93,7 +97,7 @@ class Ranking(BaseModel):
 
     def _table(self, ranked: list[tuple[int, RankedIdea]]) -> Iterator[str]:
         if ranked and self.criteria:
-            yield f"| Rank | Idea | {' | '.join(inline(name[:1].upper() + name[1:]) for name in self.criteria)} | Score |"
+            yield f"| Rank | Idea | {' | '.join(map(_label, self.criteria))} | Score |"
             yield "|---" * (len(self.criteria) + 3) + "|"
         for place, idea in ranked if self.criteria else ():
             scores = " | ".join(str(idea.scores[name]) for name in self.criteria)
@@ -108,7 +112,7 @@ class Ranking(BaseModel):
         yield f"{inline(idea.description)} *{self._credit(idea)}*\n".lstrip()
         facts = {"Assessment": idea.assessment, "Objection": idea.objection, "First step": idea.first_step}
         for name, text in [*facts.items(), *idea.details.items(), *(("Also proposed by", twin) for twin in idea.twins)]:
-            yield from [f"- **{inline(name[:1].upper() + name[1:])}:** {inline(text)}"] if text else ()
+            yield from [f"- **{_label(name)}:** {inline(text)}"] if text else ()
 
     def _in_brief(self, place: int, idea: RankedIdea) -> str:
         head = (

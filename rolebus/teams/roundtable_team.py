@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Literal, Unpack
 
-from pydantic import BaseModel, Field, create_model, model_validator
+from pydantic import BaseModel, Field, SkipValidation, create_model, model_validator
 
 from rolebus.actions import Action
 from rolebus.errors import UsageError
@@ -99,7 +99,8 @@ class WriteMinutes(Action):
         stands: dict[str, Any] = {f"on_{place}": (str, Field(alias=name)) for place, name in enumerate(speakers)}
         fields: dict[str, Any] = {name: field.annotation for name, field in Minutes.model_fields.items()}
         del fields["ended_by"]
-        draft = create_model("Minutes", **fields | {"positions": create_model("Positions", **stands)})
+        fields["positions"] = create_model("Positions", **stands)
+        draft = create_model("Minutes", **fields)
         prompt = with_newest(said, lambda kept: render(self.prompt, topic=topic, said=kept, ended_by=ended_by))
         return Minutes(**(await ask_for(self, prompt, draft)).model_dump(by_alias=True), ended_by=ended_by)
 
@@ -130,8 +131,8 @@ class Chair(Role):
     # With these, it acts whenever all the others are done.
     watch: Any = frozenset({USER_REQUIREMENT, ALL})
     wait_for: Any = "idle"
-    next_speaker: NextSpeaker = Field("in_turn", exclude=True)
-    rounds: int = Field(3, ge=1)
+    next_speaker: SkipValidation[NextSpeaker] = Field(default="in_turn", exclude=True)
+    rounds: int = Field(default=3, ge=1)
     until_agreed: bool = True
     # Those whom it has called on since the idea; and how many, and which, since the user last spoke.
     called: list[str] = []
@@ -158,10 +159,10 @@ class Chair(Role):
         seats = {name: role for name, role in self.rc.env.roles.items() if role is not self}
         if is_round := seats.keys() <= {*self.heard}:
             self.heard = []
-        if (is_round or self.speeches >= self.rounds * len(seats)) and self.until_agreed and said:
-            if await self.actions[1].run(topic, said):
-                return await self._close(topic, said, "agreement")
-        if self.speeches >= self.rounds * len(seats):
+        is_last = self.speeches >= self.rounds * len(seats)
+        if (is_round or is_last) and self.until_agreed and said and await self.actions[1].run(topic, said):
+            return await self._close(topic, said, "agreement")
+        if is_last:
             return await self._close(topic, said, "limit")
         name, question = await self._next(topic, said, seats)
         if name is None:
@@ -218,7 +219,7 @@ def roundtable(
     until_agreed: bool = True,
     **options: Unpack[Options],
 ) -> Team:
-    """A `Chair`, which takes `next_speaker`, `rounds` and `until_agreed`, and the participants. The output is `Minutes`.
+    """A `Chair`, with `next_speaker`, `rounds` and `until_agreed`, and the participants. The output is `Minutes`.
 
     Args:
         participants: Any roles. One without actions speaks as its profile says. Further ones come from new names in

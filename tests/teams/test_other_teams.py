@@ -1,25 +1,5 @@
-from parts import action
-
-from rolebus import Role
-from rolebus.teams import brainstorm, debate
+from rolebus.teams import debate
 from rolebus.testing import ScriptedModel
-
-
-async def test_brainstorm_ranks_every_viewpoint_even_one_that_the_model_forgets():
-    names = ["Cook", "Vet", "Poet"]
-    script = {name: [{"title": f"{name} {n}", "description": "Do it."} for n in (1, 2)] for name in names[:2]}
-    script["Critic"] = [dict.fromkeys(names, "Too dear.")] * 2
-    script["Moderator"] = [{"assessments": dict.fromkeys(names, "Fair."), "ranking": ["Vet", "Vet", "Cook"]}]
-    poet = Role(name="Poet", actions=[action("Rhyme", lambda _: "A verse.")])
-    with ScriptedModel(script) as model:
-        team = brainstorm(llm=model, rounds=2, personas=dict.fromkeys(names, "You care."), roles={"poet": poet})
-        result = await team.run(idea="pets")
-    assert [(i.author, i.idea) for i in result.output.ideas] == [
-        ("Vet", "Vet 2. Do it."),
-        ("Cook", "Cook 2. Do it."),
-        ("Poet", "A verse."),
-    ]
-    assert "Cook: Too dear." in [request for request in model.requests if request.role == "Cook"][1].prompt
 
 
 async def test_a_long_debate_ends_itself():

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Protocol, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SkipValidation, model_validator
 
 from rolebus.actions.action import Action
 from rolebus.actions.labels import without_own_name
@@ -15,13 +15,22 @@ from rolebus.actions.loop.history import Window
 from rolebus.actions.loop.policies import Repetition, Review
 from rolebus.actions.loop.state import LoopState, active, granted
 from rolebus.errors import UsageError
+from rolebus.fields import Converted, given
 from rolebus.llm.window import conversation
 from rolebus.runtime.budget import Stop
 from rolebus.runtime.context import current_scope, warn
 from rolebus.schema import Message, StopReason, as_message
 from rolebus.templates import render
 from rolebus.text import whole_characters
-from rolebus.tools.tool import Toolset, tool, tool_name
+from rolebus.tools.tool import Tool, Toolset, tool, tool_name
+
+
+class _ActsAsTool(Protocol):
+    def as_tool(self) -> Tool: ...
+
+
+# A function, an action, a role, a team or a toolset.
+Tools = Sequence[Callable[..., Any] | _ActsAsTool | Toolset] | Callable[..., Any] | _ActsAsTool | Toolset
 
 
 class ToolLoop(Action):
@@ -45,26 +54,26 @@ class ToolLoop(Action):
     """
 
     system_prompt: str = ""
-    tools: Any = Field((), exclude=True)
-    output_type: Any = Field(None, exclude=True)
+    tools: Converted[list[Tool | Toolset], Tools] = Field(default=given(()), exclude=True)
+    output_type: SkipValidation[object] = Field(default=None, exclude=True)
     final_answer: str | None = None
     require_final_answer: bool = False
-    max_thoughts: int = Field(3, ge=1)
-    tool_retries: int = Field(2, ge=0)
+    max_thoughts: int = Field(default=3, ge=1)
+    tool_retries: int = Field(default=2, ge=0)
     sequential: bool = False
-    max_output_chars: int = Field(20_000, ge=200)
-    token_budget: int | None = Field(None, ge=1)
+    max_output_chars: int = Field(default=20_000, ge=200)
+    token_budget: int | None = Field(default=None, ge=1)
     history: Window = Window()
     repetition: Repetition | None = Repetition()
-    review: Review | bool | None = Field(None, exclude=True)
+    review: Review | bool | None = Field(default=None, exclude=True)
     code_tool: str | None = None
     conclude_prompt: str = prompts.CONCLUDE
     keep_going_prompt: str = prompts.KEEP_GOING
 
     @model_validator(mode="after")
     def _describe_tools(self) -> Self:
-        given = self.tools if isinstance(self.tools, list | tuple) else [self.tools]
-        self.tools = [each if isinstance(each, Toolset) else tool(each) for each in given]
+        listed = self.tools if isinstance(self.tools, list | tuple) else [self.tools]
+        self.tools = [each if isinstance(each, Toolset) else tool(each) for each in listed]
         is_typed = self.output_type is not None and model_for(self.output_type)
         self.final_answer = self.final_answer or ("final_answer" if self.require_final_answer or is_typed else None)
         self.final_answer, self.code_tool = (name and tool_name(name) for name in (self.final_answer, self.code_tool))

@@ -40,7 +40,7 @@ class EditProject(Action):
     """
 
     prompt: str = prompts.EDIT
-    tools: Sequence[object] = Field((), exclude=True)
+    tools: Sequence[Any] = Field(default=(), exclude=True)
     allow_install: bool = False
     sandbox: Sandbox = Field(default_factory=lambda: Sandbox(timeout_seconds=TEST_SECONDS), exclude=True)
 
@@ -55,9 +55,10 @@ class EditProject(Action):
         tools += [_correct_commands(design, project["is_new"])] if design else []
         diff = diff if len(diff) < await context.room_for_files(self) // 4 else ""
         prompt = render(self.prompt, request=request, spec=spec, design=design, bug=bug, diff=diff, **project)
-        return await ToolLoop(
+        said: str = await ToolLoop(
             name="Edit", sequential=True, tools=[*tools, *self.tools], max_output_chars=context.TOOL_OUTPUT_CHARS
         ).run(prompt)
+        return said
 
     def _command_tools(self, install: bool) -> list[Tool]:
         async def run_command(command: str, keep_changes: bool = False) -> str:
