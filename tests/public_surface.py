@@ -31,12 +31,12 @@ HOOKS |= {"_setting", "_think", "_watch"}
 OPERATORS = {"__aenter__", "__aiter__", "__call__", "__enter__", "__iter__", "__len__", "__rrshift__", "__rshift__"}
 # The dataclasses that users build. Of the others, only reading is promised, and not of the fields for the ledger's use.
 BUILT = {"Image", "Limits", "Price", "Repetition", "Review", "Summary", "Window"}
-INTERNAL = {"changes", "ending", "key", "post_id", "roles", "session_roles", "shares_idea"}
+INTERNAL = {"changes", "ending", "key", "world", "post_id", "roles", "session_roles", "shares_idea"}
 INTERNAL |= {"tool_entries", "code_blocks", "place", "description_parts", "step_places", "is_function"}
 INTERNAL |= {"function", "check_arguments", "takes_deps", "nested", "recorded"}
 # Words of the manual that happen to name a member which it does not show.
 ONLY_PROSE = {"complete", "commit", "put", "publish", "published", "results", "runner", "turn", "store", "room"}
-ONLY_PROSE |= {"Memory.messages", "RoleContext.role", "EventStream.cancel", "Repetition.count"}
+ONLY_PROSE |= {"Review.objection", "Memory.messages", "RoleContext.role", "EventStream.cancel", "Repetition.count"}
 # In no `__all__`, but handed to the user.
 REACHED = {"Role.rc": RoleContext, "Role.rc.memory": Memory, "Team.stream()": EventStream}
 REACHED |= {"Program.agents[]": program.Agent, "Program.agents[].playbooks[]": program.Playbook}

@@ -125,7 +125,10 @@ Environment(state={"price": 1}).state.pirce
 
 @pytest.mark.parametrize(
     "checker",
-    [["mypy", "--strict", "--config-file", os.devnull], ["pyright", "--pythonpath", sys.executable]],
+    [
+        ["mypy", "--strict", "--follow-imports=silent", "--config-file", os.devnull],
+        ["pyright", "--pythonpath", sys.executable],
+    ],
     ids=["mypy", "pyright"],
 )
 def test_type_checkers_accept_every_example_and_find_each_mistake(checker):

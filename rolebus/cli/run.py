@@ -53,7 +53,7 @@ def idea_for(team: Team, target: str, idea: str | None, path: Path | None) -> st
     return text
 
 
-@options.with_flags("model", "session", "Team", "Software", "Playbooks", "MQTT", "Limits", "Running code")
+@options.with_flags("model", "session", "Team", "Software", "Brainstorm", "Playbooks", "MQTT", "Limits", "Running code")
 def run(
     target: options.TargetName,
     idea: options.Idea = None,

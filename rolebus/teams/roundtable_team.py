@@ -135,9 +135,9 @@ class Chair(Role):
     rounds: int = Field(default=3, ge=1)
     until_agreed: bool = True
     # Those whom it has called on since the idea; and how many, and which, since the user last spoke.
-    called: list[str] = []
-    speeches: int = 0
-    heard: list[str] = []
+    _called: list[str] = []
+    _speeches: int = 0
+    _heard: list[str] = []
 
     @model_validator(mode="before")
     @classmethod
@@ -153,13 +153,13 @@ class Chair(Role):
     async def _react(self) -> Message | None:
         news, memory = self.rc.news, this_request(self)
         if any(message.cause_by == USER_REQUIREMENT for message in news):
-            self.speeches, self.heard = 0, []
-            self.called = [] if any(message.id == IDEA_ID for message in news) else self.called
+            self._speeches, self._heard = 0, []
+            self._called = [] if any(message.id == IDEA_ID for message in news) else self._called
         topic, said = memory[0].content, [message for message in memory[1:] if message.sent_from != self.name]
         seats = {name: role for name, role in self.rc.env.roles.items() if role is not self}
-        if is_round := seats.keys() <= {*self.heard}:
-            self.heard = []
-        is_last = self.speeches >= self.rounds * len(seats)
+        if is_round := seats.keys() <= {*self._heard}:
+            self._heard = []
+        is_last = self._speeches >= self.rounds * len(seats)
         if (is_round or is_last) and self.until_agreed and said and await self.actions[1].run(topic, said):
             return await self._close(topic, said, "agreement")
         if is_last:
@@ -172,26 +172,26 @@ class Chair(Role):
         text = render(
             prompts.CALL_ON, name=name, question=question, topic=own_words(topic), said=None if is_informed else said
         )
-        self.called, self.heard, self.speeches = [*self.called, name], [*self.heard, name], self.speeches + 1
+        self._called, self._heard, self._speeches = [*self._called, name], [*self._heard, name], self._speeches + 1
         return Message(text, role=self.name, cause_by=ChooseSpeaker, send_to={name, self.name})
 
     async def _next(self, topic: str, said: list[Message], seats: dict[str, Role]) -> tuple[str | None, str]:
-        rule, names, last = self.next_speaker, list(seats), self.called[-1] if self.called else ""
+        rule, names, last = self.next_speaker, list(seats), self._called[-1] if self._called else ""
         if callable(rule):
             chosen = rule(said)
             name = address(await chosen if inspect.isawaitable(chosen) else chosen)
             self._check_known([name] if name else [], names)
             return name or None, ""
         if rule == "in_turn":
-            latest = {name: place for place, name in enumerate(self.called)}
+            latest = {name: place for place, name in enumerate(self._called)}
             return min(names, key=lambda name: latest.get(name, -1)), ""
         if isinstance(rule, Mapping):
             self._check_known([] if last else [*rule, *(name for each in rule.values() for name in each)], names)
-            allowed = rule.get(last, ()) if last and self.speeches else list(rule)[:1]
+            allowed = rule.get(last, ()) if last and self._speeches else list(rule)[:1]
             names = [name for name in names if name in allowed]
         else:
-            names = [name for name in names if name != last or not self.speeches] or names
-        may_end = rule == "model" and self.speeches >= len(seats)
+            names = [name for name in names if name != last or not self._speeches] or names
+        may_end = rule == "model" and self._speeches >= len(seats)
         if len(names) + may_end < 2:
             return next(iter(names), None), ""
         among = {name: seats[name].desc or seats[name].goal or seats[name].profile for name in names}

@@ -17,7 +17,7 @@ from rolebus.runs.summary import RunSummary
 from rolebus.runtime.state import RunState
 
 # Prompts and replies are large, so they come with a step and not with the stream. The rest is the ledger's own.
-_LEFT_OUT = {"request", "value", "key", "changes", "post_id"}
+_LEFT_OUT = {"request", "value", "key", "changes", "world", "post_id"}
 # Each public event, with the fields that are shown as they are.
 SHOWN: dict[type[Event], list[str]] = {
     kind: [field.name for field in dataclasses.fields(kind) if field.name not in _LEFT_OUT]
