@@ -2,7 +2,7 @@
 
 python benchmarks/ideas.py [--model local] [--set develop|report] [--every N] [--skip N]
 
-It needs onnxruntime, tokenizers and huggingface_hub. An idea counts if its cosine to each earlier one that counts is
+It needs onnxruntime, tokenizers 1 and huggingface_hub. An idea counts if its cosine to each earlier one that counts is
 below 0.8, by all-MiniLM-L6-v2, as in Meincke et al. (2024). The topics were written by a model before any run, after
 the open prompts of NoveltyBench (Zhang et al., 2025). Runs are in a ledger, so the command can be stopped.
 """
@@ -78,8 +78,8 @@ class SingleCall(Action):
 @functools.cache
 def embedder():
     tokenizer = Tokenizer.from_file(hf_hub_download(EMBEDDER, "tokenizer.json"))
-    tokenizer.no_padding()
-    return tokenizer, onnxruntime.InferenceSession(hf_hub_download(EMBEDDER, "onnx/model.onnx"))
+    tokenizer.padding = None
+    return tokenizer.compile(), onnxruntime.InferenceSession(hf_hub_download(EMBEDDER, "onnx/model.onnx"))
 
 
 def vector(text):

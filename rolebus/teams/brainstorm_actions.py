@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, create_model
@@ -28,6 +29,12 @@ def _by_name(title: str, names: tuple[str, ...], kind: Any) -> type[BaseModel]:
     """A value for each name, so that the schema lets none be left out."""
     fields: dict[str, Any] = {f"on_{place}": (kind, Field(alias=name)) for place, name in enumerate(names)}
     return create_model(title, **fields)
+
+
+def _is_from(topic: str, name: str) -> bool:
+    """A small model makes up details that nobody has asked for."""
+    words = re.findall(r"\w+", name.casefold())
+    return 0 < len(words) <= 8 and 2 * sum(word in topic.casefold() for word in words) > len(words)
 
 
 class Brief(BaseModel):
@@ -68,7 +75,8 @@ class Frame(Action):
         seats = _by_name("Standpoints", tuple(viewpoints), Text)
         frame = create_model("Frame", title=Text, standpoints=seats, criteria=Names, details=Names)
         prompt = render(self.prompt, topic=topic, viewpoints=viewpoints)
-        return (await ask_for(self, prompt, frame, temperature=0.5)).model_dump(by_alias=True)
+        found = (await ask_for(self, prompt, frame, temperature=0.5)).model_dump(by_alias=True)
+        return found | {"details": [name for name in dict.fromkeys(found["details"]) if _is_from(topic, name)]}
 
 
 class Propose(Action):

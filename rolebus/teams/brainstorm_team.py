@@ -35,6 +35,10 @@ def _shares(total: int, count: int) -> list[int]:
     return [total // count + (place < total % count) for place in range(count)]
 
 
+def _topic(role: Role) -> str:
+    return request_of(role, f"\n\n{prompts.LATER}\n")
+
+
 def _ideas_of(message: Message) -> list[Idea]:
     said = message.instruct_content
     return (
@@ -60,7 +64,7 @@ class Viewpoint(Role):
             ideas = [idea for line in lines for idea in ideas_in(line)]
         else:
             standpoint = brief.standpoints.get(self.name) or self.desc
-            about = request_of(self), standpoint, brief.counts[self.name], brief.earlier, brief.follow_up
+            about = _topic(self), standpoint, brief.counts[self.name], brief.earlier, brief.follow_up
             ideas = await self.actions[0].run(*about)
         return Message(Proposals(ideas=ideas), role=self.name, cause_by=self.actions[0])
 
@@ -75,7 +79,7 @@ class Critic(Role):
             shortlist = Shortlist(ideas=dict(enumerate(heard, 1)))
         if self.is_human:
             return Message(await ask_user(str(shortlist)), role=self.name, cause_by=self.actions[0])
-        return Message(await self.actions[0].run(request_of(self), shortlist.ideas), role=self.name)
+        return Message(await self.actions[0].run(_topic(self), shortlist.ideas), role=self.name)
 
 
 class Moderator(Role):
@@ -91,7 +95,6 @@ class Moderator(Role):
     given_criteria: dict[str, float] = {}
     # From here on, the state of one brainstorm. `quotas` has a number of ideas for each round that is still to come.
     report: Ranking = Ranking(ideas=[])
-    standpoints: dict[str, str] = {}
     details: list[str] = []
     quotas: list[int] = []
     proposed: int = 0
@@ -128,17 +131,17 @@ class Moderator(Role):
         return next(action for action in self.actions if isinstance(action, kind))
 
     async def _frame(self) -> None:
-        frame = await self._step(steps.Frame).run(request_of(self), self.viewpoints)
+        frame = await self._step(steps.Frame).run(_topic(self), self.viewpoints)
         criteria = self.given_criteria or dict.fromkeys(frame["criteria"] or CRITERIA, 1.0)
-        self.report = Ranking(ideas=[], topic=frame["title"], criteria=criteria)
-        self.standpoints, self.details = frame["standpoints"], list(dict.fromkeys(frame["details"]))
+        self.report = Ranking(ideas=[], topic=frame["title"], criteria=criteria, standpoints=frame["standpoints"])
+        self.details = frame["details"]
         later = max(self.wanted // 4, self.rounds - 1) if self.rounds > 1 else 0
         self.quotas = [self.wanted - later, *(_shares(later, self.rounds - 1) if later else ())]
         self.proposed, self.follow_up, self.awaits_critic = 0, "", False
 
     async def _read_follow_up(self, text: str) -> None:
         report = self.report
-        change = await self._step(steps.ReadFollowUp).run(request_of(self), report.ideas, list(report.criteria), text)
+        change = await self._step(steps.ReadFollowUp).run(_topic(self), report.ideas, list(report.criteria), text)
         self.follow_up, self.awaits_critic = text, False
         self.quotas += [change.new_ideas] * bool(change.new_ideas)
         if change.criteria and {*map(name_key, change.criteria)} != {*map(name_key, report.criteria)}:
@@ -152,8 +155,10 @@ class Moderator(Role):
         }
         # A follow-up speaks of ideas by their rank, which is their place in the list.
         earlier = {place: idea.idea for place, idea in enumerate(self.report.ideas, 1)}
-        text = render(prompts.BRIEF, topic=own_words(request_of(self)), earlier=earlier, follow_up=self.follow_up)
-        brief = Brief(text=text, standpoints=self.standpoints, counts=counts, earlier=earlier, follow_up=self.follow_up)
+        text = render(prompts.BRIEF, topic=own_words(_topic(self)), earlier=earlier, follow_up=self.follow_up)
+        brief = Brief(
+            text=text, standpoints=self.report.standpoints, counts=counts, earlier=earlier, follow_up=self.follow_up
+        )
         return Message(brief, role=self.name, cause_by=steps.Frame, send_to={*counts, *self.people, self.name})
 
     def _take_ideas(self, message: Message) -> None:
@@ -188,7 +193,7 @@ class Moderator(Role):
         pairs = [(first[key], n) for n, idea in ideas.items() if first.setdefault(key := name_key(idea.idea), n) != n]
         if len(ideas) > 1:
             texts = {number: ideas[number].idea for number in sorted(ideas)}
-            found = await self._step(steps.FindTwins).run(request_of(self), texts, new)
+            found = await self._step(steps.FindTwins).run(_topic(self), texts, new)
             # What was meant to combine or extend an idea is not that idea again.
             pairs += [(one, other) for one, other in found if one not in ideas[other].builds_on]
         merged_into: dict[int, int] = {}
@@ -207,7 +212,7 @@ class Moderator(Role):
         self.report.ideas = list(ideas.values())
 
     async def _rank(self) -> None:
-        report, topic = self.report, request_of(self)
+        report, topic = self.report, _topic(self)
 
         async def scored(idea: RankedIdea) -> Any:
             is_done = idea.scores.keys() == report.criteria.keys()
@@ -252,7 +257,7 @@ def brainstorm(
     Args:
         ideas: How many the viewpoints propose in all, before twins are merged. A person's come on top.
         criteria: What to score them on, with weights if you like. Without it: what the topic asks for, or else
-            impact, feasibility and novelty.
+            three that fit it.
         rounds: How often the viewpoints propose: first alone, and then building on each other's ideas.
     """
     if not isinstance(ideas, int) or not checked_rounds(rounds, 1) <= ideas <= MAX_IDEAS:

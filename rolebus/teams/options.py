@@ -139,8 +139,8 @@ def asked_of(role: Role) -> list[str]:
     return [message.content for message in asked]
 
 
-def request_of(role: Role) -> str:
-    return "\n\n".join(asked_of(role))
+def request_of(role: Role, between: str = "\n\n") -> str:
+    return between.join(asked_of(role))
 
 
 async def ask_for(

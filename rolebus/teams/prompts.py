@@ -85,6 +85,8 @@ The request is:
 
 Answer it from the outputs. If it states a format, write that format exactly, with the results filled in."""
 
+LATER = "Later, the user added this. It may speak of a list of ideas that is not shown here:"
+
 FRAME = """Topic: {{ topic }}
 
 You prepare a brainstorm on this, among these viewpoints:
@@ -94,10 +96,12 @@ You prepare a brainstorm on this, among these viewpoints:
 
 Reply with JSON.
 - "title": a heading for the report, of at most ten words.
-- "standpoints": for each name, one sentence that fits that viewpoint to the topic: as whom it thinks, and in which \
-area it looks for ideas. The areas must not overlap.
-- "criteria": the criteria by which the topic says to rate or rank ideas, each in a word or two. [] if it names none.
-- "details": anything else that the topic asks to be told for each idea, each in a few words. [] if it asks for none."""
+- "standpoints": for each name, one sentence that fits that viewpoint to the topic, in the form "You are <a kind of \
+person>, and look for ideas in <a wide area>." The areas must not overlap. Propose no idea yet.
+- "criteria": those by which the topic says to rate the ideas, each in a word or two. If it names none, the three that \
+matter most for it.
+- "details": anything else that the topic asks to be told for each idea, each in a few of the topic's own words. Most \
+topics ask for none: then []."""
 
 BRIEF = """Topic: {{ topic }}
 {% if earlier %}
@@ -132,7 +136,7 @@ Your rough ideas:
 
 Pick the {{ count }} that are promising and differ most from each other, and make each bolder and more specific. Reply \
 with JSON: "ideas", each with a short "title", and a "description" of one or two sentences that says concretely \
-what it is. Do not repeat the topic's words."""
+what it is. Do not restate the topic."""
 
 BUILD_ON = """Topic: {{ topic }}
 
@@ -209,7 +213,8 @@ SUMMARISE_IDEAS = """Topic: {{ topic }}
 
 Of {{ count }} ideas, these stand out, by rank:
 {% for place, idea in top.items() %}
-{{ place }}. {{ idea.idea }} (Score {{ "%.1f" | format(idea.score) }} of 10. {{ idea.assessment }} {{ idea.objection }})
+{{ place }}. {{ idea.idea }}
+   Score: {{ "%.1f" | format(idea.score) }} of 10. For it: {{ idea.assessment }} Against it: {{ idea.objection }}
 {% endfor %}
 
 Write the opening of a report for someone who will read nothing else: which idea to start with and why, its main risk, \

@@ -75,6 +75,7 @@ class Ranking(BaseModel):
     Attributes:
         criteria: The weight of each.
         critique: What a critic has said in plain text, of all ideas together.
+        standpoints: As whom each viewpoint has thought.
     """
 
     ideas: list[RankedIdea]
@@ -82,18 +83,20 @@ class Ranking(BaseModel):
     summary: str = ""
     criteria: dict[str, float] = {}
     critique: str = ""
+    standpoints: dict[str, str] = {}
 
     def __str__(self) -> str:
         ranked = list(enumerate(self.ideas, 1))
         top, rest = ([each for each in ranked if bool(each[1].first_step) is wanted] for wanted in (True, False))
         parts = [f"# {inline(shorten(self.topic, 150)) or 'Ideas'}", inline(self.summary)]
-        parts += section("Top ideas", self._table(top))
+        parts += section("Top ideas", [*self._table(top), f"\n{self._legend()}"] if top else [])
         parts += ["\n".join(self._in_full(place, idea)) for place, idea in top]
         parts += section("Objections", [inline(self.critique)])
         parts += section(
             "Appendix: the other ideas", [*self._table(rest), "", *(self._in_brief(*each) for each in rest)]
         )
-        return "\n\n".join(filter(None, [*parts, self._method()]))
+        voices = (f"- **{inline(name)}:** {inline(text)}" for name, text in self.standpoints.items())
+        return "\n\n".join(filter(None, [*parts, *section("Appendix: the viewpoints", voices)]))
 
     def _table(self, ranked: list[tuple[int, RankedIdea]]) -> Iterator[str]:
         if ranked and self.criteria:
@@ -105,7 +108,7 @@ class Ranking(BaseModel):
 
     def _credit(self, idea: RankedIdea) -> str:
         earlier = [f"no. {place}" for place, each in enumerate(self.ideas, 1) if each.number in idea.builds_on]
-        return f"From {inline(idea.author)}" + f", building on {' and '.join(earlier)}" * bool(earlier) + "."
+        return f"From {inline(idea.author)}" + f", building on {', '.join(earlier)}" * bool(earlier) + "."
 
     def _in_full(self, place: int, idea: RankedIdea) -> Iterator[str]:
         yield f"### {place}. {inline(idea.title)}\n"
@@ -123,9 +126,7 @@ class Ranking(BaseModel):
         notes = [f"Objection: {idea.objection}"] * bool(idea.objection) + [f"Also by {twin}" for twin in idea.twins]
         return " ".join([f"- {head}", *map(inline, notes), f"*{self._credit(idea)}*"])
 
-    def _method(self) -> str:
-        if not self.criteria:
-            return ""
+    def _legend(self) -> str:
         weights = ", ".join(f"{inline(name)} {weight:g}" for name, weight in self.criteria.items())
         mean = "their mean" if len({*self.criteria.values()}) == 1 else f"their mean, weighted {weights}"
         return (

@@ -57,7 +57,7 @@ async def test_every_idea_of_three_rounds_is_in_the_report():
     report, ideas = str(result.output), result.output.ideas
     assert result.success and sorted(int(idea.title[5:]) for idea in ideas) == [*range(1, 19)]
     assert [idea.score for idea in ideas] == sorted((idea.score for idea in ideas), reverse=True)
-    top, appendix = report.split("## Appendix")
+    top, appendix = report.split("## Appendix", 1)
     assert (
         top.startswith("# Bread\n\nStart small.") and "| Rank | Idea | Impact | Feasibility | Novelty | Score |" in top
     )
@@ -96,10 +96,10 @@ async def test_criteria_come_from_the_argument_with_weights_or_else_from_the_top
     judged = {"assessment": "Fair.", "scores": {"impact": 10, "effort": 2}}
     team = brainstorm(ideas=2, criteria={"impact": 3, "effort": 1}, llm=model(Judgement=judged))
     assert (await team.run(idea="Bread")).output.ideas[0].score == 8
-    frame = {"title": "Bread", "criteria": ["impact", "effort"], "details": ["metric"]}
+    frame = {"title": "Bread", "criteria": ["impact", "effort"], "details": ["metric", "target group"]}
     frame["standpoints"] = dict.fromkeys(["Visionary", "Pragmatist", "Advocate"], "Any.")
-    report = str((await brainstorm(ideas=2, llm=model(Frame=frame)).run(idea="Bread")).output)
-    assert "| Impact | Effort | Score |" in report and "**Metric:** Visits." in report
+    report = str((await brainstorm(ideas=2, llm=model(Frame=frame)).run(idea="Bread. Give metrics.")).output)
+    assert "| Impact | Effort | Score |" in report and "**Metric:** Visits." in report and "Target" not in report
 
 
 async def test_a_follow_up_sees_the_ranking_after_a_restart_and_its_idea_is_shown_wherever_it_ranks():
@@ -109,7 +109,7 @@ async def test_a_follow_up_sees_the_ranking_after_a_restart_and_its_idea_is_show
     prompt = asked(llm, "Ideas")[-1].prompt
     assert all(text in prompt for text in ("1. Idea 9", "2. Idea 8", "Combine the top two", "We bake at night."))
     assert len(asked(llm, "Judgement")) == 10 and result.output.ideas[-1].builds_on == [9, 8]
-    assert "### 10. Idea 10\n\nDo it. *From Visionary, building on no. 1 and no. 2.*" in str(result.output)
+    assert "### 10. Idea 10\n\nDo it. *From Visionary, building on no. 1, no. 2.*" in str(result.output)
     assert (await brainstorm(ideas=9, ledger="runs.db").replay("r")).difference is None
 
 
