@@ -2,7 +2,7 @@
 
 import dataclasses
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -18,15 +18,17 @@ class Edit(NamedTuple):
 
     "set" replaces that part, and "delete" removes it. "add" extends a list or a set, and "remove" takes items out of
     a list. "link" makes an attribute the very object that another holds. "lost" stands for what could not be stored.
+    "claim" changes nothing: it says that the edits inside that part come from replacing it as a whole.
     """
 
     path: tuple[Any, ...]
-    kind: Literal["set", "delete", "add", "remove", "link", "lost"]
+    kind: Literal["set", "delete", "add", "remove", "link", "lost", "claim"]
     value: Any = None
 
 
 # The edits of each attribute that has changed, in order.
 Edits = dict[str, list[Edit]]
+Same = Callable[[Any, Any], bool]
 
 
 def same(one: Any, other: Any) -> bool:
@@ -38,6 +40,20 @@ def same(one: Any, other: Any) -> bool:
             return pickle.dumps(one) == pickle.dumps(other)
         except Exception:
             return False
+
+
+def same_in_order(one: Any, other: Any) -> bool:
+    """Unlike `same`, it tells two orders of a dict's keys apart."""
+    return same(one, other) and _has_same_order(one, other)
+
+
+def _has_same_order(one: Any, other: Any) -> bool:
+    if type(one) in ATOMS or type(one) is not type(other):
+        return True
+    if type(one) is list:
+        return all(map(_has_same_order, one, other))
+    first, second = fields_of(one) or {}, fields_of(other) or {}
+    return list(first) == list(second) and all(map(_has_same_order, first.values(), second.values()))
 
 
 def fields_of(value: Any) -> dict[Any, Any] | None:
@@ -52,7 +68,7 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
     return None
 
 
-def diff(old: Any, new: Any, path: tuple[Any, ...] = ()) -> Iterator[Edit]:
+def diff(old: Any, new: Any, path: tuple[Any, ...] = (), same: Same = same) -> Iterator[Edit]:
     """The edits that make `new` of `old`."""
     if hasattr(type(new), "diff_from"):
         # A view knows what has been done to it.
@@ -67,8 +83,8 @@ def diff(old: Any, new: Any, path: tuple[Any, ...] = ()) -> Iterator[Edit]:
             if key not in before:
                 yield Edit((*path, key), "set", snapshot(value))
             elif not same(before[key], value):
-                yield from diff(before[key], value, (*path, key))
-    elif alike and type(new) is list and (edits := _list_edits(old, new, path)) is not None:
+                yield from diff(before[key], value, (*path, key), same)
+    elif alike and type(new) is list and (edits := _list_edits(old, new, path, same)) is not None:
         yield from edits
     elif alike and type(new) is set and new > old:
         yield Edit(path, "add", new - old)
@@ -76,7 +92,7 @@ def diff(old: Any, new: Any, path: tuple[Any, ...] = ()) -> Iterator[Edit]:
         yield Edit(path, "set", snapshot(new))
 
 
-def _list_edits(old: list[Any], new: list[Any], path: tuple[Any, ...]) -> list[Edit] | None:
+def _list_edits(old: list[Any], new: list[Any], path: tuple[Any, ...], same: Same) -> list[Edit] | None:
     """For a list that has lost, changed or gained some items. None if it is better replaced."""
     edits, kept = [], len(old)
     if not same(new[:kept], old):
@@ -95,7 +111,8 @@ def _list_edits(old: list[Any], new: list[Any], path: tuple[Any, ...]) -> list[E
         are_cells = len(old) == len(new) >= 2 * len(changed)
         are_records = all(fields_of(old[place]) is not None for place in changed)
         if changed and not moved and not shifted and (are_cells or are_records):
-            edits, kept = [e for place in changed for e in diff(old[place], new[place], (*path, place))], len(old)
+            edits = [edit for place in changed for edit in diff(old[place], new[place], (*path, place), same)]
+            kept = len(old)
             edits += [Edit((*path, place), "delete") for place in reversed(range(len(new), len(old)))]
         elif kept and len(gone) <= _FEW and same(without(old, gone), new[:kept]):
             edits = [Edit(path, "remove", gone)]

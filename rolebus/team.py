@@ -273,6 +273,12 @@ class Team:
             raise UsageError(f'There is already a run "{new}".')
         folder = Path(workspace).expanduser().absolute() if workspace else new_workspace(new)
         fork(ledger.open(run_id), ledger.open(new), new, round_count("round", round) or 0, edits or {}, folder)
+        router = self.env.message_router
+        if router.world.shared.value is not None and not (router.remote or self.env.run_under_way()):
+            # So that `env.state` is the fork's, and can be changed before that runs.
+            self.current_run = open_run(self.env, ledger, journal := ledger.open(new), new, None, RunOptions())
+            self.current_run.warnings.clear()
+            journal.release()
         return new
 
     # The way of every run, and what the outer packages use.

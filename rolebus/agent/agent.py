@@ -14,8 +14,7 @@ from pydantic import BaseModel, Field, SkipValidation
 from rolebus.actions.loop.history import Window
 from rolebus.actions.loop.loop import ToolLoop, Tools
 from rolebus.actions.loop.policies import Repetition, Review
-from rolebus.agent import prompts
-from rolebus.agent.handoffs import MAX_HANDOFFS, Handoff, handoff_tool, reachable
+from rolebus.agent.handoffs import MAX_HANDOFFS, Handoff, by_speaker, handoff_tool, reachable
 from rolebus.errors import UsageError
 from rolebus.fields import Converted, given
 from rolebus.files.attachments import Attachments
@@ -30,7 +29,6 @@ from rolebus.runtime.stream import EventStream
 from rolebus.runtime.threads import block_on
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, as_message, as_text
 from rolebus.team import Team
-from rolebus.templates import render
 from rolebus.tools.tool import tool, tool_name
 
 _FOR_THE_LOOP = ToolLoop.__pydantic_fields__.keys() - {"name", "desc", "llm", "system_prompt", "tools"}
@@ -114,10 +112,12 @@ class Agent(Role):
         """In a copy that works for another agent: what takes its outcome."""
         return None
 
-    def _loop(self) -> ToolLoop:
+    def _loop(self, **changes: Any) -> ToolLoop:
+        # A tuple, since an append would have no effect.
+        vars(self)["handoffs"] = tuple(self.handoffs)
         tools = self.tools if isinstance(self.tools, list | tuple) else [self.tools] if self.tools else []
         tools = [*tools, *map(handoff_tool, self.handoffs)]
-        options = {"system_prompt": self.system_prompt, "tools": tools, **self._shared.options}
+        options = {"system_prompt": self.system_prompt, "tools": tools, **self._shared.options, **changes}
         return ToolLoop(name=self.name, **options)
 
     def render_persona(self, setting: str) -> str:
@@ -126,7 +126,10 @@ class Agent(Role):
 
     async def work(self, task: str) -> Any:
         """What the agent does with a task: run its loop. Override it for a workflow of your own."""
-        return await self.actions[0].run(self.get_memories() if task == self._task() else task, deps=self.deps)
+        return await self.actions[0].run(by_speaker(self) if task == self._task() else task, deps=self.deps)
+
+    def _output_type(self) -> Any:
+        return self._shared.options.get("output_type")
 
     def _task(self) -> str:
         return "\n\n".join(message.content for message in self.rc.news)
@@ -140,11 +143,12 @@ class Agent(Role):
             self.held_by = speaker
         if self._shared.is_solving(self) and not isinstance(outcome, str | Message | None):
             self.finish(outcome)
-        is_record = dataclasses.is_dataclass(outcome) or isinstance(outcome, set | Enum)
-        said = as_text(outcome) if is_record else outcome
+        is_value = dataclasses.is_dataclass(outcome) or isinstance(outcome, set | Enum) or self._output_type()
+        said = as_text(outcome) if is_value and not isinstance(outcome, BaseModel | dict | Message | None) else outcome
         if speaker != self.name and said is not None:
             said = as_message(said if isinstance(said, BaseModel) else as_text(said))
-            said = said.model_copy(update={"sent_from": speaker, "role": speaker})
+            # The team knows only the hired agent, so that one is the sender.
+            said = said.model_copy(update={"role": speaker})
         return self.rc.add_result(said)
 
     async def _answer(self) -> tuple[str, Any]:
@@ -153,7 +157,8 @@ class Agent(Role):
         agents = reachable(self) if self.handoffs or holder != self.name else {}
         for _ in range(MAX_HANDOFFS + 1):
             if holder == self.name:
-                self.rc.memory.add_batch(notes[-1:])
+                self.rc.memory.add_batch(notes)
+                notes = []
                 outcome = await self.work(self._task())
             elif holder in agents:
                 outcome = await self._ask(agents[holder], notes)
@@ -161,7 +166,7 @@ class Agent(Role):
                 raise UsageError(f'"{holder}" has this conversation, but is no longer among the handoffs.')
             if not isinstance(outcome, Handoff):
                 return holder, outcome
-            notes.append(Message(render(prompts.HANDED_OVER, to=outcome.to, note=str(outcome)), sent_from=holder))
+            notes.append(outcome.message(holder))
             holder = outcome.to
         detail = f"The conversation was passed on {MAX_HANDOFFS} times without an answer."
         raise here().turn.halt(StopReason.STALLED, detail)
@@ -171,8 +176,10 @@ class Agent(Role):
         twin, outcomes = copies([other])[0], list[Any]()
         twin.deps = self.deps if twin.deps is None else twin.deps
         twin.llm = self.llm if twin.llm is INHERITED else twin.llm
+        if twin._output_type() is None and self._output_type() is not None:  # noqa: SLF001
+            twin.actions = [twin._loop(output_type=self._output_type())]  # noqa: SLF001
         twin.__dict__["_hand_back"] = outcomes.append
-        said = [*self.get_memories(), *notes]
+        said = [*by_speaker(self), *notes]
         twin.rc.runner.remember(said[:-1])
         await twin.run(said[-1])
         return outcomes[0]

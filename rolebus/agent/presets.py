@@ -25,8 +25,8 @@ class CodeAct(Agent):
 
     system_prompt: str = Field(default=prompts.CODEACT, exclude=True)
 
-    def _loop(self) -> ToolLoop:
-        loop = super()._loop()
+    def _loop(self, **changes: Any) -> ToolLoop:
+        loop = super()._loop(**changes)
         if not any(getattr(tool, "name", "") == execute_python.name for tool in loop.tools):
             loop.tools.insert(0, execute_python)
         loop.code_tool = execute_python.name

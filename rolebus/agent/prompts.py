@@ -17,4 +17,7 @@ You answered: {{ answer }}
 Update your memory. Reply with JSON that has, under each of {{ names | join(", ") }}, a list of short new facts worth \
 keeping, which is empty if there are none; and under "forget", the exact entries that are done or no longer true."""
 
-HANDED_OVER = "I have passed this conversation to {{ to }}, who answers the user from here on. {{ note }}"
+HANDED_OVER = """I have passed this conversation to {{ to }}, who answers the user from here on. {{ note }}
+{% for tool, arguments, result in results %}
+My call of {{ tool }} {{ arguments }} gave: {{ result }}
+{% endfor %}"""

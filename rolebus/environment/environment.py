@@ -13,7 +13,7 @@ from rolebus.edits import Edit
 from rolebus.environment.router import Router
 from rolebus.errors import UsageError
 from rolebus.ledger.memory import MemoryJournal
-from rolebus.merging import make
+from rolebus.merging import apply_edit
 from rolebus.roles.copying import copies
 from rolebus.roles.role import Role
 from rolebus.runtime.context import Turn, current_scope
@@ -90,7 +90,7 @@ class Environment(Generic[S]):
         elif type(state) is not type(shared):
             raise UsageError(f"The state is a {type(shared).__name__}, so it cannot become a {type(state).__name__}.")
         else:
-            make(Edit((), "set", state), self.state)
+            apply_edit(Edit((), "set", state), self.state)
 
     def add_role(self, role: Role) -> None:
         """Hires one `role`. In a turn, it joins that run when the round ends."""

@@ -1,38 +1,66 @@
-"""Copies that cost only what is read or changed of them, so that thousands of turns can each have the shared state."""
+"""A turn's copy of the shared state. With views it costs only what is read or changed, so thousands can have one."""
 
 import copy
-from collections.abc import Iterable, Iterator, MutableMapping, MutableSequence, MutableSet
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, MutableSequence, MutableSet
 from typing import Any
 
-from rolebus.edits import Edit, diff, fields_of
+from rolebus.edits import Edit, diff, fields_of, same_in_order
+from rolebus.merging import adds_a_key, part_at
 from rolebus.snapshot import ATOMS, snapshot
 
 MAX_COPIED_ITEMS = 30
 
 
-def lazy_copy(value: Any) -> Any:
-    """Like `snapshot`, but with a view in place of each long list, dict or set. `value` must not change afterwards."""
-    kind = type(value)
-    if kind in ATOMS:
-        return value
-    if kind in _VIEWS and (isinstance(value, _View) or len(value) > MAX_COPIED_ITEMS):
-        return _VIEWS[kind](value)
-    if kind is list:
-        return [lazy_copy(item) for item in value]
-    if kind is dict:
-        return {key: lazy_copy(item) for key, item in value.items()}
-    if isinstance(value, dict) or (fields := fields_of(value)) is None:
-        return snapshot(value)
-    twin = copy.copy(value)
-    vars(twin).update({name: lazy_copy(item) for name, item in fields.items()})
-    return twin
+def changes(old: Any, new: Any, path: tuple[Any, ...] = ()) -> Iterator[Edit]:
+    return diff(old, new, path, same_in_order)
+
+
+class Copy:
+    """If `is_lazy`, its `value` has a view for each long list, dict or set, and `base` must not change afterwards."""
+
+    def __init__(self, base: Any, is_lazy: bool) -> None:
+        self._base, self._is_lazy = base, is_lazy
+        # The objects in the copy, by id, to tell one that was changed from one that has taken its place.
+        self._made: dict[int, tuple[Any, Any]] = {}
+        self.value = self._copied(base)
+
+    def _copied(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in ATOMS:
+            return value
+        made: Any
+        if kind in _VIEWS and (isinstance(value, _View) or (self._is_lazy and len(value) > MAX_COPIED_ITEMS)):
+            made = _VIEWS[kind](value, self._copied)
+        elif kind is list:
+            made = [self._copied(item) for item in value]
+        elif (fields := fields_of(value)) is None:
+            return snapshot(value)
+        else:
+            made = copy.copy(value)
+            # Not the object's own `update`, since a Counter's would add.
+            dict.update(made if fields is value else vars(made), {k: self._copied(v) for k, v in fields.items()})
+        self._made[id(made)] = made, value
+        return made
+
+    def edits(self) -> list[Edit]:
+        """What has been done to it, with a claim on each object that was replaced by a similar one."""
+        edits = list(changes(self._base, self.value))
+        claimed: dict[tuple[Any, ...], None] = {}
+        for edit in edits:
+            # `log = [*log, line]` is an addition all the same.
+            for depth in range(1, len(edit.path) - adds_a_key(self._base, edit)):
+                new, old = (part_at(root, edit.path[:depth]) for root in (self.value, self._base))
+                if self._made.get(id(new), (None, None))[1] is not old:
+                    claimed[edit.path[:depth]] = None
+                    break
+        return edits + [Edit(path, "claim") for path in claimed]
 
 
 class _View:
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, base: Any) -> None:
-        self._base = base
+    def __init__(self, base: Any, copied: Callable[[Any], Any]) -> None:
+        self._base, self._copied = base, copied
         # The items that have been replaced, or handed out and so may have changed.
         self._own: dict[Any, Any] = {}
 
@@ -45,13 +73,13 @@ class _View:
 
     def diff_from(self, old: Any, path: tuple[Any, ...]) -> Iterator[Edit]:
         """For `diff`."""
-        return self._edits(path) if old is self._base else diff(snapshot(old), snapshot(self), path)
+        return self._edits(path) if old is self._base else changes(snapshot(old), snapshot(self), path)
 
     def _item(self, key: Any) -> Any:
         if key in self._own:
             return self._own[key]
         item = self._base[key]
-        return item if type(item) in ATOMS else self._own.setdefault(key, lazy_copy(item))
+        return item if type(item) in ATOMS else self._own.setdefault(key, self._copied(item))
 
     def __eq__(self, other: object) -> bool:
         return next(self._edits(()), None) is None if other is self._base else bool(self.copy() == other)
@@ -67,20 +95,22 @@ class _View:
 
 
 class DictView(_View, MutableMapping[Any, Any]):
-    def __init__(self, base: Any) -> None:
-        super().__init__(base)
+    def __init__(self, base: Any, copied: Callable[[Any], Any]) -> None:
+        super().__init__(base, copied)
         self._gone: dict[Any, None] = {}
 
+    def _is_new(self, key: object) -> bool:
+        return key not in self._base or key in self._gone
+
     def __contains__(self, key: object) -> bool:
-        return key in self._own or (key in self._base and key not in self._gone)
+        return key in self._own or not self._is_new(key)
 
     def __getitem__(self, key: Any) -> Any:
-        if key in self._gone:
+        if key not in self:
             raise KeyError(key)
         return self._item(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._gone.pop(key, None)
         self._own[key] = value
 
     def __delitem__(self, key: Any) -> None:
@@ -91,29 +121,36 @@ class DictView(_View, MutableMapping[Any, Any]):
 
     def __iter__(self) -> Iterator[Any]:
         yield from (key for key in self._base if key not in self._gone)
-        yield from [key for key in self._own if key not in self._base]
+        yield from [key for key in self._own if self._is_new(key)]
 
     def __len__(self) -> int:
-        return len(self._base) - len(self._gone) + sum(key not in self._base for key in self._own)
+        return len(self._base) - len(self._gone) + sum(map(self._is_new, self._own))
 
     def __or__(self, other: Any) -> Any:
         return self.copy() | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self.copy()
 
     def copy(self) -> dict[Any, Any]:
         return dict(self)
 
     def _edits(self, path: tuple[Any, ...]) -> Iterator[Edit]:
+        if any(key in self._own for key in self._gone):
+            # A key has moved to the end.
+            yield from changes(snapshot(self._base), snapshot(self), path)
+            return
         yield from (Edit((*path, key), "delete") for key in self._gone)
         for key, item in self._own.items():
-            is_new = key not in self._base
-            yield from (
-                [Edit((*path, key), "set", snapshot(item))] if is_new else diff(self._base[key], item, (*path, key))
-            )
+            if self._is_new(key):
+                yield Edit((*path, key), "set", snapshot(item))
+            else:
+                yield from changes(self._base[key], item, (*path, key))
 
 
 class ListView(_View, MutableSequence[Any]):
-    def __init__(self, base: Any) -> None:
-        super().__init__(base)
+    def __init__(self, base: Any, copied: Callable[[Any], Any]) -> None:
+        super().__init__(base, copied)
         # The first `_kept` items are the base's, and `_rest` follows them.
         self._kept, self._rest = len(base), list[Any]()
 
@@ -144,6 +181,9 @@ class ListView(_View, MutableSequence[Any]):
     def __add__(self, other: Any) -> Any:
         return self.copy() + other
 
+    def __radd__(self, other: Any) -> Any:
+        return other + self.copy()
+
     def insert(self, index: int, value: Any) -> None:
         self._rest.append(value) if index >= len(self) else self._whole().insert(index, value)
 
@@ -155,16 +195,16 @@ class ListView(_View, MutableSequence[Any]):
 
     def _edits(self, path: tuple[Any, ...]) -> Iterator[Edit]:
         if self._kept != len(self._base):
-            yield from diff(snapshot(self._base), snapshot(self._rest), path)
+            yield from changes(snapshot(self._base), snapshot(self._rest), path)
             return
         for place, item in self._own.items():
-            yield from diff(self._base[place], item, (*path, place))
+            yield from changes(self._base[place], item, (*path, place))
         yield from [Edit(path, "add", snapshot(self._rest))] if self._rest else ()
 
 
 class SetView(_View, MutableSet[Any]):
-    def __init__(self, base: Any) -> None:
-        super().__init__(base)
+    def __init__(self, base: Any, copied: Callable[[Any], Any]) -> None:
+        super().__init__(base, copied)
         self._added, self._gone = set[Any](), set[Any]()
 
     @classmethod

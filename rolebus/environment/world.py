@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from rolebus.edits import Edit, diff
+from rolebus.edits import Edit
 from rolebus.environment.state import SharedState
+from rolebus.environment.views import Copy
 from rolebus.errors import UsageError
 from rolebus.events import Joiner, WorldChanges
 from rolebus.roles.recipes import Recipes
@@ -24,7 +25,7 @@ class Draft:
     """What the turn under way has done. `state` is None until it looks."""
 
     def __init__(self) -> None:
-        self.state: Any = None
+        self.state: Copy | None = None
         self.roster: Roster = {}
 
 
@@ -51,7 +52,7 @@ class World:
     def state_for(self, turn: Turn) -> Any:
         if (draft := self.draft_of(turn)).state is None:
             draft.state = self.shared.copy_for(turn.name)
-        return draft.state
+        return draft.state.value
 
     def roster_of(self, role: str) -> Mapping[str, Role | None]:
         """The role's own changes in this round."""
@@ -63,7 +64,7 @@ class World:
         self._latest[turn.name] = draft.roster
         if turn.changes is not None:
             return turn.changes
-        edits = [] if draft.state is None else list(diff(self.shared.seen_by(turn.name), draft.state))
+        edits = [] if draft.state is None else draft.state.edits()
         joined = [self.recipes.joiner(role, turn) for role in draft.roster.values() if role is not None]
         left = [name for name, role in draft.roster.items() if role is None]
         return WorldChanges(edits, joined, left) if edits or draft.roster else None

@@ -15,7 +15,7 @@ from rolebus.files.recorded import RecordedFiles
 from rolebus.ledger.codec import Decoder
 from rolebus.ledger.format import MALFORMED, Reader
 from rolebus.ledger.packing import Packer
-from rolebus.merging import make
+from rolebus.merging import apply_edit
 from rolebus.remote.files import receive_files
 from rolebus.remote.role import Description
 from rolebus.remote.transport import Connection, Envelope
@@ -132,7 +132,7 @@ class Relay:
         """Checks them as if the turn had made them here, since what does not fit must not reach the ledger."""
         turn, router = self._turn, self._turn.role.rc.env.message_router
         for edit in changes.state:
-            make(edit, router.world.state_for(turn))
+            apply_edit(edit, router.world.state_for(turn))
         for joiner in changes.joined:
             if _checked(joiner).recipe:
                 Description.model_validate(joiner.description)

@@ -104,12 +104,18 @@ class RoleContext:
             "role": self.role.profile or name,
             "cause_by": cause,
             "sent_from": name,
-            "send_to": {ALL},
+            "send_to": self._channels_of_news() or {ALL},
             "instruct_content": result if not is_text and isinstance(result, BaseModel | dict) else None,
             "id": "",
         }
         draft: Message = build(Message, values)
         return draft
+
+    def _channels_of_news(self) -> set[str]:
+        """An answer stays on the channel that it was asked on."""
+        channels = self.env.message_router.channels if self.env else None
+        found = (channels.keys() & message.send_to for message in reversed(self.news)) if channels else ()
+        return next(filter(None, found), set())
 
     def publish(self, turn: Turn, draft: Message) -> None:
         """Sends a message from the role's turn, and remembers it."""

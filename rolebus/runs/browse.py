@@ -83,6 +83,8 @@ class Runs:
             words: Words that are all in the idea, in any order and letter case.
             limit: The most to give.
         """
+        if not isinstance(words, str):
+            raise UsageError(f'words is one text, such as "city bikes"; got {words!r}.')
         times = seconds_of(since, -math.inf), seconds_of(until, math.inf)
         query = Query(statuses_of(status), session, *times, words.casefold().split())
         if not (limit is None or (isinstance(limit, int) and limit >= 0)):

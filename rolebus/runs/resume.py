@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rolebus import events
+from rolebus.edits import same
 from rolebus.environment.environment import Environment
 from rolebus.errors import UsageError
 from rolebus.events import Changes, Event, MessagePublished, RunStarted
@@ -24,6 +25,11 @@ from rolebus.text import listing, shorten
 
 _RUN_ID = re.compile(r"\w[\w.:@+= -]{0,199}")
 _ENDED = (StopReason.COMPLETED, StopReason.FAILED, StopReason.STALLED, StopReason.MAX_ROUNDS)
+
+_STATE_KEPT = (
+    "The run goes on with its own shared state, and not with what env.state was changed to. "
+    "To try another, change it just after team.fork(...)."
+)
 
 Roles = dict[str, dict[str, Any]]
 
@@ -65,12 +71,17 @@ def open_run(
     run = Run(run_id, env.message_router, journal)
     run.details |= {"roles": roles, "channels": env.message_router.channels or None}
     if not history:
+        env.message_router.world.shared.check()
         env.message_router.set_roster(env.message_router.hired)
         run.doubtful_watches = env.message_router.check_watches(options.listen or bool(env.unsent_posts))
     else:
         check_channels(first, env)
         run.doubtful_watches = env.message_router.check_watches(listening=True)
         env.run_driver.current_run = None
+        shared = env.message_router.world.shared
+        # A script that is run again sets its state up again.
+        if shared.unrecorded() and not same(shared.value, getattr(first, "state", None)):
+            run.warnings.append(_STATE_KEPT)
         restore(run, history)
         # A script that is run again makes its opening posts again.
         # Their ids start with round 0, and no sender.

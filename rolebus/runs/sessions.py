@@ -101,7 +101,9 @@ def _conversation(
 ) -> tuple[list[Message | int], bool]:
     """The role's part, with its tools' results and the news that it has not come to; and if it replaces all before."""
     name, memory = box.runner.name, box.runner.memory()
-    own = (result for each in box.runner.role.speaks_for() for result in by_role.get(each, ()))
+    speakers = box.runner.role.speaks_for()
+    labels = {each: f"{each}'s tool" if len(speakers) > 1 else "Your tool" for each in speakers}
+    own = ((round, seal(said, said.id, labels[each], "")) for each in speakers for round, said in by_role.get(each, ()))
     results, (brought, is_new) = sorted(own, key=lambda result: result[0]), _brought(run, name)
     before = brought.memory or []
     rewritten = memory[: len(before)] != before
@@ -124,6 +126,6 @@ def _tool_results(run: Run) -> dict[str, list[tuple[int, Message]]]:
             arguments[event.id] = as_text(event.arguments)
         elif type(event) is ToolReturned:
             text = f"{event.name} {arguments.get(event.id, '')} gave: {event.text}"
-            message = seal(Message(text, role="tool"), f"tool:{event.id}", "Your tool", event.name)
+            message = seal(Message(text, role="tool"), f"tool:{event.id}", "", event.name)
             found.setdefault(event.role, []).append((event.round, message))
     return found

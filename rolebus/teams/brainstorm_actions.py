@@ -153,8 +153,7 @@ class Score(Action):
         found = (await ask_for(self, prompt, create_model("Judgement", assessment=Text, scores=marks))).model_dump(
             by_alias=True
         )
-        score = sum(found["scores"][name] * weight for name, weight in criteria.items()) / sum(criteria.values())
-        return idea.model_copy(update=found | {"score": round(score, 2)})
+        return idea.model_copy(update=found)
 
 
 class PlanStart(Action):
@@ -181,14 +180,19 @@ class Summarise(Action):
         return (await ask_for(self, prompt, _Summary)).summary
 
 
+class Criterion(BaseModel):
+    name: Text
+    weight: float = Field(gt=0, lt=1e6)
+
+
 class FollowUp(BaseModel):
     new_ideas: int = Field(ge=0, le=100)
-    criteria: Names
+    criteria: list[Criterion]
 
 
 class ReadFollowUp(Action):
     prompt: str = prompts.READ_FOLLOW_UP
 
-    async def run(self, topic: str, ideas: list[RankedIdea], criteria: list[str], follow_up: str) -> FollowUp:
+    async def run(self, topic: str, ideas: list[RankedIdea], criteria: dict[str, float], follow_up: str) -> FollowUp:
         prompt = render(self.prompt, topic=topic, ideas=ideas, criteria=criteria, follow_up=follow_up)
         return await ask_for(self, prompt, FollowUp)

@@ -16,7 +16,7 @@ from rolebus.team import Team
 from rolebus.teams import brainstorm_actions as steps
 from rolebus.teams import prompts
 from rolebus.teams.brainstorm_actions import Brief, Objections, Shortlist
-from rolebus.teams.options import Options, checked_rounds, configure, follow, request_of, seats_of, team_of
+from rolebus.teams.options import Options, action_of, checked_rounds, configure, follow, request_of, seats_of, team_of
 from rolebus.teams.ranking import Idea, Proposals, RankedIdea, Ranking, ideas_in
 from rolebus.templates import render
 from rolebus.text import listing, name_key
@@ -127,11 +127,8 @@ class Moderator(Role):
         self.finish(self.report)
         return Message(self.report, role=self.name, cause_by=steps.Summarise)
 
-    def _step(self, kind: type) -> Any:
-        return next(action for action in self.actions if isinstance(action, kind))
-
     async def _frame(self) -> None:
-        frame = await self._step(steps.Frame).run(_topic(self), self.viewpoints)
+        frame = await action_of(self, steps.Frame).run(_topic(self), self.viewpoints)
         criteria = self.given_criteria or dict.fromkeys(frame["criteria"] or CRITERIA, 1.0)
         self.report = Ranking(ideas=[], topic=frame["title"], criteria=criteria, standpoints=frame["standpoints"])
         self.details = frame["details"]
@@ -141,11 +138,12 @@ class Moderator(Role):
 
     async def _read_follow_up(self, text: str) -> None:
         report = self.report
-        change = await self._step(steps.ReadFollowUp).run(_topic(self), report.ideas, list(report.criteria), text)
+        change = await action_of(self, steps.ReadFollowUp).run(_topic(self), report.ideas, report.criteria, text)
         self.follow_up, self.awaits_critic = text, False
         self.quotas += [change.new_ideas] * bool(change.new_ideas)
-        if change.criteria and {*map(name_key, change.criteria)} != {*map(name_key, report.criteria)}:
-            report.criteria = {name: report.criteria.get(name, 1.0) for name in change.criteria}
+        known = {name_key(name): name for name in report.criteria}
+        criteria = {known.get(name_key(each.name), each.name): each.weight for each in change.criteria}
+        report.criteria = criteria or report.criteria
 
     def _brief(self, count: int) -> Message:
         counts = {
@@ -193,7 +191,7 @@ class Moderator(Role):
         pairs = [(first[key], n) for n, idea in ideas.items() if first.setdefault(key := name_key(idea.idea), n) != n]
         if len(ideas) > 1:
             texts = {number: ideas[number].idea for number in sorted(ideas)}
-            found = await self._step(steps.FindTwins).run(_topic(self), texts, new)
+            found = await action_of(self, steps.FindTwins).run(_topic(self), texts, new)
             # What was meant to combine or extend an idea is not that idea again.
             pairs += [(one, other) for one, other in found if one not in ideas[other].builds_on]
         merged_into: dict[int, int] = {}
@@ -214,12 +212,14 @@ class Moderator(Role):
     async def _rank(self) -> None:
         report, topic = self.report, _topic(self)
 
-        async def scored(idea: RankedIdea) -> Any:
-            is_done = idea.scores.keys() == report.criteria.keys()
-            return idea if is_done else await self._step(steps.Score).run(topic, idea, report.criteria, report.critique)
+        async def scored(idea: RankedIdea) -> RankedIdea:
+            if idea.scores.keys() != report.criteria.keys():
+                idea = await action_of(self, steps.Score).run(topic, idea, report.criteria, report.critique)
+            total = sum(idea.scores[name] * weight for name, weight in report.criteria.items())
+            return idea.model_copy(update={"score": round(total / sum(report.criteria.values()), 2)})
 
         async def planned(idea: RankedIdea) -> Any:
-            return idea if idea.first_step else await self._step(steps.PlanStart).run(topic, idea, self.details)
+            return idea if idea.first_step else await action_of(self, steps.PlanStart).run(topic, idea, self.details)
 
         asked_for = {idea.number for idea in report.ideas if self.follow_up and not idea.assessment}
         # A tie goes by the words, so that not even that depends on who spoke first.
@@ -231,7 +231,7 @@ class Moderator(Role):
             top.get(n) or idea.model_copy(update={"first_step": "", "details": {}}) for n, idea in enumerate(ideas)
         ]
         shown = {place + 1: idea for place, idea in top.items()}
-        report.summary = await self._step(steps.Summarise).run(topic, shown, len(ideas), self.follow_up)
+        report.summary = await action_of(self, steps.Summarise).run(topic, shown, len(ideas), self.follow_up)
 
 
 def _weights(criteria: Iterable[str] | Mapping[str, float] | str | None) -> dict[str, float]:

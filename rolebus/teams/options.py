@@ -21,6 +21,7 @@ from rolebus.schema import USER_REQUIREMENT, Message, since_idea
 from rolebus.team import Team
 from rolebus.text import listing, name_key, suggestion
 
+A = TypeVar("A", bound=Action)
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -127,6 +128,13 @@ def checked_rounds(rounds: int, least: int) -> int:
     if not isinstance(rounds, int) or rounds < least:
         raise UsageError(f"rounds must be a whole number of at least {least}; got {rounds!r}.")
     return rounds
+
+
+def action_of(role: Role, kind: type[A]) -> A:
+    for action in role.actions:
+        if isinstance(action, kind):
+            return action
+    raise UsageError(f"{role.name} needs a {kind.__name__} among its actions.")
 
 
 def this_request(role: Role) -> list[Message]:

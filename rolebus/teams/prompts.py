@@ -223,7 +223,9 @@ and what to keep in reserve. {% if follow_up %}Also say what has come of their l
 
 READ_FOLLOW_UP = """Topic: {{ topic }}
 
-The ideas so far, ranked on {{ criteria | join(", ") }}:
+The criteria, with their weights: {{ criteria }}
+
+The ideas so far, ranked on those:
 {% for idea in ideas %}
 {{ loop.index }}. {{ idea.title }}
 {% endfor %}
@@ -231,8 +233,8 @@ The ideas so far, ranked on {{ criteria | join(", ") }}:
 The user now asks: {{ follow_up }}
 
 Reply with JSON. "new_ideas": how many new ideas that calls for: 1 to combine or change ideas, 3 for "more" without a \
-number, 0 for a question or a new ranking. "criteria": all the criteria to rank by if the user wants other \
-ones, else []."""
+number, 0 for a question or a new ranking. "criteria": if the user wants other criteria or other weights, all those \
+to rank by, each with its "name" and "weight"; else []."""
 
 _DISCUSSION = """The topic: {{ topic }}
 

@@ -17,7 +17,17 @@ from rolebus.schema import ALL, IDEA_ID, USER_REQUIREMENT, Message, address, add
 from rolebus.team import Team
 from rolebus.teams import prompts
 from rolebus.teams.markdown import inline, section
-from rolebus.teams.options import Options, ask_for, checked_rounds, configure, follow, seats_of, team_of, this_request
+from rolebus.teams.options import (
+    Options,
+    action_of,
+    ask_for,
+    checked_rounds,
+    configure,
+    follow,
+    seats_of,
+    team_of,
+    this_request,
+)
 from rolebus.templates import render
 from rolebus.text import listing, suggestion
 
@@ -155,12 +165,15 @@ class Chair(Role):
         if any(message.cause_by == USER_REQUIREMENT for message in news):
             self._speeches, self._heard = 0, []
             self._called = [] if any(message.id == IDEA_ID for message in news) else self._called
-        topic, said = memory[0].content, [message for message in memory[1:] if message.sent_from != self.name]
+        topic, channels = memory[0].content, self.rc.env.message_router.channels.keys()
+        # What it hears on a channel must not reach the others through its questions or its minutes.
+        said = [each for each in memory[1:] if each.sent_from != self.name and channels.isdisjoint(each.send_to)]
         seats = {name: role for name, role in self.rc.env.roles.items() if role is not self}
         if is_round := seats.keys() <= {*self._heard}:
             self._heard = []
         is_last = self._speeches >= self.rounds * len(seats)
-        if (is_round or is_last) and self.until_agreed and said and await self.actions[1].run(topic, said):
+        may_agree = (is_round or is_last) and self.until_agreed and said
+        if may_agree and await action_of(self, CheckAgreement).run(topic, said):
             return await self._close(topic, said, "agreement")
         if is_last:
             return await self._close(topic, said, "limit")
@@ -195,7 +208,7 @@ class Chair(Role):
         if len(names) + may_end < 2:
             return next(iter(names), None), ""
         among = {name: seats[name].desc or seats[name].goal or seats[name].profile for name in names}
-        name, question = await self.actions[0].run(topic, said, among, may_end)
+        name, question = await action_of(self, ChooseSpeaker).run(topic, said, among, may_end)
         return name if name in seats else None, question
 
     def _check_known(self, given: list[str], names: list[str]) -> None:
@@ -207,7 +220,7 @@ class Chair(Role):
         if not any(message.sent_from for message in said):
             self.fail("Nobody has spoken.")
             return None
-        self.finish(minutes := await self.actions[2].run(topic, said, ended_by))
+        self.finish(minutes := await action_of(self, WriteMinutes).run(topic, said, ended_by))
         return Message(minutes, role=self.name, cause_by=WriteMinutes)
 
 

@@ -1,5 +1,8 @@
 """Typed answers, handoffs, and guidance for roles without a tool loop."""
 
+from datetime import date
+from typing import Literal
+
 import pytest
 from parts import Ask
 from pydantic import BaseModel
@@ -30,6 +33,8 @@ def lookup(order: int) -> str:
         (list[int], "[1, 2]", [1, 2]),
         (list[City], ToolCall("final_answer", answer=[PARIS.model_dump()]), [PARIS]),
         (bool, "false", False),
+        (Literal["yes", "no"], "yes", "yes"),
+        (date, ToolCall("final_answer", answer="2020-01-02"), date(2020, 1, 2)),
     ],
 )
 async def test_a_typed_answer_takes_no_further_call(kind, reply, output):
@@ -61,7 +66,7 @@ async def test_the_agent_that_gets_a_conversation_keeps_it_for_the_session_until
     with ScriptedModel(script) as model:
         asked = ["I paid twice.", "When?", "When do you open?", "Thanks."]
         results = [await desk(model, ledger="runs.db", session="s").solve(text) for text in asked]
-    assert [f"{result.messages[-1].sent_from}: {result.output}" for result in results] == [
+    assert [f"{result.messages[-1].role}: {result.output}" for result in results] == [
         *("Billing: Refunded.", "Billing: Tomorrow.", "Front: We open at nine.", "Front: Goodbye.")
     ]
     first, _, later, _ = (request for request in model.requests if request.role == "Billing")
@@ -78,6 +83,21 @@ async def test_without_a_session_each_task_starts_at_the_first_agent_and_a_typed
     with ScriptedModel({"Front": [ToolCall("transfer_to_atlas"), "Hello."], "Atlas": [PARIS]}) as model:
         front = Agent(name="Front", handoffs=[typed], llm=model)
         assert [(await front.solve(task)).output for task in ("Which?", "Hi.")] == [PARIS, "Hello."]
+
+
+async def test_what_tools_gave_goes_with_the_conversation_and_the_answer_has_the_first_agents_type():
+    to_billing, to_front = ToolCall("transfer_to_billing"), ToolCall("transfer_to_front")
+    script = {"Front": [to_billing, to_billing], "Billing": [[ToolCall("lookup", order=7), to_front], PARIS]}
+    with ScriptedModel(script) as model:
+        assert (await desk(model, output_type=City).solve("I paid twice.")).output == PARIS
+    assert ["order 7 was paid twice" in str(request.messages) for request in model.requests] == [0, 0, 1, 1]
+
+
+async def test_in_a_team_the_hired_agent_is_the_sender_whoever_answers():
+    with ScriptedModel([ToolCall("transfer_to_billing"), "Refunded.", "Noted."]) as model:
+        clerk = Role(name="Clerk", actions=[Ask], watch="Front", wait_for=["Front"])
+        result = await Team([desk(model), clerk], llm=model).run(idea="I paid twice.")
+    assert [(said.sent_from, said.role) for said in result.messages[1:]] == [("Front", "Billing"), ("Clerk", "Clerk")]
 
 
 async def test_agents_that_only_pass_it_back_and_forth_stall():

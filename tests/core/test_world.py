@@ -17,11 +17,10 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from rolebus import LLM, Agent, AnyOf, Environment, Limits, Message, Role, RunFailed, Runs, Team, UsageError, tool
-from rolebus.edits import diff
 from rolebus.environment import world
-from rolebus.environment.views import lazy_copy
-from rolebus.events import RoleJoined, RoleLeft
-from rolebus.merging import make
+from rolebus.environment.views import Copy
+from rolebus.events import RoleJoined, RoleLeft, TurnStarted
+from rolebus.merging import apply_edit
 from rolebus.testing import ScriptedModel, ToolCall
 
 
@@ -70,14 +69,85 @@ async def test_a_turn_sees_the_rounds_start_and_its_own_changes_which_add_up_in_
     ],
 )
 async def test_two_other_changes_to_one_place_are_an_error_that_names_both(first, second, place):
-    roles = [doing(n, lambda _, env, c=c: exec(c, {"s": env.state})) for n, c in [("Ann", first), ("Bo", second)]]
-    team = Team(roles, env=Environment(state=(start := Shop(orders=["old"], cash={"k": 1})).model_copy(deep=True)))
+    team = changing((start := Shop(orders=["old"], cash={"k": 1})).model_copy(deep=True), first, second)
     if place is None:
         assert (await team.run(idea="Go.")).success
     else:
         with pytest.raises(RunFailed, match=f"Ann and Bo both changed {place} in round 1"):
             await team.run(idea="Go.")
         assert team.env.state == start
+
+
+def changing(state, ann, bo="", **options):
+    roles = [doing(n, lambda _, env, c=c: exec(c, {"s": env.state})) for n, c in [("Ann", ann), ("Bo", bo)]]
+    return Team(roles, env=Environment(state=state), **options)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "outcome"),
+    [
+        ("s['offer'] = {'item': 'hat', 'price': 1}", "s['offer'] = {'item': 'car', 'price': 5}", r"\['offer'\] in"),
+        ("s['jobs'].pop(); s['jobs'].append({'id': 2, 'ok': 0})", "s['jobs'][-1]['ok'] = 1", r"\['jobs'\]"),
+        ("s['new'] = {'a': 1}", "s['new'] = {'a': 2}", r"\['new'\]\['a'\]"),
+        ("s['new'] = {}", "s['new'] = []", r"\['new'\] in"),
+        ("s['offer']['price'] = 1", "s['offer']['item'] = 'car'", {"offer": {"item": "car", "price": 1}}),
+        ("s['offer'] = s['offer'] | {'a': 1}", "s['offer'].pop('item')", {"offer": {"price": 5, "a": 1}}),
+        ("s.setdefault('d', {})['a'] = [1]", "s.setdefault('d', {}).update(a=[2], b=3)", {"d": {"a": [1, 2], "b": 3}}),
+        ("s['offer'] = dict(reversed(s['offer'].items()))", "", {"offer": {"price": 5, "item": "hat"}}),
+    ],
+)
+async def test_a_merge_makes_no_value_that_nobody_wrote(first, second, outcome, lazy, monkeypatch):
+    monkeypatch.setattr(world, "MAX_TURNS_WITH_COPIES", 0 if lazy else 100)
+    start = {"offer": {"item": "hat", "price": 5}, "jobs": [{"id": 1, "ok": 0} for _ in range(40)]}
+    team, again = (changing(copy.deepcopy(start), first, second, ledger="runs.db") for _ in range(2))
+    if isinstance(outcome, str):
+        with pytest.raises(RunFailed, match=f"Ann and Bo both changed state{outcome}"):
+            await team.run(idea="Go.")
+    else:
+        await team.run(idea="Go.", run_id="r")
+        await again.run(run_id="r")
+        assert repr(team.env.state) == repr(again.env.state) == repr(start | outcome)
+
+
+async def test_one_object_in_two_places_is_refused():
+    with pytest.raises(UsageError, match=r"state\.board\[0\] and state\.board\[1\] are one object"):
+        Environment(state=Shop.model_construct(board=[[""]] * 2))
+    team = changing({"players": [{}]}, "")
+    team.env.state["current"] = team.env.state["players"][0]
+    with pytest.raises(UsageError, match="are one object"):
+        await team.run(idea="Go.")
+
+
+async def test_a_hooks_change_is_not_overwritten():
+    def tax(event):
+        team.env.state["n"] += 100 * isinstance(event, TurnStarted)
+
+    with pytest.raises(RunFailed, match=r"Ann and code outside the turns both changed state\['n'\]"):
+        await (team := changing({"n": 0}, "s['n'] += 1", hooks=[tax])).run(idea="Go.")
+
+
+async def test_the_state_can_be_changed_after_a_fork_and_a_resume_says_that_it_keeps_its_own():
+    def build():
+        def pay(role, env):
+            env.state["paid"].append(env.state["tax"])
+            return Message("Again.", send_to="<self>")
+
+        return Team([doing("Ann", pay)], env=Environment(state={"tax": 1, "paid": []}), ledger="runs.db")
+
+    await build().run(2, "Go.", run_id="r")
+    forked = (team := build()).fork("r", 1)
+    team.env.state["tax"] += 8
+    assert ((await team.run(3, run_id=forked)).warnings, team.env.state["paid"]) == ([], [1, 9, 9])
+    assert (await build().replay(forked)).difference is None
+    (team := build()).env.state["tax"] = 9
+    assert "goes on with its own shared state" in (await team.run(3, run_id="r")).warnings[0]
+
+
+async def test_a_plain_answer_stays_on_the_channel_that_it_was_asked_on():
+    roles = [doing("Wolf", lambda *_: "Bo."), Role(name="Bo", watch=[], sees="all")]
+    result = await Team(roles, env=Environment(channels={"night": ["Wolf"]})).run(idea="Whom?", send_to="night")
+    assert (result.messages[-1].send_to, roles[1].get_memories()) == ({"night"}, [])
 
 
 async def test_a_turn_that_fails_changes_nothing():
@@ -328,6 +398,7 @@ CHANGES = [
     *("l += [v]", "out(l[-1], l[k:], len(l), v in l, l + [1])", "out(sorted(d), sorted(s), d | {0: 0} == d)"),
     *("s.add(k)", "s.discard(k)", "s.update([k, v])", "out(k in s, len(s), sorted(s & {1, 99}))"),
     *("rows[k]['n'].append(v)", "rows[-1]['m'] = v", "for row in rows[:3]: row['m'] = k", "rows.reverse()"),
+    *("d[k] = d.pop(k, v)", "out([1] + l, list({0: 0} | d))", "rows[k] = {'n': [v]}"),
 ]
 
 
@@ -335,11 +406,12 @@ CHANGES = [
 def test_a_view_acts_as_a_copy_would_and_its_edits_make_the_same(steps):
     base = {"d": dict.fromkeys(range(5, 45), 0), "l": [*range(50)], "s": {*range(5, 45)}}
     base["rows"] = [{"n": [n]} for n in range(40)]
-    before, plain, lazy, seen = copy.deepcopy(base), copy.deepcopy(base), lazy_copy(base), ([], [])
+    before, plain, seen = copy.deepcopy(base), copy.deepcopy(base), ([], [])
+    lazy = (made := Copy(base, is_lazy=True)).value
     for code, k, v in steps:
         for state, outputs in zip((plain, lazy), seen, strict=True):
             exec(code, {**state, "k": k, "v": v, "out": lambda *values, to=outputs: to.append(copy.deepcopy(values))})
     assert (seen[1], copy.deepcopy(lazy), base) == (seen[0], plain, before)
-    for edit in diff(base, lazy):
-        make(edit, before)
-    assert before == plain
+    for edit in made.edits():
+        apply_edit(edit, before)
+    assert (before, list(before["d"])) == (plain, list(plain["d"]))

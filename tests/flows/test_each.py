@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 
-from rolebus import Action, Role, Team, UsageError
+from rolebus import Action, Role, RunFailed, Team, UsageError
 from rolebus.flows import Context, Each, Flow
 from rolebus.testing import ScriptedModel
 
@@ -49,3 +49,18 @@ async def test_an_empty_list_gives_an_empty_list_and_anything_else_an_error():
     assert await Flow(words, Each(str.upper)).run("") == []
     with pytest.raises(UsageError, match="needs a list, but got a str"):
         await Each(words).run("tea")
+
+
+async def test_two_branches_that_each_replace_a_record_do_not_blend():
+    class Offer(BaseModel):
+        item: str = "hat"
+        price: int = 5
+
+    class Deal(Context):
+        offer: Offer = Offer()
+
+    def bid(word: str, deal: Deal) -> None:
+        deal.offer = Offer(item="car") if word == "car" else Offer(price=1)
+
+    with pytest.raises(RunFailed, match=r"2 parallel branches changed Deal\.offer\. "):
+        await Team([Role(actions=[Flow(words, Each(bid))])]).run(idea="car cheap")

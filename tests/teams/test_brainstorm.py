@@ -114,10 +114,19 @@ async def test_a_follow_up_sees_the_ranking_after_a_restart_and_its_idea_is_show
 
 
 async def test_a_follow_up_can_rank_the_same_ideas_by_other_criteria():
-    team = brainstorm(ideas=3, llm=model(FollowUp={"new_ideas": 0, "criteria": ["cost"]}))
+    team = brainstorm(ideas=3, llm=model(FollowUp={"new_ideas": 0, "criteria": [{"name": "cost", "weight": 1}]}))
     await team.run(idea="Bread", run_id="r")
     result = await team.run(run_id="r", follow_up="Rank them by cost.")
     assert [list(idea.scores) for idea in result.output.ideas] == [["cost"]] * 3
+
+
+async def test_a_follow_up_can_change_the_weights_without_new_scores():
+    criteria = [{"name": "Impact", "weight": 1}, {"name": "effort", "weight": 3}]
+    judged = {"assessment": "Fair.", "scores": {"impact": 9, "effort": 1}}
+    llm = model(Judgement=judged, FollowUp={"new_ideas": 0, "criteria": criteria})
+    await (team := brainstorm(ideas=2, criteria=["impact", "effort"], llm=llm)).run(idea="Bread", run_id="r")
+    result = await team.run(run_id="r", follow_up="Weigh effort three times as much.")
+    assert ([idea.score for idea in result.output.ideas], len(asked(llm, "Judgement"))) == ([3, 3], 2)
 
 
 async def test_people_take_part_in_plain_words():

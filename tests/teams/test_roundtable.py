@@ -3,7 +3,7 @@
 import pytest
 from parts import Ask, role
 
-from rolebus import Action, Agent, Role, RunFailed, Team, UsageError
+from rolebus import Action, Agent, Environment, Message, Role, RunFailed, Team, UsageError
 from rolebus.events import MessagePublished
 from rolebus.teams import Chair, roundtable
 from rolebus.testing import ScriptedModel
@@ -99,3 +99,13 @@ async def test_a_person_can_break_in_or_steer_one_speaker_and_go_on_after_the_en
     assert all("Think of the staff." in prompts[name] for name in ("A", "B", "C", "Chair"))
     assert [name for name, prompt in prompts.items() if "Be brief." in prompt] == ["C"]
     assert speakers(await team.run(run_id="r", follow_up="And Mondays?")) == "ABCABCA"
+
+
+async def test_the_chair_passes_on_nothing_that_it_hears_on_a_channel():
+    class Wolf(Role):
+        async def _act(self):
+            return Message("A secret.", send_to="night")
+
+    env = Environment(channels={"night": ["Wolf", "Chair"]})
+    result = await roundtable([Wolf(), Role(name="V", actions=[Ask])], env=env, llm=(llm := model())).run(idea="Who?")
+    assert result.success and "V" in speakers(result) and "secret" not in str([r.messages for r in llm.requests])

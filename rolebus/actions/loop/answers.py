@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -37,11 +38,11 @@ def read_answer(text: str, output_type: Any) -> Any:
     try:
         return vars(parse(text, model))["answer"]
     except ValueError as error:
-        # The value itself, without the object around it.
-        try:
-            return vars(model.model_validate_json(f'{{"answer": {text}}}'))["answer"]
-        except ValueError:
-            raise error from None
+        # The value itself, without the object around it; or bare words, as for a Literal or a date.
+        for value in (text, json.dumps(text.strip())):
+            with contextlib.suppress(ValueError):
+                return vars(model.model_validate_json(f'{{"answer": {value}}}'))["answer"]
+        raise error from None
 
 
 def typed_tool(plain: Tool, output_type: Any) -> Tool:

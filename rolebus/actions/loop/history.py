@@ -56,6 +56,13 @@ class Transcript:
         if self.exchanges:
             self.tell(text)
 
+    def results(self) -> list[tuple[str, str, str]]:
+        """Each call's tool, arguments and result."""
+        turns = [turn for exchange in self.exchanges for turn in exchange.turns]
+        calls = {call["id"]: call["function"] for turn in turns for call in turn.get("tool_calls", ())}
+        answered = ((calls[turn["tool_call_id"]], turn["content"]) for turn in turns if turn["role"] == "tool")
+        return [(call["name"], call["arguments"], result) for call, result in answered]
+
     def size(self) -> int:
         return tokens(self.summary) + sum(map(_size, self.exchanges[self.summarised :]))
 

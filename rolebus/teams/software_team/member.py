@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from rolebus.actions import Action
-from rolebus.errors import UsageError
 from rolebus.files.change import Change
 from rolebus.roles import Role
 from rolebus.schema import USER_REQUIREMENT, Message
-from rolebus.teams.options import this_request
+from rolebus.teams.options import action_of, this_request
 from rolebus.teams.software_team.handoffs import Delivery
 
 A = TypeVar("A", bound=Action)
@@ -36,10 +35,7 @@ class Member(Role):
 
     def _action(self, kind: type[A]) -> A:
         """Its action of this class, which becomes the one under way."""
-        action = next((action for action in self.actions if isinstance(action, kind)), None)
-        if action is None:
-            raise UsageError(f"{self.name} needs a {kind.__name__} among its actions.")
-        self.set_todo(action)
+        self.set_todo(action := action_of(self, kind))
         return action
 
     def _pending_messages(self) -> list[Message]:
