@@ -1,5 +1,6 @@
 """A model's server on loopback that says what a test tells it to."""
 
+import itertools
 import json
 import re
 import threading
@@ -11,7 +12,7 @@ from rolebus import LLM
 
 @dataclass
 class Raw:
-    """A response exactly as given. A list is sent as server-sent events."""
+    """A response exactly as given. A list is sent as server-sent events, with a pause for each function in it."""
 
     body: object
     status: int = 200
@@ -61,16 +62,19 @@ class Server:
                 known = re.search(r"(/v1|/deployments/\w+)/(chat/completions|responses|messages)(\?|$)", self.path)
                 raw = outer._answer(request) if known else Raw("404 page not found", 404)
                 if isinstance(raw.body, list):
-                    kind, text = "text/event-stream", "".join(map(_event, raw.body))
+                    kind, parts = "text/event-stream", [each if callable(each) else _event(each) for each in raw.body]
                 elif isinstance(raw.body, str):
-                    kind, text = "text/plain", raw.body
+                    kind, parts = "text/plain", [raw.body]
                 else:
-                    kind, text = "application/json", json.dumps(raw.body)
+                    kind, parts = "application/json", [json.dumps(raw.body)]
+                length = sum(len(part.encode()) for part in parts if not callable(part))
                 self.send_response(raw.status)
-                for name, value in {"content-type": kind, "content-length": len(text.encode()), **raw.headers}.items():
+                for name, value in {"content-type": kind, "content-length": length, **raw.headers}.items():
                     self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(text.encode())
+                for is_pause, run in itertools.groupby(parts, callable):
+                    pieces = list(run)
+                    pieces[0]() if is_pause else self.wfile.write("".join(pieces).encode())
 
             def log_message(self, *_):
                 pass

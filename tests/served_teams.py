@@ -6,7 +6,7 @@ from pathlib import Path
 
 from parts import action
 
-from rolebus import Action, Agent, Role, Team, UserRequirement, ask_user, tool
+from rolebus import Action, Agent, Message, Role, Team, UserRequirement, ask_user, tool
 from rolebus.tools import workspace_path
 
 
@@ -72,3 +72,29 @@ payer = Agent(name="Payer", tools=[pay])
 def pair(**options):
     ping = Role(name="A", actions=[action("Ping", lambda _: "ping")], watch=[UserRequirement, "Pong"])
     return Team([ping, Role(name="B", actions=[action("Pong", lambda _: "pong")], watch="Ping")], **options)
+
+
+class Aside(Role):
+    async def _act(self):
+        self.publish_message(Message("A note to nobody", send_to="<none>"))
+        return Message(self.rc.news[-1].content, send_to="Second")
+
+
+def relay():
+    return Team(
+        [Aside(name="First"), Role(name="Second", actions=[action("Shout", lambda text: f"{text}!")], watch=[])]
+    )
+
+
+class Reply(Action):
+    async def run(self, text: str) -> str:
+        return await self._aask(text)
+
+
+def replying():
+    return Team([Role(name="Ada", actions=[Reply])])
+
+
+def chatting():
+    other = Role(name="Bo", actions=[action("Pong", lambda _: "pong")], watch=Reply)
+    return Team([Role(name="Ada", actions=[Reply], watch=[UserRequirement, "Pong"]), other])

@@ -18,7 +18,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for _command in (
     *(run.run, check.check, ledger_commands.runs, ledger_commands.show, resume.resume, resume.answer),
     *(ledger_commands.diff, ledger_commands.undo, ledger_commands.cancel, resume.replay, resume.fork),
-    *(ledger_commands.delete, join.join, cluster.worker, cluster.submit, serve.serve),
+    *(ledger_commands.compare, ledger_commands.delete, join.join, cluster.worker, cluster.submit, serve.serve),
 ):
     app.command()(_command)
 

@@ -1,7 +1,8 @@
-"""The commands that need a ledger but no team: `runs`, `show`, `diff`, `undo`, `cancel` and `delete`."""
+"""The commands that need a ledger but no team: `runs`, `show`, `compare`, `diff`, `undo`, `cancel` and `delete`."""
 
 from __future__ import annotations
 
+import dataclasses
 import json as json_format
 import sys
 from pathlib import Path
@@ -64,12 +65,22 @@ def show(
     elif html:
         from rolebus.serve.page.document import shareable
 
-        running = recorded.summary(run).status == "running"
-        sys.stdout.buffer.write(shareable(recorded.store.open(run).read(requests=True, typed=False), running).encode())
+        sys.stdout.buffer.write(shareable(recorded, run).encode())
     elif json:
         print(recorded.summary(run).model_dump_json(indent=2, ensure_ascii=True))
     else:
         print(printable((report.as_markdown if markdown else report.as_plain)(recorded.summary(run))))
+
+
+def compare(
+    first: Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")],
+    second: Annotated[str, typer.Argument(metavar="OTHER", help="The id of the run to compare with it.")],
+    ledger: options.Ledger = None,
+    json: options.Json = False,
+) -> None:
+    """Show where two runs first part, how their prompts and outputs differ, and cost, tokens and time by role."""
+    found = Runs(ledger_at(ledger)).compare(first, second)
+    print(json_format.dumps(dataclasses.asdict(found), indent=2) if json else printable(report.compared(found)))
 
 
 _Folder = Annotated[

@@ -1,4 +1,4 @@
-"""A recorded run as plain text or Markdown."""
+"""Recorded runs as plain text or Markdown."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from rolebus.actions.files import fence_for
 from rolebus.cli.view import amounts
 from rolebus.runs import RunSummary
+from rolebus.runs.compare import Comparison, Used
 from rolebus.schema import ALL, Message, Usage, as_text
 from rolebus.text import listing, shorten
 
@@ -19,7 +20,7 @@ def _line(text: object, limit: int) -> str:
     return shorten(" ".join(str(text).split()), limit)
 
 
-def _cost(usage: Usage | None) -> str:
+def _cost(usage: Usage | Used | None) -> str:
     return "" if usage is None else "unknown" if usage.cost is None else f"${usage.cost:.4f}"
 
 
@@ -69,6 +70,27 @@ def as_plain(run: RunSummary) -> str:
     parts = ["\n".join([f"Run {run.run_id}", *(f"{label}: {text}" for label, text in _facts(run))])]
     parts += [f"{_heading(message)}\n{textwrap.indent(message.content.rstrip(), '    ')}" for message in run.messages]
     return "\n\n".join(parts + [f"{title}\n{_aligned(table)}" for title, table in _tables(run).items()])
+
+
+def compared(comparison: Comparison) -> str:
+    runs, found = comparison.runs, comparison.differences
+    heads: Table = [("", "Run", "Status", "Rounds", "Models", "Forked from")]
+    for letter, run in zip("AB", runs, strict=True):
+        origin = "{} after round {}".format(*run.forked_from) if run.forked_from else ""
+        heads.append((letter, run.run_id, run.status, run.rounds, ", ".join(run.models), origin))
+    used: Table = [
+        ("Role", *(f"{what} {letter}" for what in ("Calls", "Tokens", "Cost", "Seconds") for letter in "AB"))
+    ]
+    by_role = [(name, [run.by_role.get(name, Used()) for run in runs]) for name in runs[0].by_role | runs[1].by_role]
+    for name, (a, b) in [*by_role, ("Total", [run.total for run in runs])]:
+        used.append(
+            (name, a.calls, b.calls, a.tokens, b.tokens, _cost(a), _cost(b), f"{a.seconds:.1f}", f"{b.seconds:.1f}")
+        )
+    parts = [_aligned(heads), _aligned(used), *(run.note for run in runs)]
+    parts += [f"They first part here. {found[0]}" if found else "Their prompts, replies and messages are the same."]
+    parts += [*map(str, found[1:]), "There are more differences." * comparison.more]
+    parts += [f"Their outputs differ.\n{diff}" if (diff := comparison.output_diff) else "Their outputs are the same."]
+    return "\n\n".join(filter(None, parts))
 
 
 def _inert(text: object) -> str:

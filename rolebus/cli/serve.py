@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import os
 import socket
 import sys
@@ -14,17 +16,22 @@ import typer
 
 from rolebus.cli import options
 from rolebus.cli.execution import check_sandboxes, log_plainly
-from rolebus.cli.launch import Settings, ledger_at, teams_of
+from rolebus.cli.launch import Settings, launch, ledger_at, teams_of
 from rolebus.cli.targets import Target
 from rolebus.errors import UsageError
 from rolebus.importing import PYTHON_FILE, needing_extra
 from rolebus.ledger import open_stored
+from rolebus.team import Team
 from rolebus.text import printable
 
 
 def _name(target: Target) -> str:
     found = PYTHON_FILE.fullmatch(target.name)
     return target.name.lower() if target.ready_made else (found and found["name"]) or Path(target.name).stem
+
+
+def _with_people(target: Target, settings: Settings, ledger: str | None, people: list[str]) -> Team:
+    return launch(dataclasses.replace(target, humans=people), settings, ledger).team
 
 
 def _bound(host: str, port: int) -> socket.socket:
@@ -76,7 +83,8 @@ def serve(
             raise UsageError(f'Two targets would both be served as "{name}". Rename one.')
         first, build = teams_of(target, Settings.of(flags), ledger)
         check_sandboxes(first.team)
-        served[name] = Served(name, build, first.arguments)
+        with_people = functools.partial(_with_people, target, Settings.of(flags), ledger)
+        served[name] = Served(name, build, first.arguments, with_people if target.ready_made else None)
         own = open_stored(first.team.run_ledger)
         ledgers[own.location] = own
     if len(ledgers) > 1:

@@ -1,4 +1,4 @@
-"""Recorded runs: reading one, going on with it, replaying it and forking it; and sessions."""
+"""Recorded runs: reading one, going on with it, replaying, forking and comparing it; and sessions."""
 
 from typing import TYPE_CHECKING
 
@@ -7,9 +7,11 @@ from rolebus.runs.browse import Runs
 
 if TYPE_CHECKING:
     from rolebus.files.log import Undone
-    from rolebus.runs.replay import Difference, Replay
+    from rolebus.runs.compare import Comparison
+    from rolebus.runs.differences import Difference
+    from rolebus.runs.replay import Replay
     from rolebus.runs.summary import RunSummary
 else:
-    __getattr__ = on_first_use(__name__, "browse", "summary", "replay")
+    __getattr__ = on_first_use(__name__, "browse", "summary", "compare", "replay")
 
-__all__ = ["Difference", "Replay", "RunSummary", "Runs", "Undone"]
+__all__ = ["Comparison", "Difference", "Replay", "RunSummary", "Runs", "Undone"]

@@ -24,6 +24,7 @@ from rolebus.schema import StopReason
 
 if TYPE_CHECKING:
     from rolebus.ledger.stored import StoredLedger
+    from rolebus.runs.compare import Comparison
 
 _CANCEL_TIMEOUT_SECONDS = 5
 
@@ -89,8 +90,15 @@ class Runs:
         query = Query(statuses_of(status), session, *times, words.casefold().split())
         if not (limit is None or (isinstance(limit, int) and limit >= 0)):
             raise UsageError(f"limit is a whole number, or None; got {limit!r}.")
-        found = (run for run in map(self.summary, query.candidates(self.store)) if run.status in query.statuses)
+        candidates = (run_id for run_id, first, last in self.store.ends() if query.may_fit(first, last))
+        found = (run for run in map(self.summary, candidates) if run.status in query.statuses)
         return list(itertools.islice(found, limit))
+
+    def compare(self, first: str, second: str) -> Comparison:
+        """Where the runs with the ids `first` and `second` part, how they differ, and what each role has used."""
+        from rolebus.runs.compare import compare
+
+        return compare(self, first, second)
 
     def export(self, run_id: str) -> str:
         """The run as JSON Lines, for `Team.replay`."""

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from datetime import date, datetime, time, timedelta
 from time import time as now
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rolebus.errors import UsageError
-from rolebus.events import RunStarted, RunStopped
+from rolebus.events import Event, RunStarted, RunStopped
 from rolebus.schema import StopReason
 from rolebus.text import listing
-
-if TYPE_CHECKING:
-    from rolebus.ledger.stored import StoredLedger
 
 STATUSES = (*map(str, StopReason), "running", "queued", "interrupted")
 
@@ -48,11 +45,9 @@ class Query(NamedTuple):
         is_in_time, idea = self.since <= started.time < self.until, started.idea.casefold()
         return is_in_time and self.session in (None, started.session) and all(word in idea for word in self.words)
 
-    def candidates(self, store: StoredLedger) -> Iterator[str]:
-        """The newest first. One that has not stopped may have another status than those wanted."""
-        for run_id, first, last in store.ends():
-            stop = None if self.statuses is STATUSES else last()
-            if isinstance(stop, RunStopped) and stop.stop_reason not in self.statuses:
-                continue
-            if isinstance(started := first(), RunStarted) and self.fits(started):
-                yield run_id
+    def may_fit(self, first: Callable[[], Event | None], last: Callable[[], Event | None]) -> bool:
+        """By a run's `ends`. One that has not stopped may have another status than those wanted."""
+        stop = None if self.statuses is STATUSES else last()
+        if isinstance(stop, RunStopped) and stop.stop_reason not in self.statuses:
+            return False
+        return isinstance(started := first(), RunStarted) and self.fits(started)

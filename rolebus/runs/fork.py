@@ -7,10 +7,12 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from time import time
+from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
+from rolebus.environment.environment import Environment
 from rolebus.errors import UsageError
 from rolebus.events import (
     Event,
@@ -27,7 +29,10 @@ from rolebus.events import (
 from rolebus.files.attachments import HEADING, own_words
 from rolebus.files.recorded import is_vacant
 from rolebus.ledger.base import Journal
+from rolebus.ledger.memory import MemoryJournal
 from rolebus.llm.output import problems
+from rolebus.runs.resume import restore
+from rolebus.runtime.run import Run
 from rolebus.runtime.state import RunState
 from rolebus.schema import ENVELOPE, Message, as_text, seal
 from rolebus.text import listing, shorten
@@ -45,6 +50,35 @@ def through(history: Iterable[Event], round: int) -> Iterator[Event]:
             last, done = event.round, event.round == round
     if not done:
         raise UsageError(f"The run has finished {last} rounds, so it can be forked at 0 to {last}, not at {round}.")
+
+
+class Editable(NamedTuple):
+    """A message, and the `text` to start its edit from. If it `is_json`, that is its payload."""
+
+    id: str
+    sent_from: str
+    text: str
+    is_json: bool
+
+
+def editable(env: Environment, source: Journal, round: int) -> list[Editable] | None:
+    """The round's messages that a role would read in a fork; None if nobody would act. It changes `env`'s roles."""
+    kept = list(through(source.read(), round))
+    restore(run := Run("", env.message_router, MemoryJournal()), kept)
+    if run.state.ending is not None or not run.bus.find_ready():
+        return None
+    found = []
+    for event in (event for event in kept if type(event) is MessagePublished and event.round == round):
+        message, payload = event.message, event.message.instruct_content
+        is_envelope = isinstance(payload, dict) and payload.keys() == {ENVELOPE}
+        if not any(env.message_router.recipients(message, event.role)):
+            continue
+        if payload is None or (is_envelope and "arguments" not in payload[ENVELOPE]):
+            found.append(Editable(message.id, message.sent_from, own_words(message.content), False))
+        elif not is_envelope:
+            text = to_json(payload, indent=2, round_trip=True, fallback=str).decode()
+            found.append(Editable(message.id, message.sent_from, text, True))
+    return found
 
 
 def _edited(message: Message, text: str) -> Message:
@@ -66,7 +100,9 @@ def _edited(message: Message, text: str) -> Message:
             raise UsageError(f"{message.id} has a payload, so its edit must be a JSON object like {shown}")
     elif isinstance(payload, BaseModel):
         try:
-            payload = type(payload).model_validate_json(text)
+            # A misspelt field would otherwise be an edit without effect.
+            extra = "allow" if payload.model_config.get("extra") == "allow" else "forbid"
+            payload = type(payload).model_validate_json(text, extra=extra, by_name=True)  # type: ignore[arg-type]
         except ValidationError as error:
             raise UsageError(
                 f"The edit of {message.id} is no valid {type(payload).__name__}: {problems(error)}"

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
-import json
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -24,10 +22,9 @@ from rolebus.events import (
     RoundFinished,
     StateChanged,
     StepStarted,
-    TurnFinished,
 )
-from rolebus.ledger.codec import encode
 from rolebus.ledger.memory import MemoryJournal
+from rolebus.runs.differences import Difference, outcomes, request_text, unified
 from rolebus.runs.fork import through
 from rolebus.runs.replay_cache import ReplayCache
 from rolebus.runs.resume import check_channels, check_roles, describe_roles, restore
@@ -36,77 +33,17 @@ from rolebus.runtime.options import Limits, RunOptions
 from rolebus.runtime.result import Result
 from rolebus.runtime.run import Run
 from rolebus.runtime.state import RunState
-from rolebus.schema import ALL, Message, as_text
-from rolebus.text import shorten
+from rolebus.schema import Message
 
 Read = Callable[[bool], Iterator[Event]]
-Place = tuple[int, str]
-
-
-@dataclass(frozen=True, slots=True)
-class Difference:
-    """Where today's code left the record: `what` a `role` did in a `round`, with a unified `diff`."""
-
-    role: str
-    round: int
-    what: str
-    diff: str
-
-    def __str__(self) -> str:
-        return f"In round {self.round}, {self.role} {self.what}.\n{self.diff}".strip()
 
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    """The first `difference`, or None; and the `result` of the reagain run as far as it went."""
+    """The first `difference`, or None; and the `result` of the replayed run as far as it went."""
 
     difference: Difference | None
     result: Result
-
-
-def _diff(recorded: str, now: str) -> str:
-    lines = difflib.unified_diff(recorded.splitlines(), now.splitlines(), "recorded", "now", lineterm="", n=2)
-    return shorten("\n".join(lines), 8000)
-
-
-def _request_text(request: Any) -> str:
-    if not isinstance(request, dict):
-        return "" if request is None else str(request)
-    said = ((turn["role"], turn["content"] or "", turn.get("tool_calls") or "") for turn in request.get("messages", ()))
-    turns = [f"[{role}]\n{content}{calls}" for role, content, calls in said]
-    rest = ((key, value) for key, value in request.items() if key != "messages")
-    return "\n".join([*turns, *(f"[{key}]\n{v if isinstance(v, str) else json.dumps(v, indent=1)}" for key, v in rest)])
-
-
-def _message_text(message: Message) -> str:
-    to = "" if ALL in message.send_to else f" to {', '.join(sorted(message.send_to))}"
-    payload = message.instruct_content
-    data = "" if payload is None else f"\n[payload] {json.dumps(_comparable(payload))}"
-    return f"[{message.cause_by} from {message.sent_from}{to}]\n{message.content}{data}"
-
-
-def _comparable(value: Any) -> Any:
-    return encode(value, other=as_text, names=False)
-
-
-def _outcomes(history: list[Event]) -> dict[Place, list[str]]:
-    """What each finished turn said and how it ended the run, as text."""
-    turns: dict[Place, list[str]] = {}
-    said: dict[str, list[str]] = {}
-    for event in history:
-        if type(event) is MessagePublished and event.role:
-            said.setdefault(event.role, []).append(_message_text(event.message))
-        elif type(event) is TurnFinished:
-            ending = event.ending
-            end = [f"[ends the run] {ending.error or ''} {json.dumps(_comparable(ending.output))}"] if ending else []
-            if (world := event.world) is not None:
-                end += [f"[state] {json.dumps(_comparable([*edit]))}" for edit in world.state]
-                end += [
-                    *(f"[adds] {each.name}" for each in world.joined),
-                    *(f"[removes] {name}" for name in world.left),
-                ]
-            turns.setdefault((event.round, event.role), []).append("\n".join(said.pop(event.role, []) + end))
-    return turns
 
 
 class _Files:
@@ -165,7 +102,7 @@ def _recorded_request(read: Read, cache: ReplayCache, miss: Miss) -> Any:
 def _differences(
     read: Read, history: list[Event], run: Run, now: list[Event], cache: ReplayCache
 ) -> Iterator[Difference]:
-    then_turns, now_turns = _outcomes(history), _outcomes(now)
+    then_turns, now_turns = outcomes(history), outcomes(now)
     closed = {event.round for event in history if type(event) is RoundFinished}
     misses = {(miss.round, miss.owner): miss for miss in reversed(cache.misses)}
     errors = {(run.state.round, rank): text for rank, text, _ in run.turns.errors()}
@@ -192,15 +129,15 @@ def _differences(
             before = _recorded_request(read, cache, miss)
             noun = {"model": "prompt", "question": "question"}.get(miss.kind, f"{miss.kind} call")
             what = f"has a different {noun}" if before else f"has a {noun} that the record lacks"
-            yield Difference(miss.role, round, what, _diff(_request_text(before), _request_text(miss.request)))
+            yield Difference(miss.role, round, what, unified(request_text(before), request_text(miss.request)))
         elif unfinished and (round, rank(role)) in errors:
             yield Difference(role, round, "now raises", errors[round, rank(role)])
         elif again != recorded:
-            yield Difference(role, round, "says something else", _diff("\n".join(recorded), "\n".join(again)))
+            yield Difference(role, round, "says something else", unified("\n".join(recorded), "\n".join(again)))
         elif place in skipped and round in closed:
             call = skipped[place]
             before = _recorded_request(read, cache, Miss(call.round, call.role, call.kind, role, None, ""))
-            yield Difference(call.role, round, f"no longer makes a {call.kind} call", _diff(_request_text(before), ""))
+            yield Difference(call.role, round, f"no longer makes a {call.kind} call", unified(request_text(before), ""))
     yield from failed
 
 

@@ -1,25 +1,46 @@
-"""The routes under /api."""
+"""The routes under /api that read runs and act on them."""
 
 import asyncio
-from typing import Annotated
+import math
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
-from fastapi.responses import PlainTextResponse
 
+from rolebus.events import OptionsSet
 from rolebus.files.attachments import digests
 from rolebus.ledger.stored import Tail
-from rolebus.runs import Runs
+from rolebus.runs import Runs, finding
+from rolebus.runs.compare import Comparison
+from rolebus.runs.fork import editable
 from rolebus.runs.resume import checked_run_id
 from rolebus.runs.summary import summarise
 from rolebus.serve.description import stream_of
 from rolebus.serve.following import Followers
-from rolebus.serve.page.views import files_of, run_view
+from rolebus.serve.page.views import comparison_view, plain, run_view, whole_usage
 from rolebus.serve.reader import RunReader
 from rolebus.serve.responses import EventStream, Json, Refusal
 from rolebus.serve.runner import Runner
-from rolebus.serve.schemas import File, Fork, Guidance, Listed, NewRun, Page, Resumption, Run, Started, Step, Target
+from rolebus.serve.schemas import (
+    Fork,
+    ForkPoint,
+    Guidance,
+    Listed,
+    NewRun,
+    Page,
+    Resumption,
+    Run,
+    Started,
+    Step,
+    Target,
+)
+from rolebus.serve.targets import Served
 
 MAX_STREAMS = 500
+
+
+def _target_view(target: Served) -> dict[str, Any]:
+    people = {"humans": target.people, "open_seats": target.has_open_seats}
+    return {"name": target.name, "roles": list(target.roles), "limits": plain(target.limits)} | people
 
 
 def reading(runner: Runner, reader: RunReader) -> APIRouter:
@@ -28,19 +49,42 @@ def reading(runner: Runner, reader: RunReader) -> APIRouter:
     @router.get("/targets", response_model=Page[Target])
     def list_targets() -> Response:
         """What this server can run."""
-        return Json({"data": [{"name": name, "roles": list(each.roles)} for name, each in runner.targets.items()]})
+        return Json({"data": [_target_view(target) for target in runner.targets.values()]})
 
     @router.get("/runs", response_model=Page[Listed])
-    def list_runs(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
+    def list_runs(
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+        words: Annotated[str, Query(description="All are in the idea, or all in the id.", max_length=1000)] = "",
+        status: Annotated[list[str] | None, Query()] = None,
+        since: float = 0,
+        originals: Annotated[bool, Query(description="Whether to add the originals of the forks.")] = False,
+    ) -> Response:
         """The newest first."""
-        return Json({"data": reader.listing(limit)})
+        query = finding.Query(finding.statuses_of(status), None, since, math.inf, words.casefold().split())
+        rows = reader.found(query, limit) if query.words or status or since else reader.listing(limit)
+        return Json({"data": reader.with_originals(rows) if originals else rows})
 
     @router.get("/runs/{run_id}", response_model=Run)
     def get_run(run_id: str, messages: bool = True) -> Response:
-        running = run_id in runner.active or (run_id.isprintable() and reader.ledger.running(run_id))
+        is_here = run_id in runner.active
+        running = is_here or (run_id.isprintable() and reader.ledger.running(run_id))
         history = reader.events(run_id)
-        ours = {"target": reader.target_of(history), "last_event_id": len(history)}
+        limits = next((event.limits for event in reversed(history) if type(event) is OptionsSet), {})
+        ours: dict[str, Any] = {"target": reader.target_of(history), "last_event_id": len(history), "is_here": is_here}
+        ours |= {"limits": plain(limits), "ledger": reader.ledger.location}
+        ours |= {"whole_usage": whole_usage(history, reader.events_if_any)}
         return Json(run_view(summarise(history, running), messages) | ours)
+
+    @router.get("/runs/{run_id}/forks", response_model=Page[Listed])
+    def list_forks(run_id: str) -> Response:
+        reader.events(run_id)
+        return Json({"data": reader.forks(run_id)})
+
+    @router.get("/runs/{run_id}/compare/{other}", response_model=Comparison)
+    def compare_runs(run_id: str, other: str) -> Response:
+        """What `rolebus compare` shows."""
+        reader.events(run_id), reader.events(other)
+        return Json(comparison_view(Runs(reader.ledger).compare(run_id, other)))
 
     @router.get("/runs/{run_id}/events", response_class=Response, responses=stream_of("Event"))
     async def stream_events(
@@ -60,19 +104,6 @@ def reading(runner: Runner, reader: RunReader) -> APIRouter:
     def get_step(run_id: str, step: int) -> Response:
         """With the exact request and result of a call."""
         return Json(reader.step(run_id, step))
-
-    @router.get("/runs/{run_id}/files", response_model=Page[File])
-    def list_files(run_id: str) -> Response:
-        """The artifacts, and the workspace's files as the ledger has them."""
-        files = files_of(reader.events(run_id))
-        return Json({"data": [{"name": name, "size": len(data)} for name, data in files.items()]})
-
-    @router.get("/runs/{run_id}/files/{name:path}", response_class=PlainTextResponse)
-    def get_file(run_id: str, name: str) -> Response:
-        """Always as plain text, so that a browser runs nothing in it."""
-        if (data := files_of(reader.events(run_id)).get(name)) is None:
-            raise Refusal(404, "no_such_file", "The run has no such file.")
-        return PlainTextResponse(data, headers={"Content-Security-Policy": "sandbox"})
 
     return router
 
@@ -96,13 +127,16 @@ def acting(runner: Runner, reader: RunReader) -> APIRouter:
             return Started(run_id=run_id)
         if not new.idea.strip() and target.needs_idea:
             raise Refusal(400, "no_idea", "The team needs an idea.")
-        return Started(run_id=(await runner.start(target, run_id, idea=new.idea, attachments=files)).run_id)
+        limits = new.limits.model_dump(exclude_none=True)
+        await runner.start(target, run_id, idea=new.idea, attachments=files, people=new.humans, limits=limits)
+        return Started(run_id=run_id)
 
     @router.post("/runs/{run_id}/resume", status_code=202)
     async def resume_run(run_id: str, given: Resumption | None = None) -> Started:
         """Goes on with a stopped run. This is also how questions are answered."""
         given = given or Resumption()
-        arguments = dict(given) | {"attachments": [upload.attachment() for upload in given.attachments]}
+        arguments: dict[str, Any] = dict(given) | {"attachments": [each.attachment() for each in given.attachments]}
+        arguments["limits"] = given.limits.model_dump(exclude_none=True)
         return Started(run_id=(await runner.resume(run_id, **arguments)).run_id)
 
     @router.post("/runs/{run_id}/steer")
@@ -126,12 +160,22 @@ def acting(runner: Runner, reader: RunReader) -> APIRouter:
         await asyncio.to_thread(Runs(reader.ledger).cancel, run_id)
         return Started(run_id=run_id)
 
+    @router.get("/runs/{run_id}/fork", response_model=ForkPoint)
+    async def get_fork_point(run_id: str, round: Annotated[int, Query(ge=0)]) -> Response:
+        """The messages of a round whose edits would take effect in a fork."""
+        team = runner.team_for(await asyncio.to_thread(reader.events, run_id))
+        found = await asyncio.to_thread(editable, team.env, reader.ledger.open(run_id), round)
+        return Json({"goes_on": found is not None, "messages": [message._asdict() for message in found or ()]})
+
     @router.post("/runs/{run_id}/fork", status_code=202)
     async def fork_run(run_id: str, fork: Fork) -> Started:
         """Copies the run up to the end of a round, and runs the copy."""
-        team = runner.team_of(runner.target_for(await asyncio.to_thread(reader.events, run_id)))
+        team = runner.team_for(await asyncio.to_thread(reader.events, run_id))
+        known = await asyncio.to_thread(reader.events_if_any, new := checked_run_id(fork.run_id))
+        if known and getattr(known[0], "forked_from", None) == [run_id, fork.round]:
+            return Started(run_id=new)
         runner.check_room()
-        new = await asyncio.to_thread(team.fork, run_id, fork.round, edits=fork.edits, new_run_id=fork.run_id)
+        await asyncio.to_thread(team.fork, run_id, fork.round, edits=fork.edits, new_run_id=new)
         return Started(run_id=(await runner.resume(new)).run_id)
 
     return router

@@ -24,6 +24,7 @@ from rolebus.serve.guard import Guard
 from rolebus.serve.page.document import document
 from rolebus.serve.reader import RunReader
 from rolebus.serve.responses import Refusal
+from rolebus.serve.results import results
 from rolebus.serve.runner import Runner
 from rolebus.serve.schemas import Error
 from rolebus.serve.targets import Served, Source
@@ -74,7 +75,7 @@ def app_of(
         lifespan=lambda _: runner.opened(),
     )
     app.state.runner, app.state.token = runner, token
-    for router in (reading(runner, reader), acting(runner, reader)):
+    for router in (reading(runner, reader), acting(runner, reader), results(reader)):
         app.include_router(router, prefix="/api")
     app.include_router(gateway(runner), prefix="/v1")
     app.add_api_route("/", lambda: HTMLResponse(page), include_in_schema=False)

@@ -12,13 +12,13 @@ from pydantic.json_schema import models_json_schema
 from rolebus.events import Event, RunStarted, StepFinished
 from rolebus.serve.chat import ChatChunk
 from rolebus.serve.page.views import SHOWN
-from rolebus.serve.schemas import Origin, Outcome, Role
+from rolebus.serve.schemas import Origin, Outcome, Role, Verdict
 
 _PLACE = "#/components/schemas/{model}"
 # What `event_view` adds to an event's own fields.
 _ADDED: dict[type[Event], dict[str, Any]] = {
     RunStarted: {"roles": list[Role], "forked_from": Origin | None},
-    StepFinished: {"outcome": Outcome},
+    StepFinished: {"outcome": Outcome, "verdict": Verdict | None},
 }
 
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import importlib
+import itertools
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from typing import Any, TypeVar
 
 from rolebus.errors import RunFailed, describe
-from rolebus.events import Event, MessagePublished, RunResumed, RunStarted, TextDelta
+from rolebus.events import Event, MessagePublished, OptionsSet, RunResumed, RunStarted, StepFinished, TextDelta
 from rolebus.logs import logger
 from rolebus.runtime.result import Result
 from rolebus.runtime.state import RunState
 from rolebus.serve.reader import RunReader
 from rolebus.serve.responses import Refusal
-from rolebus.serve.targets import Served, launch_of
+from rolebus.serve.targets import Served, launch_of, people_of
 from rolebus.team import Team
 from rolebus.text import printable, suggestion
 
@@ -38,6 +40,7 @@ class ActiveRun:
     def __init__(self, run_id: str, team: Team, notify: Callable[[str, Event], None]) -> None:
         self.run_id, self.team, self._notify = run_id, team, notify
         self._server_loop = asyncio.get_running_loop()
+        self._pieces: dict[int, list[TextDelta]] = {}
         self.begun = asyncio.Event()
         self.outcome: asyncio.Future[Result] = self._server_loop.create_future()
 
@@ -47,11 +50,28 @@ class ActiveRun:
 
     on_run_resumed = on_run_started
 
-    def on_text_delta(self, event: TextDelta | MessagePublished) -> None:
+    def on_text_delta(self, event: TextDelta | MessagePublished | StepFinished) -> None:
         with contextlib.suppress(RuntimeError):
             self._server_loop.call_soon_threadsafe(self._notify, self.run_id, event)
 
     on_message_published = on_text_delta
+
+    def on_step_finished(self, event: StepFinished) -> None:
+        if event.kind == "model":
+            self.on_text_delta(event)
+
+    def keep_text(self, event: Event) -> None:
+        if type(event) is TextDelta:
+            if event.restart or event.step not in self._pieces:
+                self._pieces[event.step] = []
+            self._pieces[event.step].append(event)
+        elif type(event) is StepFinished:
+            self._pieces.pop(event.step, None)
+
+    def text_so_far(self) -> Iterator[TextDelta]:
+        """The replies that are being written, for a reader who comes late."""
+        for pieces in self._pieces.values():
+            yield dataclasses.replace(pieces[-1], text="".join(piece.text for piece in pieces), restart=True)
 
 
 class Runner:
@@ -133,12 +153,15 @@ class Runner:
         if len(self.active) >= self._max_runs:
             raise Refusal(429, "too_many_runs", f"The server takes {self._max_runs} runs at once, and is full.")
 
-    def team_of(self, target: Served) -> Team:
-        team = target.build()
+    def team_of(self, target: Served, people: list[str]) -> Team:
+        team = target.team(people)
         team.run_ledger = self._reader.ledger
         return team
 
-    async def resume(self, run_id: str, **arguments: Any) -> ActiveRun:
+    def team_for(self, history: list[Event]) -> Team:
+        return self.team_of(self.target_for(history), people_of(launch_of(RunState.of(history))))
+
+    async def resume(self, run_id: str, last_event_id: int | None = None, **arguments: Any) -> ActiveRun:
         if (run := self.active.get(run_id)) is not None:
             # Its stop may be in the ledger a moment before it has ended here.
             await asyncio.wait([run.outcome], timeout=1)
@@ -146,18 +169,36 @@ class Runner:
         target = self.target_for(history)
         if run_id not in self.active and await asyncio.to_thread(self._reader.ledger.running, run_id):
             raise Refusal(409, "running", "Another process is running it. Wait until it stops, or cancel it.")
-        return await self.start(target, run_id, **arguments)
+        if last_event_id not in (None, len(history)):
+            raise Refusal(
+                409, "changed", "The run has gone on meanwhile, so this was not sent. It may have had it already."
+            )
+        state = RunState.of(history)
+        return await self.start(target, run_id, before=state.options, people=people_of(launch_of(state)), **arguments)
 
-    async def start(self, target: Served, run_id: str, *, gateway: bool = False, **arguments: Any) -> ActiveRun:
+    async def start(
+        self,
+        target: Served,
+        run_id: str,
+        *,
+        gateway: bool = False,
+        before: OptionsSet | None = None,
+        people: Sequence[str] = (),
+        limits: dict[str, Any] | None = None,
+        **arguments: Any,
+    ) -> ActiveRun:
         """Returns once the run is in the ledger, and raises what kept it from starting."""
         if run_id in self.active:
             raise Refusal(409, "running", "The run is still running. Wait until it has stopped, or cancel it.")
         self.check_room()
-        team = self.team_of(target)
+        team, own = self.team_of(target, [*people]), target.own_limits(before, limits or {})
+        held = {name: min(value, target.limits.get(name, value)) for name, value in own.items()}
+        team.limits = team.limits.updated(**target.limits | held)
         run = self.active[run_id] = ActiveRun(run_id, team, self._notify)
 
         arguments = target.arguments | arguments
         launch = (team.base_options.launch or {}) | {"served": target.name, "gateway": gateway}
+        launch |= {"humans": [*people], "limits": own}
         # As a default, so that a resumed run keeps its own rounds until it has used them up.
         rounds = arguments.pop("n_round", team.base_options.default_rounds)
         team.configure(attended=False, launch=launch, default_rounds=rounds)
@@ -190,6 +231,8 @@ class Runner:
         _ = run.outcome.cancelled() or run.outcome.exception()
 
     def _notify(self, run_id: str, event: Event) -> None:
+        if (run := self.active.get(run_id)) is not None:
+            run.keep_text(event)
         for queue in self._listeners.get(run_id, ()):
             with contextlib.suppress(asyncio.QueueFull):
                 queue.put_nowait(event)
@@ -198,6 +241,8 @@ class Runner:
     def listening(self, run_id: str) -> Iterator[asyncio.Queue[Event]]:
         """The text and messages of a run, while it runs here. A reader that falls behind misses some."""
         self._listeners.setdefault(run_id, []).append(queue := asyncio.Queue[Event](_BACKLOG))
+        for text in itertools.islice(self.active[run_id].text_so_far() if run_id in self.active else (), _BACKLOG):
+            queue.put_nowait(text)
         try:
             yield queue
         finally:

@@ -1,7 +1,7 @@
 """What the routes under /api take and give, for checking and for the OpenAPI description."""
 
 import base64
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -47,11 +47,25 @@ class Upload(_Body):
             raise UsageError(f"The data of the attachment {self.name[:80]!r} is not base64: {error}.") from None
 
 
+class RunLimits(_Body):
+    """Each is at most the server's own. The run keeps it until it is given anew."""
+
+    max_cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    max_tokens: int | None = Field(default=None, ge=0)
+    max_steps: int | None = Field(default=None, ge=0)
+    max_iterations: int | None = Field(default=None, ge=0)
+    timeout_seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+
+
 class NewRun(_Body):
     target: str
     idea: str = ""
     run_id: str | None = Field(default=None, description="A known id with the same idea starts nothing new.")
     attachments: list[Upload] = []
+    humans: list[Annotated[str, Field(min_length=1, max_length=100)]] = Field(
+        default=[], max_length=20, description="The roles that a person plays."
+    )
+    limits: RunLimits = RunLimits()
 
 
 class Resumption(_Body):
@@ -59,6 +73,8 @@ class Resumption(_Body):
     follow_up: str | None = None
     attachments: list[Upload] = Field(default=[], description="They come with the follow-up.")
     ask_again: bool = False
+    limits: RunLimits = RunLimits()
+    last_event_id: int | None = Field(default=None, description="It is refused unless this is still the run's last.")
 
 
 class Guidance(_Body):
@@ -69,7 +85,19 @@ class Guidance(_Body):
 class Fork(_Body):
     round: int = Field(ge=0)
     edits: dict[str, str] = Field(default={}, description="New text for messages of that round, by id.")
-    run_id: str | None = None
+    run_id: str | None = Field(default=None, description="A known id of such a fork starts nothing new.")
+
+
+class Editable(BaseModel):
+    id: str
+    sent_from: str
+    text: str
+    is_json: bool = Field(description="Whether the text is the message's payload.")
+
+
+class ForkPoint(BaseModel):
+    goes_on: bool = Field(description="Whether any role would act in a fork from here.")
+    messages: list[Editable] = Field(description="Those that a role would read.")
 
 
 class Started(BaseModel):
@@ -79,6 +107,14 @@ class Started(BaseModel):
 class Target(BaseModel):
     name: str
     roles: list[str]
+    humans: list[str] = Field(description="The roles that a person plays in every run.")
+    open_seats: bool = Field(description="Whether a person can join under a new name.")
+    limits: dict[str, float] = Field(description="The server's own.")
+
+
+class Origin(BaseModel):
+    run_id: str
+    round: int
 
 
 class Listed(BaseModel):
@@ -88,11 +124,7 @@ class Listed(BaseModel):
     started: float | None = Field(description="In seconds since the epoch, like every time.")
     target: str | None = Field(description="What this server would go on with it as, if anything.")
     rounds: int | None
-
-
-class Origin(BaseModel):
-    run_id: str
-    round: int
+    forked_from: Origin | None
 
 
 class Role(BaseModel):
@@ -111,9 +143,19 @@ class Run(Listed):
     never_woke: list[str]
     questions: list[Question]
     usage: Usage
+    whole_usage: Usage | None = Field(description="For a fork, with the rounds that it shares with its original.")
     duration_seconds: float
-    forked_from: Origin | None
+    limits: dict[str, float | None]
+    ledger: str
+    is_here: bool = Field(description="Whether this server is running it.")
     messages: list[Message] | None = None
+
+
+class Verdict(BaseModel):
+    """How the code or the tests of a sandbox step have fared."""
+
+    ok: bool
+    summary: str
 
 
 class Step(BaseModel):

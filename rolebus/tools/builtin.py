@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from rolebus.files.change import File
+from rolebus.files.change import Change, File
 from rolebus.files.rules import Kind, is_closed
 from rolebus.files.text import replaced, text_of, unicode_forms
 from rolebus.runtime.context import current_scope, warn
@@ -116,22 +117,39 @@ def search_files(text: str, folder: str = ".", pattern: str = "") -> str:
     return "\n".join([*(found[:MAX_LINES] or ["No file contains that."]), *notes])
 
 
-@tool(safe_to_repeat=True)
+def _changing(files: Callable[..., Mapping[str, File | None]]) -> Callable[[Callable[..., Any]], Tool]:
+    """Makes a tool with a preview. `files` takes a workspace and the tool's arguments, and gives the new files."""
+
+    def preview(*args: Any, **arguments: Any) -> str:
+        workspace = Workspace()
+        after = files(workspace, *args, **arguments)
+        return str(Change.between({name: workspace.file(name) for name in after}, after))
+
+    return lambda function: dataclasses.replace(tool(function, safe_to_repeat=True), preview=preview)
+
+
+def _written(workspace: Workspace, path: str, content: str) -> dict[str, File]:
+    return {(name := workspace.locate(path)): workspace.with_text(name, content)}
+
+
+@_changing(_written)
 async def write_file(path: str, content: str) -> str:
     """Creates a file, or replaces all of its content."""
     return f"Wrote {path}." if await Workspace().save({path: content}) else f"{path} already had that content."
 
 
-@tool(safe_to_repeat=True)
+def _edited(workspace: Workspace, path: str, old: str, new: str, replace_all: bool = False) -> dict[str, File]:
+    name, file = _existing(workspace, path)
+    return {name: workspace.with_text(name, replaced(text_of(name, file.data), old, new, replace_all))}
+
+
+@_changing(_edited)
 async def edit_file(path: str, old: str, new: str, replace_all: bool = False) -> str:
     """Replaces a part of a file, and gives the diff. `old` quotes that part, and must match in one place only."""
     workspace = Workspace()
-
-    def edited() -> dict[str, File]:
-        name, file = _existing(workspace, path)
-        return {name: workspace.with_text(name, replaced(text_of(name, file.data), old, new, replace_all))}
-
-    diffs = await workspace.update("edit a file", {"edit": path}, edited)
+    diffs = await workspace.update(
+        "edit a file", {"edit": path}, lambda: _edited(workspace, path, old, new, replace_all)
+    )
     return "".join(diffs.values()) or "Nothing changed."
 
 
@@ -141,26 +159,30 @@ def _plain_file(workspace: Workspace, path: str) -> tuple[str, File]:
     return _existing(workspace, path)
 
 
-@tool(safe_to_repeat=True)
+def _moved(workspace: Workspace, path: str, to: str) -> dict[str, File | None]:
+    (name, file), target = _plain_file(workspace, path), workspace.locate(to)
+    if workspace.file(target) is not None:
+        raise ValueError(f"There is already a file {to}.")
+    return {name: None, target: file}
+
+
+@_changing(_moved)
 async def move_file(path: str, to: str) -> str:
     """Moves or renames a file."""
     workspace = Workspace()
-
-    def moved() -> dict[str, File | None]:
-        (name, file), target = _plain_file(workspace, path), workspace.locate(to)
-        if workspace.file(target) is not None:
-            raise ValueError(f"There is already a file {to}.")
-        return {name: None, target: file}
-
-    await workspace.update("move a file", {"move": path, "to": to}, moved)
+    await workspace.update("move a file", {"move": path, "to": to}, lambda: _moved(workspace, path, to))
     return f"Moved {path} to {to}."
 
 
-@tool(safe_to_repeat=True)
+def _deleted(workspace: Workspace, path: str) -> dict[str, None]:
+    return {_plain_file(workspace, path)[0]: None}
+
+
+@_changing(_deleted)
 async def delete_file(path: str) -> str:
     """Deletes a file."""
     workspace = Workspace()
-    await workspace.update("delete a file", {"delete": path}, lambda: {_plain_file(workspace, path)[0]: None})
+    await workspace.update("delete a file", {"delete": path}, lambda: _deleted(workspace, path))
     return f"Deleted {path}."
 
 

@@ -63,6 +63,8 @@ class Tool:
     nested: bool = field(kw_only=True, repr=False, default=False)
     # False for the loop's own tools, which act on the loop and so must run each time that their turn is entered.
     recorded: bool = field(kw_only=True, repr=False, default=True)
+    # For a tool that changes files: from the function's arguments to a diff, for the person who approves the call.
+    preview: Callable[..., str] | None = field(kw_only=True, repr=False, default=None)
 
     def __post_init__(self) -> None:
         if not self.name.isascii():
@@ -201,7 +203,8 @@ def tool(function: Any = _DECORATING, /, **options: Any) -> Any:
     elif isinstance(function, functools.partial) and isinstance(whole := function.func, Tool):
         bound = from_function(functools.partial(whole.function, *function.args, **function.keywords), whole.name)
         kept = ("description", "safe_to_repeat", "needs_approval", "nested", "recorded")
-        made = dataclasses.replace(bound, **{key: getattr(whole, key) for key in kept})
+        preview = whole.preview and functools.partial(whole.preview, *function.args, **function.keywords)
+        made = dataclasses.replace(bound, preview=preview, **{key: getattr(whole, key) for key in kept})
     elif hasattr(function, "as_tool"):
         made = (function() if isinstance(function, type) else function).as_tool()
     elif callable(function):

@@ -1,10 +1,12 @@
 import contextlib
+import re
 
 import httpx2
 import pytest
 import served_teams
 from commands import COMMAND
-from services import Service, free_port
+from playwright.sync_api import sync_playwright
+from services import Service, free_port, program
 
 
 @pytest.fixture
@@ -25,3 +27,19 @@ def serve(served, monkeypatch):
             return process
 
         yield start
+
+
+@pytest.fixture
+def page():
+    """It fails on any error in the page, and on a request to anywhere but loopback."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"))
+        opened, faults = browser.new_page(), []
+        opened.on("pageerror", faults.append)
+        opened.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
+        opened.on(
+            "request", lambda to: re.match("http://127.0.0.1:|file:|data:|blob:", to.url) or faults.append(to.url)
+        )
+        yield opened
+        browser.close()
+    assert faults == []

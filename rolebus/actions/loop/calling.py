@@ -75,6 +75,14 @@ async def _attempts(tool: Tool, arguments: dict[str, Any], deps: Any, retries: i
     return failure
 
 
+def _preview(tool: Tool, arguments: dict[str, Any]) -> dict[str, str]:
+    try:
+        return {"diff": tool.preview(**arguments)} if tool.preview else {}
+    except _EXPECTED as error:
+        # It is still asked about, since an earlier call of the same reply may make it work.
+        return {"problem": str(error)}
+
+
 async def call_tool(call: Call, marker: str | None, tools: dict[str, Tool], deps: Any, retries: int) -> Outcome:
     """`marker` says which call of which reply it is."""
     name, tool = call["name"], tools.get(call["name"])
@@ -92,8 +100,10 @@ async def call_tool(call: Call, marker: str | None, tools: dict[str, Tool], deps
         arguments = tool.check_arguments(call["arguments"])
     except ValueError as error:
         return _failed(f"The call was not run, because its arguments are wrong: {error}")
-    if tool.needs_approval and not is_yes(answer := (await ask_about(question, request)).strip()):
-        return _failed(f"The user did not allow this call, and said: {answer or 'no'}")
+    if tool.needs_approval:
+        answer = (await ask_about(question, request | _preview(tool, arguments))).strip()
+        if not is_yes(answer):
+            return _failed(f"The user did not allow this call, and said: {answer or 'no'}")
     if not tool.recorded:
         return await _attempts(tool, arguments, deps, 0)
 

@@ -1,16 +1,10 @@
 // Which run is open, and keeping it and the list up to date.
 
-const WHY = {
-  completed: "The run completed.",
-  interrupted: "Its process ended without saying why. It can be resumed.",
-  queued: "It is waiting for a worker.",
-};
-
 let current = null;
 let following = null;
 let drawDue = false;
 let refreshing = 0;
-let listed = 100;
+let targets = [];
 
 function change(edit) {
   edit?.();
@@ -28,6 +22,7 @@ function askForToken() {
     ["Open"], async ({ token }) => {
       sessionStorage.setItem("token", token.trim());
       await server.get("api/targets");
+      setTimeout(openAddress);
     }));
 }
 
@@ -43,50 +38,9 @@ async function reported(work) {
   }
 }
 
-function drawHead(run) {
-  const { status, idea, error, never_woke, pending, usage, duration_seconds, forked_from, output, target } = run.summary;
-  $("idea").textContent = cut(idea.trim().split("\n")[0], 160) || run.id;
-  document.title = `${cut(idea || run.id, 40)} · rolebus`;
-  const spent = duration_seconds + (run.live && run.lastTime && !embedded ? Math.max(Date.now() / 1000 - run.lastTime, 0) : 0);
-  redraw("facts", [status, run.round, usage, Math.round(spent)], () => [
-    statusMark(status),
-    present([target, count(run.round, "round"), seconds(spent), count(tokens(usage), "token"), dollars(usage.cost)])
-      .map((fact) => el("span", {}, fact)),
-    el("span", {}, "run ", el("span", { class: "mono" }, run.id)),
-    forked_from && el("span", {}, "forked from ",
-      embedded ? forked_from.run_id : el("a", { href: `#${encodeURIComponent(forked_from.run_id)}` }, forked_from.run_id),
-      ` after round ${forked_from.round}`),
-  ]);
-  const names = (list) => cut(list.join(", "), 300);
-  // The message that carries a typed output has it in words.
-  const worded = run.messages.slice(-20).findLast((message) => JSON.stringify(message.instruct_content) === JSON.stringify(output));
-  redraw("verdict", [status, error, output, worded?.id, run.notices.length], () => [
-    !run.live && status !== "waiting" && el("div", { class: `note ${toneOf(status)}` },
-      el("p", { class: "text" }, el("strong", {}, error ?? WHY[status] ?? status)),
-      status === "completed" && output != null && (worded || typeof output === "string" ? folded(worded?.content ?? output, prose) : block(output)),
-      pending.length > 0 && !error?.includes("Still with news") && el("p", { class: "soft" }, `Still with news: ${names(pending)}`),
-      never_woke.length > 0 && el("p", { class: "soft" }, `Never woke: ${names(never_woke)}`)),
-    run.notices.length > 0 && el("div", { class: "note warn" }, run.notices.slice(0, 20).map((text) => el("p", { class: "text" }, text))),
-  ]);
-}
-
 function draw(run) {
   $("run").hidden = false;
-  for (const part of [drawHead, drawControls, drawGraph, drawLanes, drawFiles, drawConversation]) part(run);
-}
-
-function drawList(runs, targets) {
-  redraw("runs", [runs, current?.id], () => runs.map(({ run_id, idea, status, started, target }) =>
-    el("li", {}, el("a", { href: `#${encodeURIComponent(run_id)}`, "aria-current": run_id === current?.id && "page", "data-key": `run ${run_id}`, title: present([target, run_id]).join(": ") },
-      el("span", { class: "line" }, cut(idea, 80) || run_id),
-      el("span", { class: "row" }, statusMark(status),
-        el("span", { class: "soft" }, new Date(started * 1000).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" })))))));
-  $("older").hidden = runs.length < listed;
-  $("new").hidden = !targets.length;
-  $("new").onclick = () => askForNewRun(targets);
-  $("empty").hidden = Boolean(current);
-  $("empty").textContent = targets.length ? "No runs yet. Start one with New run." : "No runs yet in this ledger.";
-  if (!current && runs.length) location.replace(`#${encodeURIComponent(runs[0].run_id)}`);
+  for (const part of [drawHead, drawControls, drawVerdict, drawQuestions, drawTyping, drawResult, drawGraph, drawLanes, drawFiles, drawConversation]) part(run);
 }
 
 // A browser has six connections for all its tabs, so a stream is open only while there is something to see.
@@ -111,31 +65,50 @@ function stopFollowing() {
   following = null;
 }
 
+// The files and the result are read again only when the run has changed.
+async function loadRun(run, turn) {
+  const summary = await source.summary(run.id);
+  const at = `${summary.last_event_id} ${summary.status}`;
+  if (run.result?.at !== at) {
+    const [result] = await Promise.all([summary.status !== "running" && source.result(run.id), loadFiles(run)]);
+    run.result = { ...result, at };
+  }
+  if (turn === refreshing || !run.summary) change(() => (run.summary = summary));
+  follow(run);
+}
+
 async function refresh() {
   const [run, turn] = [current, ++refreshing];
   await reported(async () => {
-    if (!embedded) drawList(...(await Promise.all([server.list(`api/runs?limit=${listed}`), server.list("api/targets")])));
-    if (!run) return;
-    const [summary, files] = await Promise.all([source.summary(run.id), source.files(run.id)]);
-    if (turn === refreshing || !run.summary) change(() => Object.assign(run, { summary, files }));
-    follow(run);
+    if (!embedded) targets = await server.list("api/targets");
+    await Promise.all([run && loadRun(run, turn), !embedded && loadList().then(drawList)]);
+    if (!run || embedded) return;
+    // An old run's forks may be past the end of the list, and new ones are in it.
+    const known = (run.olderForks ??= await server.list(`${runPath(run.id)}/forks`));
+    const forks = [...known, ...listing.rows].filter((row) => row.forked_from?.run_id === run.id);
+    change(() => (run.forks = [...new Map(forks.map((row) => [row.run_id, row])).values()]));
   });
 }
 
-function openRun(id) {
+function openRun(id, other) {
   stopFollowing();
-  current = id ? new Run(id) : null;
+  current = id && !other ? new Run(id) : null;
   for (const part of drawn.keys()) if (part !== "runs") drawn.delete(part);
+  for (const part of ["asks", "talk", "refused"]) $(part).replaceChildren();
   $("run").hidden = true;
+  $("comparison").hidden = !other;
   $("side").classList.remove("open");
+  $("sheet").close();
+  if (other) showComparison(id, other);
   refresh();
 }
 
-function idInAddress() {
+// The address has a run's id, or two to compare.
+function openAddress() {
   try {
-    return decodeURIComponent(location.hash.slice(1));
+    openRun(...location.hash.slice(1).split("/").map(decodeURIComponent));
   } catch {
-    return "";
+    openRun("");
   }
 }
 
@@ -158,10 +131,11 @@ async function start() {
     sessionStorage.setItem("token", token);
     history.replaceState(null, "", location.pathname + location.hash);
   }
-  addEventListener("hashchange", () => openRun(idInAddress()));
+  addEventListener("hashchange", openAddress);
   document.addEventListener("visibilitychange", () => (document.hidden ? stopFollowing() : refresh()));
-  $("older").onclick = () => refresh((listed = Math.min(listed * 3, 10000)));
-  openRun(idInAddress());
+  $("new").onclick = askForNewRun;
+  setUpList();
+  openAddress();
   for (;;) {
     await pause(2000);
     if (!document.hidden) await refresh();

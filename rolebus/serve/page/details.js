@@ -1,14 +1,4 @@
-// The sheet at the side, and what it shows of a step or a file.
-
-let openedFrom = null;
-
-function openSheet(title, ...content) {
-  if (!$("sheet").open) openedFrom = document.activeElement?.dataset.key;
-  $("sheet-title").textContent = title;
-  $("sheet-body").replaceChildren(...present(content));
-  $("sheet").showModal();
-  ($("sheet-body").querySelector("textarea, input, select") ?? $("close")).focus();
-}
+// What the sheet shows of a step.
 
 const titled = (title, ...content) => [el("h3", {}, title), ...content];
 const tucked = (title, value) => value && el("details", {}, el("summary", {}, title), block(value));
@@ -29,12 +19,14 @@ function modelParts({ request, value }) {
 function fields(title, value) {
   if (value == null) return [];
   if (typeof value !== "object" || Array.isArray(value)) return titled(title, block(value));
-  return Object.entries(value).filter(([, part]) => part !== "").flatMap(([name, part]) => titled(`${title}: ${name}`, block(part)));
+  return Object.entries(value).flatMap(([name, part]) => titled(`${title}: ${name}`, block(part === "" ? '""' : part)));
 }
 
 async function showStep(run, number) {
-  const step = await reported(() => source.step(run.id, number));
+  const { verdict, ended } = run.steps.get(number);
+  const [step] = (await attempt(() => Promise.all([source.step(run.id, number), verdict && render(run, [ended])]))) ?? [];
   if (!step) return;
+  const recorded = () => [...fields("Given", step.request), ...fields("Result", step.value)];
   const below = (each) => each.parts.flatMap((part) => [part, ...below(part)]);
   const parts = below(run.steps.get(number));
   const used = [step, ...parts].map((each) => each.usage).filter(Boolean);
@@ -48,31 +40,10 @@ async function showStep(run, number) {
   openSheet(`${step.kind[0].toUpperCase()}${step.kind.slice(1)}: ${step.name}`,
     el("div", { class: "facts" }, present(facts).map((fact) => el("span", {}, fact))),
     step.error && el("p", { class: step.outcome === "failed" ? "refusal text" : "soft text" }, step.error.replace(/^Stop: /, "")),
-    step.kind === "model" ? modelParts(step) : [...fields("Given", step.request), ...fields("Result", step.value)],
+    step.kind === "model" ? modelParts(step) : !verdict ? recorded() : [
+      el("p", { class: `status ${verdict.ok ? "good" : "bad"}` }, verdict.summary),
+      built(run, run.rendered.get(ended)),
+      el("details", {}, el("summary", {}, "As recorded"), recorded()),
+    ],
     parts.length > 0 && titled("Inside it", el("div", run.paint(step.role, "row"), parts.slice(0, 500).map((part) => chip(run, part)))));
-}
-
-async function showFile(run, { name, size }) {
-  const blob = await reported(() => source.file(run.id, name));
-  if (!blob) return;
-  const text = await blob.text();
-  const save = () => {
-    const href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
-    el("a", { href, download: name.split("/").pop() }).click();
-    URL.revokeObjectURL(href);
-  };
-  const whole = blob.size === size;
-  openSheet(name,
-    el("p", { class: "row soft" }, count(size, "byte"), whole ? button("Save", save, { class: "quiet" }) : ", not all of which are in this file"),
-    text.includes("\0") ? el("p", {}, "This file is not text.") : block(text));
-}
-
-function drawFiles(run) {
-  $("files-box").hidden = !run.files.length;
-  const shown = run.view.opened.has("files") ? run.files : run.files.slice(0, 30);
-  redraw("files", shown, () => [
-    shown.map((file) => button(file.name, () => showFile(run, file), { class: "mono" })),
-    shown.length < run.files.length &&
-      button(`+${run.files.length - shown.length} more`, () => change(() => run.view.opened.add("files")), { class: "quiet" }),
-  ]);
 }

@@ -8,11 +8,11 @@ function filled(node, attributes, children) {
     else if (name === "hue") node.style.setProperty("--hue", value);
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
-  node.append(...present(children));
+  for (const child of present(children)) node.append(child);
   return node;
 }
 
-const present = (children) => children.flat(2).filter((child) => child || child === 0);
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 const el = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
@@ -63,7 +63,18 @@ function folded(text, build, length = 4000) {
 
 const block = (value) => folded(asText(value), (text) => el("pre", {}, text), 20000);
 
-function prose(text) {
-  const parts = text.split(/\n?^```.*\n?/m);
-  return el("div", { class: "text" }, parts.map((part, place) => (place % 2 ? el("pre", {}, part) : part)));
+// Words for a shell, so that a command can be pasted as it is.
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const runLink = (id, label = id) => (embedded ? label : el("a", { href: `#${encodeURIComponent(id)}`, "data-key": `to ${id}` }, label));
+const dateOf = (time) => new Date(time * 1000).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+
+function save(name, blob) {
+  const href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
+  el("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
+
+const base64Of = (blob) => new Promise((resolve, reject) => {
+  const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result.split(",").pop()), onerror: () => reject(reader.error) });
+  reader.readAsDataURL(new Blob([blob], { type: "application/octet-stream" }));
+});

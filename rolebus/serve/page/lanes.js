@@ -4,10 +4,11 @@ const LANES = { rounds: 20, roles: 50, steps: 6 };
 
 function chip(run, step) {
   const busy = step.open && run.live;
-  const name = ["model", "sandbox"].includes(step.kind) ? step.kind : step.name;
-  const time = step.kind === "action" || step.duration_seconds == null ? "" : ` ${seconds(step.duration_seconds)}`;
-  return button(`${{ failed: "✕ ", stopped: "‖ " }[step.outcome] ?? ""}${name}${time}`, () => showStep(run, step.step), {
-    class: `chip ${step.kind} ${step.outcome ?? ""} ${busy ? "busy" : ""}`,
+  const name = step.verdict?.summary ?? (["model", "sandbox"].includes(step.kind) ? step.kind : step.name);
+  const time = step.kind === "action" || step.verdict || step.duration_seconds == null ? "" : ` ${seconds(step.duration_seconds)}`;
+  const outcome = step.verdict?.ok === false ? "failed" : step.outcome;
+  return button(`${{ failed: "✕ ", stopped: "‖ " }[outcome] ?? ""}${name}${time}`, () => showStep(run, step.step), {
+    class: `chip ${step.kind} ${outcome ?? ""} ${busy ? "busy" : ""}`,
     title: `${step.kind}: ${step.name}`,
     "data-key": `step ${step.step}`,
   });
@@ -18,7 +19,9 @@ function cell(run, role, round) {
   if (!steps) return el("td");
   const key = `${round} ${role.name}`;
   const main = steps.filter((step) => step.kind !== "effect" || step.outcome === "failed" || (step.open && run.live));
-  const shown = run.view.opened.has(key) ? steps : (main.length ? main : steps).slice(0, LANES.steps);
+  const lastResult = steps.findLast((step) => step.verdict);
+  const few = (main.length ? main : steps).filter((step, place) => place < LANES.steps || step === lastResult);
+  const shown = run.view.opened.has(key) ? steps : few;
   const hidden = steps.length - shown.length;
   const open = () => change(() => run.view.opened.add(key));
   return el("td", { class: "awake" }, el("div", { class: "row" },

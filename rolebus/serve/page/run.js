@@ -6,7 +6,12 @@ class Run {
     this.summary = null;
     this.files = [];
     this.roles = new Map();
-    this.messages = [];
+    this.forks = [];
+    this.result = null;
+    // The conversation: messages, questions, calls, test results and guidance. `open` has those that await their end.
+    this.entries = [];
+    this.open = new Map();
+    this.rendered = new Map();
     this.steps = new Map();
     this.typing = new Map();
     this.notices = [];
@@ -16,7 +21,7 @@ class Run {
     this.version = 0;
     this.lastEvent = 0;
     this.lastTime = 0;
-    this.hasToolLoop = false;
+    this.lastRank = 0;
     // What the reader has chosen to see.
     this.view = { role: null, firstRound: null, shown: 100, opened: new Set() };
   }
@@ -68,7 +73,6 @@ class Run {
     for (const about of event.roles) this.role(about.name, about);
   }
 
-  IterationStarted() { this.hasToolLoop = true; }
   RunResumed() { this.settle(); }
   RunStopped() { this.settle(); }
   RoundFinished(event) { this.finishedRounds = event.round; }
@@ -80,10 +84,41 @@ class Run {
     this.role(event.role).busy = true;
   }
 
-  MessagePublished({ message, role, round }) {
-    const sender = role ? this.role(role) : null;
-    this.messages.push({ ...message, round, rank: sender?.rank ?? Infinity });
+  // Within a round, entries go by hire order. One of a role inside another's turn stays with the entry before it.
+  enter(event, role, rank = this.roles.get(role)?.rank ?? this.lastRank) {
+    this.lastRank = Number.isFinite(rank) ? rank : this.lastRank;
+    this.entries.push({ ...event, role, rank });
+    return this.entries.at(-1);
+  }
+
+  MessagePublished(event) {
+    const { message, role } = event;
+    this.enter(event, message.sent_from, role ? this.role(role).rank : Infinity);
     for (const name of message.send_to) if (this.roles.has(name)) this.role(name).wroteTo.add(role);
+  }
+
+  // A turn that is entered again asks again, and its diff may have changed.
+  QuestionAsked(event) {
+    const key = `question ${event.question.id}`;
+    if (!this.open.has(key)) this.open.set(key, this.enter(event, event.question.role));
+    this.open.get(key).latest = event.event_id;
+  }
+
+  close(key, ending) {
+    Object.assign(this.open.get(key) ?? {}, { ending, item: null });
+    this.open.delete(key);
+  }
+
+  QuestionAnswered(event) { this.close(`question ${event.id}`, event); }
+  ToolCalled(event) { this.open.set(`call ${event.role} ${event.id}`, this.enter(event, event.role)); }
+  ToolReturned(event) { this.close(`call ${event.role} ${event.id}`, event); }
+  Thought(event) { this.enter(event, event.role); }
+  GuidanceAdded(event) { this.enter({ ...event, to: event.role }, "", this.roles.get(event.role)?.rank); }
+  RoleLeft(event) { this.enter(event, event.role, Infinity); }
+
+  RoleJoined(event) {
+    this.role(event.role, event.description);
+    this.enter(event, event.role, Infinity);
   }
 
   StepStarted(event) {
@@ -95,8 +130,11 @@ class Run {
     this.turn(step.owner, event.round).push(step);
   }
 
-  StepFinished({ step, duration_seconds, outcome, usage }) {
-    Object.assign(this.steps.get(step) ?? {}, { duration_seconds, outcome, usage, open: false });
+  StepFinished(event) {
+    const { step, duration_seconds, outcome, usage, verdict } = event;
+    const known = Object.assign(this.steps.get(step) ?? {}, { duration_seconds, outcome, usage, verdict, ended: event.event_id, open: false });
     this.typing.delete(step);
+    // What code has printed inside a tool is in that tool's result.
+    if (verdict && this.steps.get(known.parent)?.kind !== "tool") this.enter(event, event.role);
   }
 }

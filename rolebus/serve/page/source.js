@@ -30,6 +30,10 @@ const server = {
   list: async (path) => (await server.get(path)).data,
   files: (id) => server.list(`${runPath(id)}/files`),
   file: async (id, name) => (await request(`${runPath(id)}/files/${encodeURIComponent(name)}`)).blob(),
+  download: async (id, name) => (await request(`${runPath(id)}/downloads/${name}`)).blob(),
+  preview: (id, name) => server.get(`${runPath(id)}/rendered/file?name=${encodeURIComponent(name)}`),
+  result: (id) => server.get(`${runPath(id)}/rendered/result`),
+  rendered: (id, events) => server.get(`${runPath(id)}/rendered/events?${events.map((event) => `id=${event}`).join("&")}`),
 
   // Until the run stops. EventSource cannot send a token, so this reads the stream itself.
   async follow(run, take, signal) {
@@ -41,7 +45,7 @@ const server = {
       for (const entry of entries) {
         const [, id, data] = /^(?:id: (\d+)\n)?data: (.*)$/s.exec(entry) ?? [];
         const event = data && JSON.parse(data);
-        if (event?.type) take(event);
+        if (event?.type) take({ ...event, event_id: Number(id) });
         run.lastEvent = Number(id ?? run.lastEvent);
       }
     }
@@ -58,11 +62,22 @@ function promptOf(step) {
   return deltas.reduceRight(patched, "");
 }
 
+const embeddedFile = (name) => embedded.files.find((file) => file[0] === name);
+
+function decoded(base64) {
+  const text = atob(base64);
+  return new Blob([new Uint8Array(text.length).map((_, place) => text.charCodeAt(place))]);
+}
+
 const source = !embedded ? server : {
   summary: async () => embedded.run,
   follow: async (run, take) => embedded.events.forEach(take),
   files: async () => embedded.files.map(([name, size]) => ({ name, size })),
-  file: async (id, name) => new Blob([embedded.files.find((file) => file[0] === name)[2]]),
+  file: async (id, name) => decoded(embeddedFile(name)[2]),
+  download: async (id, name) => decoded(embedded.documents[name]),
+  preview: async (id, name) => embeddedFile(name)[3],
+  result: async () => embedded.result,
+  rendered: async (id, events) => Object.fromEntries(events.map((event) => [event, embedded.rendered[event] ?? null])),
   async step(id, number) {
     const step = embedded.steps[number];
     return step.kind === "model" ? { ...step, request: JSON.parse(promptOf(number)) } : step;

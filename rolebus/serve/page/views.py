@@ -1,20 +1,22 @@
-"""Events, steps and files as the JSON that the page and the HTTP API give."""
+"""Runs, events and steps as the JSON that the page and the HTTP API give."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic import BaseModel
 
 from rolebus import events
 from rolebus.events import Event, RunStarted, StepFinished, StepStarted
-from rolebus.files.recorded import unpacked
+from rolebus.runs.compare import Comparison, with_shared_usage
 from rolebus.runs.summary import RunSummary
-from rolebus.runtime.state import RunState
+from rolebus.schema import Usage
+from rolebus.serve.page.content import verdict
+from rolebus.serve.page.markup import diff
 
 # Prompts and replies are large, so they come with a step and not with the stream. The rest is the ledger's own.
 _LEFT_OUT = {"request", "value", "key", "changes", "world", "post_id"}
@@ -55,7 +57,7 @@ def event_view(event: Event) -> dict[str, Any]:
         about = (event.roles or {}).items()
         roles = [{"name": name, "actions": role["actions"], "watch": role["watch"]} for name, role in about]
         return view | {"roles": roles, "forked_from": _origin(event.forked_from)}
-    return view | {"outcome": event.outcome} if type(event) is StepFinished else view
+    return view | {"outcome": event.outcome, "verdict": verdict(event)} if type(event) is StepFinished else view
 
 
 def event_views(history: list[Event], start: int = 0, end: int | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -71,6 +73,12 @@ def run_view(summary: RunSummary, messages: bool = False) -> dict[str, Any]:
     return view | {"started": summary.started.timestamp(), "forked_from": _origin(summary.forked_from)}
 
 
+def whole_usage(history: list[Event], read: Callable[[str], list[Event]]) -> dict[str, Any] | None:
+    """For a fork, its usage with the rounds that it shares; None if that is not known."""
+    steps, note = with_shared_usage(history, read) if getattr(history[0], "forked_from", None) else ([], "no fork")
+    return None if note else plain(sum((step.usage for step in steps if step.usage), Usage()))
+
+
 def step_view(started: StepStarted, finished: StepFinished | None) -> dict[str, Any]:
     """Without an end, `outcome` is null."""
     view = {name: getattr(started, name) for name in ("step", "parent", "round", "role", "kind", "name", "time")}
@@ -80,10 +88,7 @@ def step_view(started: StepStarted, finished: StepFinished | None) -> dict[str, 
     return {name: plain(value) for name, value in (view | {"request": started.request} | ending).items()}
 
 
-def files_of(history: list[Event]) -> dict[str, bytes]:
-    """The workspace's recorded files, and the artifacts."""
-    state = RunState.of(history)
-    artifacts = {name: content.encode(errors="replace") for name, content in state.artifacts.items()}
-    return dict(
-        sorted((artifacts | {name: unpacked(held).data for name, held in state.files.whole().contents.items()}).items())
-    )
+def comparison_view(comparison: Comparison) -> dict[str, Any]:
+    """What `rolebus compare --json` gives, and each diff as the page shows it."""
+    diffs = [*(each.diff for each in comparison.differences), comparison.output_diff]
+    return plain(comparison) | {"rendered": [diff(text) if text else None for text in diffs]}  # type: ignore[no-any-return]
