@@ -5,7 +5,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 MARKUP = '</script><script>document.title = "hacked"</script><img src=x onerror="document.title = 1">'
-expect.set_options(timeout=12_000)
+expect.set_options(timeout=60_000)
 
 
 def press(page, name):

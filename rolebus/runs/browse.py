@@ -98,7 +98,7 @@ class Runs:
         """Where the runs with the ids `first` and `second` part, how they differ, and what each role has used."""
         from rolebus.runs.compare import compare
 
-        return compare(self, first, second)
+        return compare(self.store, first, second)
 
     def export(self, run_id: str) -> str:
         """The run as JSON Lines, for `Team.replay`."""

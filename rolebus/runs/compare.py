@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rolebus import events
 from rolebus.events import Event, RunStarted, StepFinished, StepStarted
+from rolebus.ledger.base import no_such_run
 from rolebus.ledger.packing import digest
 from rolebus.runs.differences import Difference, Place, message_text, outcomes, request_text, unified
 from rolebus.runs.summary import summarise
@@ -18,7 +19,7 @@ from rolebus.runtime.cache import returned
 from rolebus.schema import Usage
 
 if TYPE_CHECKING:
-    from rolebus.runs.browse import Runs
+    from rolebus.ledger.stored import StoredLedger
 
 MAX_DIFFERENCES, MAX_DIFF_CHARS = 50, 40_000
 # What a call of each kind is given, and what it gives. Effects are left out, since they hold times and paths.
@@ -81,9 +82,8 @@ def with_shared_usage(history: list[Event], read: Callable[[str], list[Event]]) 
         name, round = started.forked_from
         original = read(name)
         if not original or original[0].time > started.time:
-            return [*steps.values()], f'The run "{name}" is deleted, so rounds 1 to {round} are not counted.' * bool(
-                round
-            )
+            note = f'The run "{name}" is deleted, so rounds 1 to {round} are not counted.'
+            return [*steps.values()], note if round else ""
         for event in original:
             if type(event) is StepFinished and event.usage and (event.step, event.time) in steps:
                 steps[event.step, event.time] = event
@@ -109,10 +109,12 @@ class _Call(NamedTuple):
 class _Record:
     """One run's calls and what was said, by turn."""
 
-    def __init__(self, runs: Runs, run_id: str) -> None:
-        self._runs, self._journal = runs, runs.store.open(run_id)
-        self.history = runs.events(run_id)
-        self.summary = summarise(self.history, runs.store.running(run_id))
+    def __init__(self, store: StoredLedger, run_id: str) -> None:
+        self._store, self._journal = store, store.open(run_id)
+        running, self.history = store.running(run_id), list(self._journal.read(typed=False))
+        if not self.history:
+            raise no_such_run(store, run_id)
+        self.summary = summarise(self.history, running)
         self.calls: dict[Place, list[_Call]] = {}
         self.answers: dict[Place, list[str]] = {}
         self.said = outcomes(self.history)
@@ -151,7 +153,7 @@ class _Record:
         return "" if output is None else output if isinstance(output, str) else next(said, request_text({"": output}))
 
     def side(self) -> Side:
-        store = self._runs.store
+        store = self._store
         steps, note = with_shared_usage(self.history, lambda name: list(store.open(name).read(typed=False)))
         by_role: dict[str, list[StepFinished]] = {name: [] for name in self.roles()}
         for step in steps:
@@ -224,8 +226,8 @@ def _in_turn(place: Place, first: _Record, second: _Record) -> Iterator[_Found]:
         yield from texts(old_text, new_text, "says something else")
 
 
-def compare(runs: Runs, first_id: str, second_id: str) -> Comparison:
-    both = first, second = _Record(runs, first_id), _Record(runs, second_id)
+def compare(store: StoredLedger, first_id: str, second_id: str) -> Comparison:
+    both = first, second = _Record(store, first_id), _Record(store, second_id)
     places = {place for run in both for part in (run.said, run.calls, run.answers) for place in part}
     # Posts from outside follow their round.
     names = dict.fromkeys([*first.roles(), *second.roles(), *sorted({role for _, role in places} - {""}), ""])

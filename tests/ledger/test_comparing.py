@@ -9,7 +9,6 @@ from parts import ledger
 from rolebus import Action, Role, Runs, Team, ask_user
 from rolebus.testing import ScriptedModel
 
-
 pytestmark = pytest.mark.usefixtures("each_ledger")
 
 

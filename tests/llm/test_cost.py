@@ -65,7 +65,7 @@ def share_in_cache(model):
     texts = [json.dumps(request.messages) for request in model.requests]
     assert "left out" in texts[-1]
     shared = sum(len(os.path.commonprefix(pair)) for pair in pairwise(texts))  # noqa: RUF071
-    return shared / sum(map(len, texts))  # noqa: PTH, RUF007, B905
+    return shared / sum(map(len, texts))
 
 
 @pytest.mark.parametrize(("chars", "least"), [(1200, 0.95), (2400, 0.92), (4000, 0.85)])
