@@ -26,14 +26,15 @@ def results(reader: RunReader) -> APIRouter:
         return RunState.of(reader.events(run_id))
 
     def file_of(run_id: str, name: str) -> bytes:
-        if (data := files_of(state_of(run_id)).get(name)) is None:
+        if (data := files_of(reader.events(run_id)).get(name)) is None:
             raise Refusal(404, "no_such_file", "The run has no such file.")
         return data
 
     @router.get("/runs/{run_id}/files", response_model=Page[File])
     def list_files(run_id: str) -> Response:
         """The attachments, the artifacts, and the workspace's files as the ledger has them."""
-        return Json({"data": [{"name": name, "size": len(data)} for name, data in files_of(state_of(run_id)).items()]})
+        files = files_of(reader.events(run_id))
+        return Json({"data": [{"name": name, "size": len(data)} for name, data in files.items()]})
 
     @router.get("/runs/{run_id}/files/{name:path}", response_class=PlainTextResponse)
     def get_file(run_id: str, name: str) -> Response:

@@ -12,6 +12,9 @@ from commands import rolebus
 from loopback import Raw, chunk
 from playwright.sync_api import expect
 from projects import git
+from strict import calling
+
+from rolebus.serve.page.content import as_markdown
 
 REPORT = f"""## Findings
 
@@ -122,3 +125,25 @@ def test_an_analysis_of_an_attached_file_is_shown_saved_and_shared_whole(serve, 
         expect(page.get_by_role("dialog").get_by_role("cell").first).to_have_text("Orléans")
         assert saved(page, "Save") == table
         page.keyboard.press("Escape")
+
+
+def test_a_figure_that_the_answer_shows_is_not_shown_again():
+    answer = "It grows.\n\n![Trend](figures/1.png)"
+    output = {
+        "answer": answer,
+        "figures": ["/w/figures/1.png", "/w/figures/2.png"],
+        "files": [],
+        "notebook": "/w/a.ipynb",
+    }
+    text = as_markdown("", output, Path("/w"))
+    assert (text.count("(figures/1.png)"), text.count("(figures/2.png)")) == (1, 1)
+
+
+def test_the_files_that_a_run_wrote_come_before_those_that_it_found(serve, served, page):
+    Path("a.txt").write_text("Found.")
+    served.replies = [calling("write_file", json.dumps({"path": "z.txt", "content": "Written."})), "Done."]
+    page.goto(serve("agent").link)
+    start(page, "Write z.txt.")
+    press(page, "Approve")
+    completes(page)
+    expect(page.locator("#files button")).to_have_text(["z.txt", "a.txt"])

@@ -57,11 +57,13 @@ def as_markdown(text: str, payload: Any = None, workspace: Path = Path()) -> str
                 str(path.relative_to(workspace)) if path.is_relative_to(workspace) else path.name for path in paths
             ]
             figures, others = names[: len(found.figures)], names[len(found.figures) :]
-            parts = [found.answer, *(f"!{_link(name)}" for name in figures), f"Files: {', '.join(map(_link, others))}"]
+            unshown = (f"!{_link(name)}" for name in figures if f"]({quote(name)})" not in found.answer)
+            parts = [found.answer, *unshown, f"Files: {', '.join(map(_link, others))}"]
         case teams.Delivery() as done:
             commands = "\n".join(filter(None, [done.install, done.test, done.start])) * done.applied
-            parts = [re.sub(r"(?m)^(- .*\n)(?!- )", r"\1\n", str(done))]
-            parts += [f"Tests passed: {done.tests_passed}." * bool(done.tests_passed), _fenced(commands, "bash")]
+            # In Markdown, a line that follows a list would be a part of its last item.
+            rest = re.sub(r"(?m)^(- .*\n)(?!- )", r"\1\n", str(done).removeprefix(done.summary))
+            parts = [done.summary, rest.strip(), _fenced(commands, "bash")]
         case teams.Solution() as solved:
             printed = f"It printed:\n{solved.stdout.rstrip()}"
             parts = [str(solved).replace(printed, f"It printed:\n{_fenced(solved.stdout)}")]

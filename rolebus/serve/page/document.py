@@ -62,7 +62,7 @@ def shareable(runs: Runs, run_id: str) -> str:
                 (base, old), new = previous.get(event.role, (None, "")), dumps(event.request)
                 event.request, previous[event.role] = [base, difference(old, new)], (event.step, new)
     finished = {event.step: event for event in history if type(event) is StepFinished}
-    found, files = documents(runs, state := RunState.of(history)), files_of(state)
+    found, files = documents(runs, RunState.of(history)), files_of(history)
     if (size := sum(map(len, files.values()))) > MAX_FILE_BYTES:
         raise UsageError(
             f"The run's files have {size:,} bytes, and a page holds at most {MAX_FILE_BYTES:,}. "

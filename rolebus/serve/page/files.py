@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rolebus.errors import UsageError
+from rolebus.events import Event, FilesChanged, RoundStarted
 from rolebus.files.recorded import unpacked
 from rolebus.files.text import text_of
 from rolebus.runs import Runs
@@ -32,10 +33,13 @@ def _loose_files(state: RunState) -> dict[str, bytes]:
     return artifacts | {name: file.data for name, file in state.attachments.items()}
 
 
-def files_of(state: RunState) -> dict[str, bytes]:
-    """The workspace's recorded files, the attachments and the artifacts."""
+def files_of(history: list[Event]) -> dict[str, bytes]:
+    """The attachments, the artifacts and the workspace's recorded files. Those that the run left alone come last."""
+    state = RunState.of(history)
     recorded = {name: unpacked(held).data for name, held in state.files.whole().contents.items()}
-    return dict(sorted((_loose_files(state) | recorded).items()))
+    later = itertools.dropwhile(lambda event: type(event) is not RoundStarted, history)
+    untouched = recorded.keys() - {name for event in later if type(event) is FilesChanged for name in event.files}
+    return dict(sorted((_loose_files(state) | recorded).items(), key=lambda file: (file[0] in untouched, file[0])))
 
 
 def _table(text: str) -> Node:
