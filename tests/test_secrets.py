@@ -13,7 +13,9 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from rolebus import LLM, Agent, Runs, tools
 from rolebus.otel import Tracing
+from rolebus.runtime.state import RunState
 from rolebus.serve.page.document import shareable
+from rolebus.serve.page.files import documents, files_of
 from rolebus.testing import ScriptedModel
 
 FILES = [".env", ".env.local", "secrets.toml", "credentials.json", "id_rsa", "deploy.pem", ".aws/config", ".npmrc"]
@@ -67,13 +69,15 @@ def test_no_planted_secret_is_found(seed, server, monkeypatch, logged):
         llm, hooks = LLM("gpt-4o", fallback=LLM("other", other.url)), [Tracing(provider, content=True)]
         result = Agent(tools=given, llm=llm, hooks=hooks, workspace="p", ledger="p/runs.db").solve_sync("Look around.")
     runs = Runs("p/runs.db")
-    page = shareable(runs.events(result.run_id, requests=True), False)
+    page = shareable(runs, result.run_id)
     outputs = [
         server.requests,
         other.requests,
         [dict(each) for each in other.headers],
         runs.export(result.run_id),
         page,
+        # The page holds these in base64.
+        [files_of(history := runs.events(result.run_id)), documents(runs, RunState.of(history))],
     ]
     outputs += [Path("p/runs.db").read_bytes(), logged, [span.to_json() for span in spans.get_finished_spans()]]
     assert result.success and len(result.trace) == 24 and all(outputs)

@@ -110,6 +110,9 @@ class Environment(Generic[S]):
             if any(role.rc.runner.remote for role in hired) and router.world.admit is None:
                 raise UsageError("A remote role can join only a team that has a broker.")
             router.world.draft_of(turn).roster.update({role.name: role for role in hired})
+            for inbox in (role.rc.runner.inbox for role in hired):
+                while inbox:
+                    self.publish_message(inbox.pop(0))
             return
         router.check_new(hired, router.hired)
         router.add(hired)

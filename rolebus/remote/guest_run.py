@@ -50,12 +50,6 @@ async def _host_admits(joined: list[Any]) -> None:
     """A guest ends no round."""
 
 
-def _stand_in(name: str, kinds: list[str]) -> Role:
-    role = RemoteRole(name)
-    role.rc.runner.adopted = role.rc.runner.description() | {"kinds": kinds}
-    return role
-
-
 class GuestRun:
     """It stands in for the team as the environment's `Driver`, so that `env.history` works as it does on the host."""
 
@@ -85,6 +79,11 @@ class GuestRun:
     async def run_more(self, rounds: int | None) -> NoReturn:
         raise UsageError("This environment is already running.")
 
+    def _stand_in(self, name: str, kinds: list[str]) -> Role:
+        role = RemoteRole(name)
+        role.rc.env, role.rc.runner.adopted = self._env, role.rc.runner.description() | {"kinds": kinds}
+        return role
+
     def role_for(self, request: Envelope) -> Role:
         """Takes in the roster and the shared state. A role that one of this guest's has added is built here."""
         router, world, name = self._env.message_router, request["world"], request["role"]
@@ -92,7 +91,7 @@ class GuestRun:
             recipe, origin = request["recipe"]
             self.roles[name] = router.world.recipes.build(Joiner(name, recipe, Changes({}), None), self.roles[origin])
         if world["team"] is not None:
-            router.set_roster({each: _stand_in(each, kinds) for each, kinds in world["team"].items()})
+            router.set_roster({each: self._stand_in(each, kinds) for each, kinds in world["team"].items()})
         router.stand_for(role := self.roles[name])
         shared = router.world.shared
         if world["state"] is not None:
@@ -101,7 +100,9 @@ class GuestRun:
         shared.is_lazy = world["is_lazy"]
         shared.set_edits(name, [self._reader.state_edits(rows) for rows in world["own_edits"]])
         own = world["own_roster"].items()
-        router.world.rosters[name] = {each: None if kinds is None else _stand_in(each, kinds) for each, kinds in own}
+        router.world.rosters[name] = {
+            each: None if kinds is None else self._stand_in(each, kinds) for each, kinds in own
+        }
         return role
 
     def context_for(self, request: Envelope, journal: HostJournal) -> RunContext:

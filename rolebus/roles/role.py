@@ -229,6 +229,9 @@ class Role(Component):
             self.publish_message(direct)
         elif self.rc.env is not None:
             self.rc.env.publish_message(direct)
+        elif scope is not None and (env := scope.turn.role.rc.env) and env.roles.get(self.name) is self:
+            # The role at work has just added it.
+            env.publish_message(direct)
         else:
             self.rc.runner.inbox.append(direct)
 

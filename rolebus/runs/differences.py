@@ -43,8 +43,8 @@ def request_text(request: Any) -> str:
     return "\n".join([*turns, *(f"[{key}]\n{v if isinstance(v, str) else json.dumps(v, indent=1)}" for key, v in rest)])
 
 
-def _as_json(value: Any) -> str:
-    return json.dumps(encode(value, other=as_text, names=False), indent=1, ensure_ascii=False)
+def _as_json(value: Any, indent: int | None = 1) -> str:
+    return json.dumps(encode(value, other=as_text, names=False), indent=indent, ensure_ascii=False)
 
 
 def message_text(message: Message) -> str:
@@ -64,7 +64,7 @@ def outcomes(history: list[Event]) -> dict[Place, list[str]]:
             ending = event.ending
             end = [f"[ends the run] {ending.error or ''} {_as_json(ending.output)}"] if ending else []
             if (world := event.world) is not None:
-                end += [f"[state] {_as_json([*edit])}" for edit in world.state]
+                end += [f"[state] {_as_json([*edit], None)}" for edit in world.state]
                 end += [f"[adds] {each.name}" for each in world.joined] + [f"[removes] {name}" for name in world.left]
             turns.setdefault((event.round, event.role), []).append("\n".join(said.pop(event.role, []) + end))
     return turns

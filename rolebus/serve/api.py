@@ -81,10 +81,13 @@ def reading(runner: Runner, reader: RunReader) -> APIRouter:
         return Json({"data": reader.forks(run_id)})
 
     @router.get("/runs/{run_id}/compare/{other}", response_model=Comparison)
-    def compare_runs(run_id: str, other: str) -> Response:
+    def compare_runs(
+        run_id: str, other: str, rendered: Annotated[bool, Query(include_in_schema=False)] = False
+    ) -> Response:
         """What `rolebus compare` shows."""
         reader.events(run_id), reader.events(other)
-        return Json(comparison_view(Runs(reader.ledger).compare(run_id, other)))
+        found = Runs(reader.ledger).compare(run_id, other)
+        return Json(comparison_view(found) if rendered else found)
 
     @router.get("/runs/{run_id}/events", response_class=Response, responses=stream_of("Event"))
     async def stream_events(

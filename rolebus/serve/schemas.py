@@ -147,6 +147,7 @@ class Run(Listed):
     duration_seconds: float
     limits: dict[str, float | None]
     ledger: str
+    session: str | None
     is_here: bool = Field(description="Whether this server is running it.")
     messages: list[Message] | None = None
 

@@ -8,7 +8,8 @@ from commands import rolebus
 def test_ready_made_teams_are_sound(team):
     done = rolebus("check", team)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "wakes for UserRequirement from you" in done.stdout and 'idea -->|"UserRequirement"| role1' in done.stdout
+    assert "wakes for UserRequirement from you" in done.stdout
+    assert f'idea -->|"UserRequirement"| role{5 if team == "brainstorm" else 1}' in done.stdout
 
 
 def test_roles_that_nothing_can_wake_are_reported():

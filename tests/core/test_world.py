@@ -415,3 +415,18 @@ def test_a_view_acts_as_a_copy_would_and_its_edits_make_the_same(steps):
     for edit in made.edits():
         apply_edit(edit, before)
     assert (before, list(before["d"])) == (plain, list(plain["d"]))
+
+
+class Echo(Role):
+    async def _act(self):
+        return " and ".join(message.content for message in self.rc.news)
+
+
+async def test_a_role_gets_what_is_put_to_it_in_the_turn_that_adds_it():
+    class Host(Role):
+        async def _act(self):
+            (guest := Echo(watch=[])).put_message("before")
+            self.rc.env.add_role(guest)
+            guest.put_message("after")
+
+    assert (await Team([Host()]).run(idea="Go.")).output == "before and after"

@@ -74,7 +74,7 @@ def test_a_shared_page():
     for rounds in (5, 50):
         model = ScriptedModel([reply] * (2 * rounds + 1), context_window=128_000)
         run = debate(rounds=rounds, llm=model, ledger="runs.db").run_sync(idea="tea")
-        pages.append(len(shareable(Runs("runs.db").events(run.run_id, requests=True), False)))
+        pages.append(len(shareable(Runs("runs.db"), run.run_id)))
     assert pages[1] < 10 * pages[0]
 
 

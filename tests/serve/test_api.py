@@ -150,8 +150,10 @@ def test_the_description_has_every_field_that_the_routes_give(serve, served):
             jsonschema.Draft202012Validator(description | schema["schema"]).validate(json.loads(entry))
 
     check("/api/runs", http.post("/api/runs", json={"target": "pitching", "idea": "wind", "run_id": "r"}))
-    for rest in ("/events", "", "/steps/{step}", "/files"):
+    for rest in ("/events", "", "/steps/{step}", "/files", "/forks"):
         check(f"/api/runs/{{run_id}}{rest}", http.get(f"/api/runs/r{rest.format(step=2)}"))
+    check("/api/runs/{run_id}/fork", http.get("/api/runs/r/fork?round=1"))
+    check("/api/runs/{run_id}/compare/{other}", http.get("/api/runs/r/compare/r"))
     for route in ("/api/targets", "/api/runs", "/v1/models", "/v1/models/{name}"):
         check(route, http.get(route.format(name="shouter")))
     asked = {"model": "shouter", "messages": [{"role": "user", "content": "hi"}]}

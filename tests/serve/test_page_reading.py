@@ -56,8 +56,10 @@ def test_a_long_question_is_whole(serve, served, page):
     page.goto(serve("pitching").link)
     start(page, "kites")
     expect(page.locator("#asks")).to_contain_text("Line 99")
-    assert page.locator("#asks .markdown").evaluate(
-        "text => text.clientHeight > 1500 && text.clientHeight >= text.scrollHeight"
+    # The card is drawn anew when the run stops.
+    page.wait_for_function(
+        """() => [...document.querySelectorAll("#asks .markdown")].some(
+            (text) => text.clientHeight > 1500 && text.clientHeight >= text.scrollHeight)"""
     )
 
 

@@ -58,6 +58,6 @@ async function showComparison(first, second) {
   const address = location.hash;
   document.title = "Two runs compared · rolebus";
   $("comparison").replaceChildren(el("p", { class: "empty busy" }, "Comparing…"));
-  const found = await attempt(() => server.get(`${runPath(first)}/compare/${encodeURIComponent(second)}`));
+  const found = await attempt(() => server.get(`${runPath(first)}/compare/${encodeURIComponent(second)}?rendered=true`));
   if (address === location.hash) $("comparison").replaceChildren(...present(found ? comparisonParts(found) : []));
 }
