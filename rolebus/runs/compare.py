@@ -13,7 +13,7 @@ from rolebus import events
 from rolebus.events import Event, RunStarted, StepFinished, StepStarted
 from rolebus.ledger.base import no_such_run
 from rolebus.ledger.packing import digest
-from rolebus.runs.differences import Difference, Place, message_text, outcomes, request_text, unified
+from rolebus.runs.differences import Difference, Place, fields_text, message_text, outcomes, request_text, unified
 from rolebus.runs.summary import summarise
 from rolebus.runtime.cache import returned
 from rolebus.schema import Usage
@@ -150,7 +150,10 @@ class _Record:
     def output(self) -> str:
         output = self.summary.output
         said = (m.content for m in reversed(self.summary.messages) if m.instruct_content == output)
-        return "" if output is None else output if isinstance(output, str) else next(said, request_text({"": output}))
+        if isinstance(output, dict):
+            # By field, so that code in one is compared by line.
+            return next(said, None) or fields_text(output)
+        return request_text(output)
 
     def side(self) -> Side:
         store = self._store

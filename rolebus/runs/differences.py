@@ -39,8 +39,12 @@ def request_text(request: Any) -> str:
         return "" if request is None else str(request)
     said = ((turn["role"], turn["content"] or "", turn.get("tool_calls") or "") for turn in request.get("messages", ()))
     turns = [f"[{role}]\n{content}{calls}" for role, content, calls in said]
-    rest = ((key, value) for key, value in request.items() if key != "messages")
-    return "\n".join([*turns, *(f"[{key}]\n{v if isinstance(v, str) else json.dumps(v, indent=1)}" for key, v in rest)])
+    rest = fields_text({key: value for key, value in request.items() if key != "messages"})
+    return "\n".join([*turns, *filter(None, [rest])])
+
+
+def fields_text(fields: dict[str, Any]) -> str:
+    return "\n".join(f"[{key}]\n{v if isinstance(v, str) else json.dumps(v, indent=1)}" for key, v in fields.items())
 
 
 def _as_json(value: Any, indent: int | None = 1) -> str:

@@ -87,7 +87,7 @@ def reading(runner: Runner, reader: RunReader) -> APIRouter:
         """What `rolebus compare` shows."""
         reader.events(run_id), reader.events(other)
         found = Runs(reader.ledger).compare(run_id, other)
-        return Json(comparison_view(found) if rendered else found)
+        return Json(comparison_view(found, rendered))
 
     @router.get("/runs/{run_id}/events", response_class=Response, responses=stream_of("Event"))
     async def stream_events(

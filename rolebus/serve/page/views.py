@@ -88,7 +88,7 @@ def step_view(started: StepStarted, finished: StepFinished | None) -> dict[str, 
     return {name: plain(value) for name, value in (view | {"request": started.request} | ending).items()}
 
 
-def comparison_view(comparison: Comparison) -> dict[str, Any]:
-    """What `rolebus compare --json` gives, and each diff as the page shows it."""
+def comparison_view(comparison: Comparison, rendered: bool) -> Any:
+    """What `rolebus compare --json` gives; if `rendered`, with each diff as the page shows it."""
     diffs = [*(each.diff for each in comparison.differences), comparison.output_diff]
-    return plain(comparison) | {"rendered": [diff(text) if text else None for text in diffs]}  # type: ignore[no-any-return]
+    return plain(comparison) | ({"rendered": [diff(text) if text else None for text in diffs]} if rendered else {})
