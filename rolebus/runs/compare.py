@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +15,7 @@ from rolebus.ledger.packing import digest
 from rolebus.runs.differences import Difference, Place, fields_text, message_text, outcomes, request_text, unified
 from rolebus.runs.summary import summarise
 from rolebus.runtime.cache import returned
-from rolebus.schema import Usage
+from rolebus.schema import Question, Usage
 
 if TYPE_CHECKING:
     from rolebus.ledger.stored import StoredLedger
@@ -116,21 +115,29 @@ class _Record:
             raise no_such_run(store, run_id)
         self.summary = summarise(self.history, running)
         self.calls: dict[Place, list[_Call]] = {}
-        self.answers: dict[Place, list[str]] = {}
+        self.answers: dict[Place, list[tuple[str, str]]] = {}
         self.said = outcomes(self.history)
         begun: dict[int | None, tuple[str, str]] = {}
-        asked: dict[str, events.QuestionAsked] = {}
+        asked: dict[str, Question] = {}
+        failed: dict[tuple[int, str, str], _Call] = {}
         for event in self._journal.read(requests=True, typed=False):
             if type(event) is StepStarted:
                 owner = begun[event.parent][0] if event.parent in begun else event.role
-                begun[event.step] = owner, digest(self.portable(json.dumps(event.request)))
-            elif type(event) is StepFinished and event.kind in _NOUNS and returned(event):
+                begun[event.step] = owner, digest(self.portable(request_text(event.request)))
+            elif type(event) is StepFinished and event.kind in _NOUNS and event.outcome != "stopped":
                 owner, request = begun[event.step]
-                self.calls.setdefault((event.round, owner), []).append(_Call(event, request))
+                calls = self.calls.setdefault((event.round, owner), [])
+                # A call that has failed counts until it is made again.
+                if (earlier := failed.pop((event.round, owner, request), None)) is not None:
+                    calls.remove(earlier)
+                calls.append(_Call(event, request))
+                if not returned(event):
+                    failed[event.round, owner, request] = calls[-1]
             elif type(event) is events.QuestionAsked:
-                asked[event.question.id] = event
+                asked[event.question.id] = event.question
             elif type(event) is events.QuestionAnswered:
-                self.answers.setdefault((event.round, asked[event.id].question.role), []).append(event.answer)
+                question = asked[event.id]
+                self.answers.setdefault((event.round, question.role), []).append((question.prompt, event.answer))
             elif type(event) is events.MessagePublished and not event.role:
                 self.said.setdefault((event.round, ""), []).append(message_text(event.message))
 
@@ -147,13 +154,12 @@ class _Record:
         read = self._journal.read(requests=True, typed=False) if steps else ()
         return {e.step: request_text(e.request) for e in read if type(e) is StepStarted and e.step in steps}
 
-    def output(self) -> str:
-        output = self.summary.output
-        said = (m.content for m in reversed(self.summary.messages) if m.instruct_content == output)
-        if isinstance(output, dict):
-            # By field, so that code in one is compared by line.
-            return next(said, None) or fields_text(output)
-        return request_text(output)
+    def output(self, in_words: bool) -> str:
+        """A typed output is given `in_words` by the message that carries it, if one does; else by field."""
+        if not isinstance(output := self.summary.output, dict):
+            return request_text(output)
+        said = (m.content for m in reversed(self.summary.messages) if in_words and m.instruct_content == output)
+        return next(said, None) or fields_text(output)
 
     def side(self) -> Side:
         store = self._store
@@ -168,7 +174,7 @@ class _Record:
 
 
 def _result_text(step: StepFinished) -> str:
-    value = step.value
+    value = step.value if returned(step) else step.error
     if not isinstance(value, dict):
         return request_text(value)
     # A provider's ids for tool calls are random.
@@ -219,8 +225,11 @@ def _in_turn(place: Place, first: _Record, second: _Record) -> Iterator[_Found]:
         if found:
             yield from found
             break
-    old_answers, new_answers = ("\n".join(run.answers.get(place, ())) for run in (first, second))
-    yield from texts(old_answers, new_answers, "gets a different answer")
+    # By question, since people answer in any order.
+    answers = [sorted(run.answers.get(place, ()), key=lambda pair: pair[0]) for run in (first, second)]
+    if [answer for _, answer in answers[0]] != [answer for _, answer in answers[1]]:
+        old_answers, new_answers = ("\n".join(itertools.chain(*pairs)) for pairs in answers)
+        yield place, "gets a different answer", old_answers, new_answers
     only = [run.summary.run_id for run in (first, second) if place in run.said]
     old_text, new_text = ("\n".join(run.said.get(place, ())) for run in (first, second))
     if len(only) == 1:
@@ -248,9 +257,13 @@ def compare(store: StoredLedger, first_id: str, second_id: str) -> Comparison:
         return unified(old, new, (first_id, second_id), MAX_DIFF_CHARS)
 
     differences = [Difference(role or "User", round, what, diff(old, new)) for (round, role), what, old, new in found]
+    errors = [run.summary.error or "" if run.summary.status == "error" else "" for run in both]
+    if changed := diff(*errors):
+        last = min(run.summary.rounds for run, error in zip(both, errors, strict=True) if error)
+        differences.append(Difference("the run", last, "does not raise the same error", changed))
     return Comparison(
         (first.side(), second.side()),
         differences[:MAX_DIFFERENCES],
-        len(found) > MAX_DIFFERENCES,
-        diff(first.output(), second.output()),
+        len(differences) > MAX_DIFFERENCES,
+        diff(first.output(True), second.output(True)) or diff(first.output(False), second.output(False)),
     )

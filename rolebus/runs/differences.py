@@ -30,15 +30,22 @@ class Difference:
 
 
 def unified(old: str, new: str, labels: tuple[str, str] = ("recorded", "now"), most: int = 8000) -> str:
-    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), *labels, lineterm="", n=2)
+    before, after = (text.replace("\r", "\\r").split("\n") if text else [] for text in (old, new))
+    lines = difflib.unified_diff(before, after, *labels, lineterm="", n=2)
     return shorten("\n".join(lines), most)
+
+
+def _turn_text(turn: dict[str, Any]) -> str:
+    """Without the ids of tool calls, which a provider draws at random."""
+    calls = (call["function"] for call in turn.get("tool_calls") or ())
+    lines = [f"[{turn['role']}]", str(turn["content"] or ""), *(f"{c['name']} {c['arguments']}" for c in calls)]
+    return "\n".join(filter(None, lines))
 
 
 def request_text(request: Any) -> str:
     if not isinstance(request, dict):
         return "" if request is None else str(request)
-    said = ((turn["role"], turn["content"] or "", turn.get("tool_calls") or "") for turn in request.get("messages", ()))
-    turns = [f"[{role}]\n{content}{calls}" for role, content, calls in said]
+    turns = [_turn_text(turn) for turn in request.get("messages", ())]
     rest = fields_text({key: value for key, value in request.items() if key != "messages"})
     return "\n".join([*turns, *filter(None, [rest])])
 

@@ -113,6 +113,16 @@ def _edited(message: Message, text: str) -> Message:
     return seal(message.model_copy(update=update), message.id, "", "")
 
 
+def has_edits(source: list[Event], copy: list[Event], round: int, edits: Mapping[str, str]) -> bool:
+    """Whether a fork is the one that these edits give."""
+    old, new = (
+        {e.message.id: e.message for e in through(each, round) if type(e) is MessagePublished}
+        for each in (source, copy)
+    )
+    wanted = {id: _edited(message, edits[id]) if id in edits else message for id, message in old.items()}
+    return edits.keys() <= old.keys() and all(new[id].content == message.content for id, message in wanted.items())
+
+
 def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mapping[str, str], workspace: Path) -> None:
     if not is_vacant(workspace):
         raise UsageError(f"A fork needs a workspace of its own, and {workspace} is not an empty folder.")

@@ -83,6 +83,8 @@ class CallCache:
     def __init__(self) -> None:
         self.misses: list[Miss] = []
         self.answered: dict[str, str] = {}
+        # By prompt, the data that a question had when it was last answered.
+        self.shown: dict[str, Any] = {}
         self.guidance: list[tuple[str, str]] = []
         self.models: dict[str, tuple[str, int]] = {}
         self._due: list[tuple[int, int, asyncio.Future[None]]] = []
@@ -128,7 +130,9 @@ class CallCache:
         elif type(event) is QuestionAsked:
             self.questions[event.question.id] = event
         elif type(event) is QuestionAnswered:
-            self.calls[self.questions.pop(event.id).key] = Recorded("question", "", event.answer, len(self.calls))
+            asked = self.questions.pop(event.id)
+            self.shown[asked.question.prompt] = asked.question.data
+            self.calls[asked.key] = Recorded("question", "", event.answer, len(self.calls))
             self.answered[event.id] = event.answer
 
     def replies(self) -> list[str]:

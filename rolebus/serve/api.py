@@ -11,7 +11,7 @@ from rolebus.files.attachments import digests
 from rolebus.ledger.stored import Tail
 from rolebus.runs import Runs, finding
 from rolebus.runs.compare import Comparison
-from rolebus.runs.fork import editable
+from rolebus.runs.fork import editable, has_edits
 from rolebus.runs.resume import checked_run_id
 from rolebus.runs.summary import summarise
 from rolebus.serve.description import stream_of
@@ -176,6 +176,9 @@ def acting(runner: Runner, reader: RunReader) -> APIRouter:
         team = runner.team_for(await asyncio.to_thread(reader.events, run_id))
         known = await asyncio.to_thread(reader.events_if_any, new := checked_run_id(fork.run_id))
         if known and getattr(known[0], "forked_from", None) == [run_id, fork.round]:
+            both = await asyncio.to_thread(lambda: [list(reader.ledger.open(each).read()) for each in (run_id, new)])
+            if not has_edits(both[0], both[1], fork.round, fork.edits):
+                raise Refusal(409, "run_exists", "A fork with other edits has that id.")
             return Started(run_id=new)
         runner.check_room()
         await asyncio.to_thread(team.fork, run_id, fork.round, edits=fork.edits, new_run_id=new)

@@ -10,6 +10,7 @@ from strict import complaint
 from rolebus import Agent, Limits, RunFailed, tool
 from rolebus.actions import Summary, Window
 from rolebus.testing import ScriptedModel, ToolCall
+from rolebus.tools import write_file
 
 KILLED = """
 import os, signal, sys
@@ -97,3 +98,19 @@ async def test_no_window_summary_cancel_or_crash_leaves_a_call_without_its_resul
         [e.id for e in result.trace if type(e).__name__ == kind] for kind in ("ToolCalled", "ToolReturned")
     )
     assert called == returned and len(set(called)) == len(called) and len(set(begun)) == len(begun)
+
+
+@pytest.mark.parametrize(("meanwhile", "left"), [("old\n", "new\n"), ("old\nprecious\n", "old\nprecious\n")])
+async def test_an_approved_call_removes_no_line_that_its_diff_did_not_show(meanwhile, left):
+    Path("w").mkdir()
+    Path("w/a.txt").write_text("old\n")
+
+    def agent(*replies):
+        guarded = tool(write_file, needs_approval=True)
+        return Agent(tools=[guarded], llm=ScriptedModel(replies), workspace="w", ledger="runs.db")
+
+    await agent(ToolCall("write_file", path="a.txt", content="new\n")).solve("Go.", run_id="r")
+    Path("w/a.txt").write_text(meanwhile)
+    result = await agent("Done.").solve(run_id="r", answers="yes")
+    assert Path("w/a.txt").read_text() == left and ("has changed since" in result.trace_text()) == (left != "new\n")
+    assert (await agent().as_team().replay("r")).difference is None

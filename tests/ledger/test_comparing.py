@@ -1,12 +1,14 @@
 """`Runs.compare`."""
 
 import asyncio
+import json
 import random
 
 import pytest
+from loopback import Raw, completion
 from parts import ledger
 
-from rolebus import Action, Role, Runs, Team, ask_user
+from rolebus import Action, Agent, Message, ModelError, Role, RunFailed, Runs, Team, ask_user
 from rolebus.testing import ScriptedModel
 
 pytestmark = pytest.mark.usefixtures("each_ledger")
@@ -94,3 +96,38 @@ def test_a_fork_of_a_fork_counts_the_shared_rounds_or_says_that_it_cannot():
     team.run_sync(idea="another", run_id="a")
     fork = runs.compare("b", "c").runs[0]
     assert (fork.total.tokens, fork.note) == (own, 'The run "a" is deleted, so rounds 1 to 1 are not counted.')
+
+
+def test_the_ids_of_tool_calls_and_the_order_of_answers_are_no_difference(server):
+    for run_id, order in (("a", 1), ("b", -1)):
+        reply = completion(None, "tool_calls")
+        calls = [{"name": "ask_user", "arguments": json.dumps({"prompt": prompt})} for prompt in ("Tea?", "Cake?")]
+        reply["choices"][0]["message"]["tool_calls"] = [{"id": f"{run_id}{id(f)}", "function": f} for f in calls]
+        server.replies += [Raw(reply), "Done."]
+        agent = Agent(tools=[ask_user], llm=server.llm(), ledger=ledger())
+        for question in agent.solve_sync("Serve.", run_id=run_id).questions[::order]:
+            agent.solve_sync(run_id=run_id, answers={question.id: question.prompt.upper()})
+    assert found() == [] and Runs(ledger()).summary("b").output == "Done."
+
+
+def test_runs_whose_calls_fail_are_compared_too():
+    for run_id in "ab":
+        with pytest.raises(RunFailed):
+            Team([Role(actions=[Judge])], llm=ScriptedModel([ModelError(run_id)]), ledger=ledger()).run_sync(
+                idea="x", run_id=run_id
+            )
+    assert [what for _, _, what in found()] == ["gets a different reply", "does not raise the same error"]
+
+
+@pytest.mark.parametrize(("one", "other", "shown"), [({"total": 1}, {"total": 9}, "+9"), ("a\nb", "a\r\nb", "+a\\r")])
+def test_outputs_differ_even_where_their_words_do_not(one, other, shown):
+    class Biller(Role):
+        bill: object
+
+        async def _act(self):
+            self.finish(self.bill)
+            return Message("Ready.", instruct_content=self.bill if isinstance(self.bill, dict) else None)
+
+    for run_id, bill in (("a", one), ("b", other)):
+        Team([Biller(bill=bill)], ledger=ledger()).run_sync(idea="x", run_id=run_id)
+    assert shown in Runs(ledger()).compare("a", "b").output_diff

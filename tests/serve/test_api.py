@@ -203,3 +203,12 @@ def test_the_servers_limits_hold_for_a_fork_and_used_up_rounds_come_anew(serve):
         run = stopped(http, http.post(f"/api/runs/r/{path}", json=body).json()["run_id"])
         stops.append((run["status"], len(run["messages"])))
     assert stops == [("max_rounds", 41), ("max_steps", 46)]
+
+
+def test_a_fork_that_is_sent_again_is_made_once_and_other_edits_are_refused(serve, served):
+    served.default = "Kites"
+    http = serve("pitching").http
+    http.post("/api/runs", json={"target": "pitching", "idea": "wind", "run_id": "r"})
+    http.get("/api/runs/r/events")
+    bodies = ({"round": 1, "run_id": "f", "edits": {"1:Wen:1": text}} for text in ("Sails", "Sails", "Mills"))
+    assert [http.post("/api/runs/r/fork", json=body).status_code for body in bodies] == [202, 202, 409]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from rolebus.errors import ModelError, RolebusError, RunFailed, SandboxUnavailable, UsageError, describe
@@ -26,6 +27,7 @@ Outcome = dict[str, Any]
 _UNKNOWN = (
     "This call was cut off, so it may or may not have taken effect. It was not run again. Check before you repeat it."
 )
+_CHANGED = "The call was not run, because the file has changed since the user saw it. Read it, and call again."
 # Running it again cannot end differently.
 _FINAL = (FileNotFoundError, PermissionError, UsageError)
 # What a tool raises to say no. Anything else may be its own bug, which the user should hear of too.
@@ -83,6 +85,15 @@ def _preview(tool: Tool, arguments: dict[str, Any]) -> dict[str, str]:
         return {"problem": str(error)}
 
 
+def _removes_more(now: Mapping[str, str], shown: Mapping[str, str]) -> bool:
+    """Whether a call would remove lines that the diff which was approved did not."""
+    removed, seen = (
+        {line for line in each.get("diff", "").split("\n") if line.startswith("-") and not line.startswith("--- ")}
+        for each in (now, shown)
+    )
+    return "diff" in shown and not removed <= seen
+
+
 async def call_tool(call: Call, marker: str | None, tools: dict[str, Tool], deps: Any, retries: int) -> Outcome:
     """`marker` says which call of which reply it is."""
     name, tool = call["name"], tools.get(call["name"])
@@ -108,7 +119,11 @@ async def call_tool(call: Call, marker: str | None, tools: dict[str, Tool], deps
         return await _attempts(tool, arguments, deps, 0)
 
     async def perform(step: gate.Call) -> Outcome:
-        outcome = await with_idempotency_key(step, name, _attempts(tool, arguments, deps, retries))
+        shown = here().run.cache.shown.get(question) if tool.needs_approval else None
+        if shown and _removes_more(_preview(tool, arguments), shown):
+            outcome = _failed(_CHANGED)
+        else:
+            outcome = await with_idempotency_key(step, name, _attempts(tool, arguments, deps, retries))
         step.error = outcome["text"] if outcome.get("error") else None
         return outcome
 

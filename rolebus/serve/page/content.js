@@ -27,7 +27,7 @@ function built(run, node, whole = false) {
   if (tag === "figure") return figure(run, attributes, children);
   if (tag === "table") return el("div", { class: "wide" }, el("table", {}, children));
   if (tag === "a") return el("a", { href: attributes.href, title: attributes.href, target: "_blank", rel: "noopener noreferrer" }, children);
-  return el(TAGS.has(tag) ? tag : "span", { class: attributes.class || null, start: attributes.start }, children);
+  return el(TAGS.has(tag) ? tag : "span", { class: attributes.class || null, start: attributes.start, value: attributes.value }, children);
 }
 
 // Fetches the trees of these events. Only what is in sight is ever rendered.

@@ -23,6 +23,7 @@ from rolebus.tools.sandbox import Execution
 from rolebus.tools.sandbox.cells import Cell
 
 _OUTPUTS = (teams.Analysis, teams.Delivery, teams.Minutes, teams.Ranking, teams.Solution, teams.Verdict)
+_BLANK = {*"\u034f\u115f\u1160\u3164\uffa0", *map(chr, [*range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)])}
 # The language of an argument that holds code.
 _LANGUAGES = {"code": "python", "command": "bash"}
 
@@ -75,7 +76,10 @@ def as_markdown(text: str, payload: Any = None, workspace: Path = Path()) -> str
             parts = [str(other)]
         case _ if text.lstrip().startswith(("{", "[")):
             with contextlib.suppress(ValueError, RecursionError):
-                parts = [_fenced(_json(json.loads(text)), "json")]
+                indented = _json(json.loads(text))
+                # Reading it can change a number's digits, or drop a key that is there twice.
+                is_whole = "".join(indented.split()) == "".join(text.split())
+                parts = [_fenced(indented if is_whole else text, "json")]
     return "\n\n".join(filter(None, parts))
 
 
@@ -142,10 +146,19 @@ def arguments(given: dict[str, Any]) -> Node:
     return tag("dl", *items) if items else tag("p", "No arguments.")
 
 
+def _visible(node: Node) -> Node:
+    """With every character escaped that shows as nothing, or as another: joiners, tags, selectors and odd spaces."""
+    if not isinstance(node, str):
+        return [*node[:2], *map(_visible, node[2:])]
+    return re.sub(
+        r"[^\n\t -~]", lambda c: c[0] if c[0].isprintable() and c[0] not in _BLANK else ascii(c[0])[1:-1], node
+    )
+
+
 def _approval(call: dict[str, Any]) -> Node:
     problem = "problem" in call and tag("p", f"As things are, it would fail: {call['problem']}", class_="refusal")
     change = [tag("h3", "What it changes"), diff(call["diff"])] if "diff" in call else []
-    return tag("div", problem or None, *change, arguments(call["arguments"]))
+    return _visible(tag("div", problem or None, *change, arguments(call["arguments"])))
 
 
 def rendered(event: Event) -> Node | None:

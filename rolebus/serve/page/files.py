@@ -28,9 +28,14 @@ _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 _REST = "Save the file to get all of it."
 
 
-def _loose_files(state: RunState) -> dict[str, bytes]:
-    artifacts = {name: content.encode(errors="replace") for name, content in state.artifacts.items()}
-    return artifacts | {name: file.data for name, file in state.attachments.items()}
+def _artifacts(state: RunState) -> dict[str, bytes]:
+    return {name: content.encode(errors="replace") for name, content in state.artifacts.items()}
+
+
+def _beside_attachments(state: RunState, files: dict[str, bytes]) -> dict[str, bytes]:
+    """As in the sandbox, an attachment has its name. Another file of that name gets a prefix."""
+    attached = {name: file.data for name, file in state.attachments.items()}
+    return {f"workspace-{n}" if attached.get(n, data) != data else n: data for n, data in files.items()} | attached
 
 
 def files_of(history: list[Event]) -> dict[str, bytes]:
@@ -39,7 +44,9 @@ def files_of(history: list[Event]) -> dict[str, bytes]:
     recorded = {name: unpacked(held).data for name, held in state.files.whole().contents.items()}
     later = itertools.dropwhile(lambda event: type(event) is not RoundStarted, history)
     untouched = recorded.keys() - {name for event in later if type(event) is FilesChanged for name in event.files}
-    return dict(sorted((_loose_files(state) | recorded).items(), key=lambda file: (file[0] in untouched, file[0])))
+    files = _beside_attachments(state, _artifacts(state) | recorded)
+    untouched -= state.attachments.keys()
+    return dict(sorted(files.items(), key=lambda file: (file[0] in untouched, file[0])))
 
 
 def _table(text: str) -> Node:
@@ -102,7 +109,7 @@ def _plain_name(name: str) -> str:
 
 def archive(state: RunState) -> bytes:
     """A zip file with one folder, which has the files as the run left them, with their folders and modes."""
-    extra, packed = _loose_files(state), io.BytesIO()
+    extra, packed = _artifacts(state), io.BytesIO()
     zipped = zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False)
     with tempfile.TemporaryDirectory() as temporary, zipped:
         root, top = Path(temporary), _plain_name(state.started.run_id)
@@ -114,6 +121,9 @@ def archive(state: RunState) -> bytes:
         for name, data in extra.items():
             if not (path := root / _plain_name(name)).exists():
                 path.write_bytes(data)
+        there = {name: (root / name).read_bytes() for name in state.attachments if (root / name).is_file()}
+        for name, data in _beside_attachments(state, there).items():
+            (root / _plain_name(name)).write_bytes(data)
         for path in sorted(path for path in root.rglob("*") if path.is_file()):
             zipped.write(path, f"{top}/{path.relative_to(root)}")
     return packed.getvalue()

@@ -19,7 +19,7 @@ function openDraft(title, key, build) {
 
 const field = (label, control) => el("label", {}, label, control);
 const option = (value, label = value) => el("option", { value }, label);
-const lost = (error) => (error instanceof TypeError ? "The server did not answer. You can try again: nothing is done twice." : error.message);
+const lost = (error) => (error instanceof TypeError ? "The server did not answer. You can try again." : error.message);
 
 // `act` gets the form's values, and the pressed button's label. The first button is the one that Enter presses.
 // A refusal is shown in the form, which keeps what was typed.

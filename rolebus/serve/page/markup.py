@@ -13,6 +13,8 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block.table import escapedSplit
+from markdown_it.rules_inline import StateInline
 from markdown_it.tree import SyntaxTreeNode
 from pygments.lexers import find_lexer_class_by_name, find_lexer_class_for_filename
 from pygments.token import Comment, Keyword, Name, Number, String
@@ -125,11 +127,43 @@ def _leaves_list(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     return silent and 0 <= state.sCount[start] < state.blkIndent
 
 
+def _backslash(state: StateInline, silent: bool) -> bool:
+    """In a word that has a backslash before a letter, as a path or a pattern does, none is an escape."""
+    if state.src[state.pos] != "\\":
+        return False
+    before, after = state.src[max(state.pos - 200, 0) : state.pos], state.src[state.pos : state.pos + 200]
+    if not re.search(r"\\[^\W_]", re.split(r"\s", before)[-1] + after.split()[0]):
+        return False
+    state.pending += "" if silent else "\\"
+    state.pos += 1
+    return True
+
+
+def _uneven_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A table with a row that is longer than its head is shown as written, since the parser would cut that row."""
+
+    def line(number: int) -> str:
+        return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]].strip()
+
+    if start + 2 >= end or "|" not in line(start) or not re.fullmatch(r"[|:\s]*+-[-|:\s]*+", line(start + 1)):
+        return False
+    rows = list(itertools.takewhile(lambda text: "|" in text, map(line, range(start, end))))
+    widths = [len(escapedSplit(row.removeprefix("|").removesuffix("|"))) for row in rows]
+    if max(widths) <= widths[0]:
+        return False
+    if not silent:
+        state.line = start + len(rows)
+        state.push("fence", "code", 0).content = "\n".join(rows)
+    return True
+
+
 @functools.cache
 def _parser() -> MarkdownIt:
     # Link definitions would vanish from the page, and a line of dashes is seldom meant to make a heading.
     parser = MarkdownIt("js-default", {"maxNesting": _MAX_NESTING + 4}).disable(["reference", "lheading"])
     parser.block.ruler.before("table", "bare_diff", _bare_diff, {"alt": ["paragraph", "list"]})
+    parser.block.ruler.before("table", "uneven_table", _uneven_table, {"alt": ["paragraph"]})
+    parser.inline.ruler.before("escape", "backslash", _backslash)
     parser.block.ruler.before("paragraph", "leaves_list", _leaves_list, {"alt": ["paragraph"]})
     return parser
 
@@ -159,6 +193,11 @@ def _nodes(parent: SyntaxTreeNode) -> Iterator[Node]:
         elif node.type in ("link", "image"):
             name = _parser().normalizeLinkText(address).removeprefix("./")
             yield tag("figure" if node.type == "image" else "file", *children, name=name)
+        elif (
+            node.type == "list_item" and node.info and node.previous_sibling and node.info != node.previous_sibling.info
+        ):
+            # An item keeps its number, which may be a year. Only one that repeats is counted on.
+            yield tag("li", *children, value=int(node.info))
         elif _is_literal(node):
             yield from (node.markup, *children, node.markup)
         else:

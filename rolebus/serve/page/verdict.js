@@ -46,7 +46,7 @@ function wayOn(run) {
       status === "error" ? ["Resume", "Resume with new replies"] : ["Resume"], (values, pressed) => {
         const low = reached.find((name) => Number(values[name]) <= used(name));
         if (low) throw new Error(`The run has used ${Number(used(low).toPrecision(6))} already, so it needs more than that.`);
-        return server.post(`${runPath(run.id)}/resume`, { limits: limitsIn(values), ask_again: pressed !== "Resume" });
+        return server.post(`${runPath(run.id)}/resume`, { limits: limitsIn(values), ask_again: pressed !== "Resume", last_event_id: run.summary.last_event_id });
       })];
 }
 
