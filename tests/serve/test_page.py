@@ -201,3 +201,14 @@ def test_a_fork_offers_only_edits_that_take_effect(serve, served, page):
     press(page, "Compare")
     sheet.get_by_role("link").first.click()
     expect(page.get_by_role("region", name="Outputs")).to_contain_text("-two!\n+three!")
+
+
+def test_a_slow_list_is_awaited_and_not_asked_for_again(serve, page):
+    held = []
+    page.route("**/api/runs?*", lambda route: held.append(route))
+    page.goto(serve("pitching").link)
+    page.evaluate("Promise.race([Promise.all([refresh(), refresh()]), new Promise((done) => setTimeout(done, 500))])")
+    page.wait_for_function("() => listing.loading")
+    (asked,) = held
+    asked.continue_()
+    expect(page.locator("#empty")).to_contain_text("No runs yet")

@@ -7,7 +7,7 @@ const STATUSES = {
 const AGES = { "Any time": 0, "Past day": 1, "Past week": 7, "Past month": 31 };
 // A search looks at every run, so it is repeated less often than the plain list.
 const SEARCH_AGAIN_MS = 15000;
-const listing = { limit: 100, rows: [], asked: null, at: 0, turn: 0 };
+const listing = { limit: 100, rows: [], asked: null, at: 0, loading: null };
 
 // The idea from shortly before the first word that was looked for.
 function excerpt(idea, words) {
@@ -41,10 +41,16 @@ async function loadList() {
   const query = new URLSearchParams([["limit", listing.limit], ["originals", true], ["words", $("words").value], ...filters]);
   const asked = `${query} ${days} ${current?.summary?.status}`;
   if (isFiltered() && asked === listing.asked && Date.now() - listing.at < SEARCH_AGAIN_MS) return;
+  // A slow answer is awaited. Asking again would only put it off.
+  if (asked === listing.loading) return;
   if (days) query.set("since", Date.now() / 1000 - days * 86400);
-  const turn = ++listing.turn;
-  const rows = await server.list(`api/runs?${query}`);
-  if (turn === listing.turn) Object.assign(listing, { rows, asked, at: Date.now(), words: $("words").value, filtered: isFiltered() });
+  listing.loading = asked;
+  try {
+    const rows = await server.list(`api/runs?${query}`);
+    if (asked === listing.loading) Object.assign(listing, { rows, asked, at: Date.now(), words: $("words").value, filtered: isFiltered() });
+  } finally {
+    if (asked === listing.loading) listing.loading = null;
+  }
 }
 
 function drawList() {
