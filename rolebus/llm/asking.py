@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm import prompts
+from rolebus.llm.echo import Echo, echoed
 from rolebus.llm.guidance import take_guidance
 from rolebus.llm.images import with_images
 from rolebus.llm.output import outline, parse
@@ -41,6 +42,7 @@ class Model(Protocol):
     learnt_room: int | None
 
     def in_effect(self) -> tuple[Model, dict[str, Any]]: ...
+    def echo_in_effect(self, named: Any) -> Echo: ...
     async def name_and_room(self) -> tuple[str, int]: ...
     def request_slot(self) -> AbstractAsyncContextManager[None]: ...
     def estimate(self, request: Request) -> Usage: ...
@@ -91,7 +93,8 @@ async def ask(
     asked = prompt
     for attempt in range(llm.max_reasks + 1):
         name, room = await own.name_and_room()
-        reply = await _fit_and_call(llm, name, room, asked, system, Request([], schema, hints, options))
+        request = Request([], schema, hints, options, echo=own.echo_in_effect(llm))
+        reply = await _fit_and_call(llm, name, room, asked, system, request)
         keys.append(last_key())
         try:
             if reply.cut:
@@ -117,7 +120,7 @@ async def ask_with_tools(
         return Reply(await ask(own, prompt, system, str))
     llm, options = own.in_effect()
     name, room = await own.name_and_room()
-    request = Request([], None, _NO_HINTS, options, tools, must_call, code_tool)
+    request = Request([], None, _NO_HINTS, options, tools, must_call, code_tool, echo=own.echo_in_effect(llm))
     reply = await _fit_and_call(llm, name, room, prompt, system, request)
     if not reply.calls and (reply.cut or not reply.text.strip()):
         fault = "was cut off at the limit on its tokens; raise LLM(max_tokens=...)" if reply.cut else "was empty"
@@ -154,6 +157,7 @@ async def _fit_and_call(llm: Model, name: str, room: int, prompt: Prompt, texts:
         messages = [{"role": "system", "content": system}, *chat] if system else chat
         sent = with_images(request._replace(messages=messages))
         complete, estimate = functools.partial(llm.complete, sent), functools.partial(llm.estimate, sent)
+        complete = functools.partial(echoed, request.echo, complete) if request.echo else complete
         asked = {"messages": messages, **recorded}
         try:
             reply = await gate.call("model", name, asked, complete, llm.request_slot(), estimate=estimate)

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from rolebus.errors import ModelError, UsageError
 from rolebus.llm.asking import ask_as_given
+from rolebus.llm.echo import Echo
 from rolebus.llm.pool import Pool
 from rolebus.llm.prices import Price, Tokens, cost_of, listed_window
 from rolebus.llm.prompted import flattened
@@ -51,6 +52,7 @@ class LLM:
         api: The protocol; by default, the provider's, or "chat" until the server asks for "responses".
         headers: More headers for each request. Like the key, they are never recorded or logged.
         stream: Whether replies are streamed; by default, only while someone is watching.
+        echo: Whether replies are printed as they are written; or a function that gets each piece of text.
         max_tokens: The cap on a reply's tokens.
         temperature: How freely the model samples.
         seed: The seed for sampling.
@@ -80,6 +82,7 @@ class LLM:
         api: Literal["chat", "responses", "anthropic"] | None = None,
         headers: Mapping[str, str] | None = None,
         stream: bool | None = None,
+        echo: Echo = False,
         max_tokens: int | None = None,
         temperature: float | None = None,
         seed: int | None = None,
@@ -123,6 +126,7 @@ class LLM:
                 )
         self.base_url = base_url
         self.stream = stream
+        self.echo = echo if callable(echo) else bool(echo)
         if tool_calling not in ("auto", "native", "prompted", "text"):
             raise UsageError(f'tool_calling is "auto", "native", "prompted" or "text"; got {tool_calling!r}.')
         self.context_window = context_window
@@ -147,6 +151,8 @@ class LLM:
             raise UsageError(
                 f"An LLM cannot be changed, since roles share it. Assign a new one: role.llm = LLM({name}=...)."
             )
+        if name == "system_prompt":
+            raise UsageError("An LLM has no system prompt. Give the role a desc, or the call system_msgs.")
         super().__setattr__(name, value)
 
     def _make_provider(self, api_key: str | None, headers: Mapping[str, str], images: bool) -> Provider:
@@ -187,6 +193,10 @@ class LLM:
             options = llm.body_fields | options
         llm, own = _default_model()
         return llm, own | options
+
+    def echo_in_effect(self, named: LLM) -> Echo:
+        """The nearest `echo`, for a call that goes to the `named` model."""
+        return next((llm.echo for llm in _outwards_from(self) if llm.echo), named.echo)
 
     async def name_and_room(self) -> tuple[str, int]:
         """The model in effect, and the tokens that a prompt for it may take. A replay gets the recorded ones."""

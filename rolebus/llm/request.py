@@ -45,6 +45,7 @@ class Request(NamedTuple):
     code_tool: str | None = None
     # The name and URL of each attached image in `messages`. A request never goes without these.
     images: tuple[tuple[str, str], ...] = ()
+    echo: bool | Callable[[str], object] = False
 
 
 @dataclass(slots=True)

@@ -23,6 +23,9 @@ _NOTHING: Any = contextlib.nullcontext()
 class Call:
     """What the code that performs a call can tell the gate, and ask of it. Outside a run there is no `scope`."""
 
+    # Gets what `show` does, besides the hooks.
+    echo: Callable[[str, bool], None] | None = None
+
     def __init__(self, scope: Scope | None, name: str, key: str = "") -> None:
         self.scope, self.name, self.key = scope, name, key
         self.step = 0
@@ -35,9 +38,11 @@ class Call:
     @property
     def watched(self) -> bool:
         """Whether anyone wants text as it arrives."""
-        return any(hooks.want_text for hooks in self._hooks)
+        return self.echo is not None or any(hooks.want_text for hooks in self._hooks)
 
     def show(self, text: str, restart: bool = False) -> None:
+        if self.echo is not None:
+            self.echo(text, restart)
         for hooks in self._hooks:
             assert self.scope is not None
             hooks.send(

@@ -1,0 +1,44 @@
+"""`LLM(echo=...)`."""
+
+import asyncio
+
+import pytest
+
+from rolebus import LLM, Action, Role, Team
+from rolebus.llm.echo import echoed
+from rolebus.runtime.gate import Call
+from rolebus.testing import ScriptedModel
+
+
+def poet(**options):
+    return Role(name="Poet", actions=[Action(name="Rhyme", instruction="Rhyme.")], **options)
+
+
+@pytest.mark.parametrize("stream", [None, False])
+async def test_a_reply_is_printed_once_and_stays_text(server, capsys, stream):
+    server.default = "Rain \x1b[2J again"
+    await Team([poet(llm=LLM(echo=True))], llm=server.llm(stream=stream)).run(idea="rain")
+    assert capsys.readouterr().out == "Poet: Rain \\x1b[2J again\n"
+    assert server.requests[0].get("stream", False) is (stream is None)
+
+
+async def test_a_function_gets_the_pieces_and_a_stream_takes_the_place_of_printing(server, capsys):
+    server.default, pieces = "Rain again", []
+    await server.llm(echo=pieces.append).aask("Rhyme.")
+    assert pieces == ["Rain", " aga", "in", "\n"]
+    assert [event async for event in Team([poet(llm=LLM(echo=True))], llm=ScriptedModel(["Hi"])).stream(idea="rain")]
+    assert capsys.readouterr().out == ""
+
+
+async def test_replies_that_are_written_at_once_are_printed_one_after_another(capsys):
+    def writing(text):
+        async def complete(call):
+            for letter in text:
+                call.show(letter)
+                await asyncio.sleep(0)
+            return {"text": text}
+
+        return echoed(True, complete, Call(None, "m"))
+
+    await asyncio.gather(*map(writing, ["a long one", "", "short"]))
+    assert capsys.readouterr().out == "a long one\nshort\n"
