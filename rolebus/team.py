@@ -350,6 +350,8 @@ class Team:
     def _check_has_work(self, options: RunOptions) -> None:
         if not self.env.message_router.hired:
             raise UsageError("The team has no roles. Give it some: Team(roles=[...]) or team.hire([...]).")
+        if type(self.env).run is not Environment.run:
+            raise UsageError(f"A team would never call {type(self.env).__name__}.run. Call it yourself, or use a hook.")
         named = options.idea or options.run_id or self.current_run
         if not (named or self.env.unsent_posts or options.follow_up or options.listen):
             raise UsageError("The team has nothing to do. Give it an idea: team.run(idea=...).")

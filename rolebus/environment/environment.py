@@ -67,6 +67,7 @@ class Environment(Generic[S]):
             vars(self).update({name: snapshot(getattr(self, name)) for name in declared})
         self.desc = desc
         self.message_router = Router(self, state, channels)
+        self.message_router.is_intercepted = type(self).publish_message is not Environment.publish_message
         self.run_driver: Driver = _WithoutTeam(self)
         # Published while no run was under way.
         self.unsent_posts: list[Message] = []
@@ -103,6 +104,8 @@ class Environment(Generic[S]):
         for role in hired:
             if not isinstance(role, Role):
                 raise UsageError(f"Expected a Role instance, such as Writer(); got {role!r}.")
+            if type(role).run is not Role.run:
+                raise UsageError(f"A team would never call {role.name}'s own run. Override _react instead.")
             if role.rc.env is not None and (turn or role.rc.env.run_under_way()):
                 raise UsageError(f"{role.name} is already in a team. Build a new role.")
         if turn is not None:

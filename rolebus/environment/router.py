@@ -32,6 +32,8 @@ def _names_of(role: Role) -> list[str]:
 class Router:
     def __init__(self, environment: Any, state: Any = None, channels: Mapping[str, object] | None = None) -> None:
         self._environment = environment
+        # Whether its class overrides `publish_message`, which must then get what the roles publish.
+        self.is_intercepted = False
         # The session whose attributes the environment has.
         self.session: str | None = None
         # The roles that each run starts with, and those that are there now.

@@ -1,6 +1,6 @@
 """`role.rc`: what a role has in hand, and how the results of its actions become messages."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import BaseModel
 
@@ -12,6 +12,10 @@ from rolebus.runtime.context import Turn, current_scope
 from rolebus.schema import ALL, Message, address, as_text, build, seal
 
 
+def _of_role(name: str) -> Any:
+    return property(lambda rc: getattr(rc.role, name), lambda rc, value: setattr(rc.role, name, value))
+
+
 class RoleContext:
     """A role's `rc`.
 
@@ -21,6 +25,7 @@ class RoleContext:
         memory: All that the role remembers.
         plan: In `plan_and_act`, the latest plan. `task` is its task under way.
         env: The environment that the role has joined, or None.
+        watch: The role's own field, as are `react_mode` and `max_react_loop`.
     """
 
     # Only `plan`, and what users add, is in `__dict__`. That is saved like the role's own attributes.
@@ -59,10 +64,11 @@ class RoleContext:
         """The remembered messages whose cause the role watches."""
         return self.memory.get_by_actions(self.watch)
 
+    watch, react_mode, max_react_loop = map(_of_role, ("watch", "react_mode", "max_react_loop"))
+
     @property
-    def watch(self) -> frozenset[str]:
-        """The names of the actions that the role watches."""
-        return frozenset(self.role.watch)
+    def msg_buffer(self) -> NoReturn:
+        raise AttributeError("A role has no msg_buffer. Read its news in rc.news, and give it one with put_message.")
 
     def current_action(self) -> str:
         """The outermost action that is running, else `todo`, else the last that gave a result."""

@@ -214,7 +214,11 @@ class Role(Component):
             return
         scope, draft = current_scope(), message if type(message) is Message else as_message(message)
         if scope is not None and scope.turn is self.rc.turn:
-            self.rc.publish(self._open_turn("publish_message"), draft)
+            turn, env = self._open_turn("publish_message"), self.rc.env
+            if env is not None and env.message_router.is_intercepted and not self.rc.runner.alone:
+                env.publish_message(draft)
+            else:
+                self.rc.publish(turn, draft)
         elif self.rc.env is not None:
             self.rc.env.publish_message(draft.model_copy(update={"sent_from": draft.sent_from or self.name}))
         else:
@@ -296,6 +300,16 @@ class Role(Component):
         rc = RoleContext(self)
         rc.runner = self.runner_class(rc)
         return rc
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        for name, instead in {"react": "_react", "_get_prefix": "persona_prompt"}.items():
+            if name in vars(cls) and cls.observe_and_react is Role.observe_and_react:
+                raise UsageError(
+                    f"rolebus would never call {cls.__name__}.{name}. Override {instead}, or rename the method. "
+                    "For a MetaGPT script, import Role from rolebus.metagpt.roles."
+                )
 
     @model_validator(mode="after")
     def _normalise(self) -> Self:

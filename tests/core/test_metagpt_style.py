@@ -1,5 +1,10 @@
 """Scripts in the style that MetaGPT's users know."""
 
+from types import SimpleNamespace
+
+import pytest
+
+from rolebus import UsageError
 from rolebus.actions import Action, RunCode, UserRequirement, extract_code
 from rolebus.environment import Environment
 from rolebus.llm import LLM
@@ -149,3 +154,35 @@ async def test_roles_built_from_instructions(server, monkeypatch):
         {"role": "assistant", "content": "Parks!"},
         {"role": "user", "content": "Bo: Roads!\n\nMake your case."},
     ]
+
+
+@pytest.mark.parametrize("name", ["react", "_get_prefix"])
+def test_a_method_of_metagpts_that_would_never_be_called_is_refused(name):
+    with pytest.raises(UsageError, match=rf"never call Mine\.{name}.*rolebus\.metagpt"):
+        type("Mine", (Role,), {name: lambda self: None, "__module__": __name__})
+
+
+async def test_a_run_that_a_team_would_never_call_is_refused():
+    class Own(Role):
+        async def run(self, with_message=None): ...
+
+    class Place(Environment):
+        async def run(self, k=1): ...
+
+    with pytest.raises(UsageError, match="never call Own's own run"):
+        Team([Own()])
+    with pytest.raises(UsageError, match=r"never call Place\.run"):
+        await Team([Role()], env=Place()).run(idea="Go.")
+
+
+def test_metagpts_settings_take_effect_or_are_refused():
+    class Mine(Role):
+        pass
+
+    role = Mine()
+    role.rc.react_mode, role.rc.max_react_loop, role.rc.watch = "by_order", 4, {"Write"}
+    assert (role.react_mode, role.max_react_loop, role.watch) == ("by_order", 4, {"Write"})
+    with pytest.raises(UsageError, match="no system prompt"):
+        role.llm.system_prompt = "Be brief."
+    with pytest.raises(UsageError, match='Give the model as "llm"'):
+        Mine(config=SimpleNamespace(llm={"model": "gpt-4"}))
