@@ -23,7 +23,7 @@ _KEY_FOLDERS = {".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker"}
 _KEY_FILE = re.compile(
     r"""(?!.*\.(example|sample|template|dist|pub)$)
     ( \.env(\..*|rc)? | .*\.(env|pem|key|p12|pfx|ppk|jks|keystore|kdbx|tfstate|tfvars)
-    | \.(dev\.vars|netrc|npmrc|pypirc|pgpass|htpasswd) | id_(rsa|dsa|ecdsa|ed25519).*
+    | \.(dev\.vars|netrc|npmrc|pypirc|pgpass|htpasswd) | id_(rsa|dsa|ecdsa|ed25519).* | config2\.yaml
     | ((.*[._-])?(secrets?|credentials?|api[_-]?keys?|service[_-]?account)([_-][^.]*|\.(local|dev|prod\w*))?|token)
       (\.(json|toml|ya?ml|ini|cfg|conf|txt|properties|xml))?
     )""",

@@ -1,0 +1,311 @@
+"""What MetaGPT's scripts count on."""
+
+import asyncio
+import importlib
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pliant
+import pytest
+from commands import rolebus as command
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+from rolebus.metagpt.actions import Action, UserRequirement
+from rolebus.metagpt.actions.action_node import ActionNode
+from rolebus.metagpt.config2 import Config, LLMConfig
+from rolebus.metagpt.environment import Environment
+from rolebus.metagpt.llm import LLM
+from rolebus.metagpt.roles import Architect, Engineer, ProductManager, ProjectManager, QaEngineer, Role
+from rolebus.metagpt.roles.tutorial_assistant import TutorialAssistant
+from rolebus.metagpt.schema import Message, UserMessage
+from rolebus.metagpt.subscription import SubscriptionRunner
+from rolebus.metagpt.team import Team
+from rolebus.metagpt.utils.common import CodeParser, OutputParser, any_to_str
+from rolebus.metagpt.utils.file import File
+
+import rolebus
+from rolebus import RunFailed, Runs, UsageError
+from rolebus.metagpt import _models, _teams
+
+LAYER = Path(rolebus.__file__).parent / "metagpt"
+
+
+@pytest.fixture(autouse=True)
+def model(served, monkeypatch):
+    # Each test has a server of its own.
+    _models._client.cache_clear()
+    monkeypatch.setattr(_models.config, "llm", LLMConfig(model="gpt-4o"))
+    served.default = lambda request: f"Reply {len(served.requests)}."
+    return served
+
+
+class Ask(Action):
+    async def run(self, context: str):
+        return await self._aask(str(context))
+
+
+class Answer(Ask):
+    pass
+
+
+def pair(**options):
+    ann = Role(name="Ann", profile="Asker", actions=[Ask], watch=[UserRequirement, Answer])
+    return Team(roles=[ann, Role(name="Bo", profile="Teller", actions=[Answer], watch=[Ask])], **options)
+
+
+def systems(model):
+    return [request["messages"][0]["content"] for request in model.requests]
+
+
+async def test_a_team_has_metagpts_defaults_shows_its_replies_and_is_recorded(model, capsys):
+    said = await pair().run(idea="Tea?")
+    assert said == "\nHuman: Tea?\nAsker: Reply 1.\nTeller: Reply 2.\nAsker: Reply 3."
+    assert capsys.readouterr().out == "Ann: Reply 1.\nBo: Reply 2.\nAnn: Reply 3.\n"
+    assert model.requests[1]["messages"][1]["content"] == "[Human: Tea?, Asker: Reply 1.]"
+    assert {request["temperature"] for request in model.requests} == {0}
+    assert Runs(".rolebus/ledger.db").summary(said.run_id).rounds == 3
+
+
+async def test_none_and_a_message_without_a_cause_wake_watchers():
+    class Nothing(Action):
+        async def run(self, _):
+            pass
+
+    class Plain(Role):
+        async def _act(self):
+            return Message(content="Plain.")
+
+    heard = Role(name="Heard", actions=[Ask])
+    team = Team(roles=[Role(name="A", actions=[Nothing], watch=[]), Plain(watch=[Nothing]), heard])
+    team.start_project("Go.", send_to="A")
+    said = await team.run()
+    assert [message.cause_by for message in said.messages[1:]] == ["Nothing", "UserRequirement", any_to_str(Ask)]
+
+
+async def test_a_role_can_add_actions_raise_its_limit_and_wrap_react(model):
+    class Chapters(Role):
+        async def _think(self):
+            self._set_state(self.rc.state + 1)
+
+        async def _act(self):
+            if self.rc.state == 0:
+                self.set_actions([Ask] * 6)
+                self.rc.max_react_loop = len(self.states)
+            return await super()._act()
+
+        async def react(self):
+            said = await super().react()
+            said.content += " The end."
+            return said
+
+    assert (await Chapters(actions=[Ask]).run("Write.")).content == "Reply 6. The end."
+
+
+async def test_by_order_takes_each_action_once_and_publishes_only_the_last():
+    role = Role(name="Ann", actions=[Ask, Answer])
+    role._set_react_mode(react_mode="by_order")
+    said = await Team(roles=[role]).run(idea="Go.")
+    assert [(message.cause_by, message.content) for message in said.messages[1:]] == [("Answer", "Reply 2.")]
+
+
+async def test_the_persona_is_replaced_and_not_added_to(model):
+    class Direct(Action):
+        async def run(self, _):
+            return await self.llm.aask("a") + await self._aask("b", ["Be brief."])
+
+    class Pirate(Role):
+        def _get_prefix(self):
+            return "Arr."
+
+    plain = Role(name="Cy", actions=[Ask])
+    plain.llm.system_prompt = "Set."
+    for role in (Role(name="Ann", desc="Only this.", actions=[Direct]), Pirate(actions=[Ask]), plain):
+        await role.run("Go.")
+    assert systems(model) == ["Only this.", "Be brief.", "Arr.", "Set."]
+
+
+async def test_each_role_and_action_can_have_its_own_model(model):
+    own = Config.from_llm_config({"model": "gpt-4-turbo", "temperature": 0.5, "max_token": 99, "top_p": 0.9})
+    roles = [Role(name=name, actions=[Ask]) for name in "AB"]
+    roles += [Role(name="C", actions=[Ask], config=own), Role(name="D", actions=[Ask(config=own)])]
+    roles[0].llm.model = "gpt-4o-mini"
+    said = await Team(roles=roles).run(idea="Go.")
+    asked = {step.role: step.name for step in said.steps if step.kind == "model"}
+    assert asked == {"A": "gpt-4o-mini", "B": "gpt-4o", "C": "gpt-4-turbo", "D": "gpt-4-turbo"}
+    sent = next(request for request in model.requests if request["model"] == "gpt-4-turbo")
+    assert (sent["temperature"], sent["top_p"], sent["max_tokens"]) == (0.5, 0.9, 99)
+
+
+async def test_an_investment_holds_even_if_the_price_is_unknown(model, logged):
+    team = pair(llm=rolebus.LLM("unlisted", base_url=model.url))
+    team.invest(0.0006)
+    with pytest.raises(RunFailed, match="stopped as budget"):
+        await team.run(10, "Go.")
+    assert len(model.requests) == 2 and any("counts as 20 tokens" in line for line in logged)
+
+
+async def test_an_environment_runs_without_a_team_and_its_override_gets_every_message():
+    seen = []
+
+    class Classroom(Environment):
+        def publish_message(self, message, peekable=True):
+            seen.append(message.content)
+            super().publish_message(message, peekable)
+
+    env = Classroom(desc="A school")
+    env.add_roles([Role(name="Ann", profile="Pupil", actions=[Ask])])
+    env.publish_message(UserMessage("Hello."), peekable=False)
+    await env.run()
+    assert seen == ["Hello.", "Reply 1."] and env.history == "\nuser: Hello.\nPupil: Reply 1."
+    assert env.get_role("Pupil") is env.get_roles()["Pupil"] is env.get_role("Ann")
+
+
+class Book(BaseModel):
+    title: str
+
+
+SCRIPT = """
+import asyncio, os
+from rolebus.metagpt.actions import Action
+from rolebus.metagpt.actions.action_node import ActionNode
+from rolebus.metagpt.roles import Role
+from rolebus.metagpt.team import Team
+
+PLAN = ActionNode.from_children("Plan", [ActionNode("Main goals", list[str], "List them.", ["Win"])])
+
+class Draft(Action):
+    async def run(self, history):
+        return await PLAN.fill(context=history, llm=self.llm)
+
+class Read(Action):
+    async def run(self, history):
+        if "CRASH" in os.environ:
+            os._exit(9)
+        return f"{history[-1].instruct_content.model_dump()} {history[0].to_dict()}"
+
+if __name__ == "__main__":
+    team = Team(roles=[Role(name="A", actions=[Draft]), Role(name="B", actions=[Read], watch=[Draft])])
+    asyncio.run(team.run(idea="Plan."))
+"""
+
+
+def test_a_script_uses_config2_keeps_its_key_out_of_the_ledger_and_is_resumed(model, monkeypatch):
+    model.default = '{"Main goals": ["Tea"]}'
+    Path("script.py").write_text(SCRIPT)
+    Path("config").mkdir()
+    llm = {"api_type": "moonshot", "model": "own", "base_url": model.url, "api_key": "made-up-secret"}
+    Path("config/config2.yaml").write_text(json.dumps({"llm": llm, "search": {}}), encoding="utf-16")
+    for name in ("ROLEBUS_MODEL", "OPENAI_BASE_URL"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    assert subprocess.run(["env", "CRASH=1", sys.executable, "script.py"], capture_output=True).returncode == 9
+    (run_id,) = (runs := Runs(".rolebus/ledger.db")).ids()
+    done = command("resume", run_id, "--quiet")
+    assert done.stdout == "{'Main goals': ['Tea']} {'role': 'Human', 'content': 'Plan.'}\n", done.stderr
+    (request,) = model.requests
+    assert (request["model"], model.headers[0]["authorization"]) == ("own", "Bearer made-up-secret")
+    assert "List them. For example: ['Win']" in request["messages"][1]["content"]
+    assert "made-up-secret" not in runs.export(run_id)
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ({"api_type": "ollama", "base_url": "http://h:1/api"}, {"provider": "ollama", "base_url": "http://h:1/v1"}),
+        ({"api_type": "azure", "base_url": "https://h/"}, {"provider": "azure", "base_url": "https://h/openai/v1"}),
+        ({"api_type": "claude"}, {"provider": "anthropic"}),
+        # The key must not follow OPENAI_BASE_URL to another server.
+        ({"api_key": "k"}, {"base_url": "https://api.openai.com/v1"}),
+    ],
+)
+def test_a_config_names_its_server(given, wanted):
+    assert LLMConfig(model="m", **given).arguments().items() >= wanted.items()
+
+
+async def test_a_model_and_a_node_work_outside_a_team(model, capsys):
+    assert await LLM().aask_batch(["a", "b"]) == "Reply 1.\nReply 2."
+    assert [turn["content"] for turn in model.requests[1]["messages"]] == ["a", "Reply 1.", "b"]
+    assert (await LLM().acompletion([{"role": "user", "content": "c"}])).choices[0].message.content == "Reply 3."
+    assert capsys.readouterr().out == "Reply 1.\nReply 2.\nReply 3.\n"
+    await LLM().aask("What is it?", images="QUJD")
+    assert model.requests[3]["messages"][0]["content"][1]["image_url"]["url"].endswith("base64,QUJD")
+    model.default = '{"title": "Tea"}'
+    assert (await ActionNode.from_pydantic(Book).fill("A book.", LLM())).instruct_content.title == "Tea"
+
+
+async def test_a_subscription_calls_back_and_raises_what_its_role_raises(model):
+    async def trigger():
+        for text in "ab":
+            yield Message(text)
+        raise KeyError("gone")
+
+    runner, said = SubscriptionRunner(), asyncio.Queue()
+    await runner.subscribe(Role(name="Ann", actions=[Ask]), trigger(), said.put)
+    with pytest.raises(KeyError, match="gone"):
+        await runner.run()
+    assert [said.get_nowait().content for _ in "ab"] == ["Reply 1.", "Reply 2."]
+
+
+async def test_the_built_in_roles_deliver(model, monkeypatch):
+    model.default = pliant.reply
+    team = Team(workspace="w")
+    team.hire([ProductManager(), Architect(), ProjectManager(), Engineer(n_borg=5), QaEngineer()])
+    assert (await team.run(5, "Write is_even(n).")).output.tests_passed == 1 and Path("w/even.py").exists()
+    monkeypatch.setattr(_teams, "TUTORIAL_PATH", Path.cwd())
+    model.replies = ["{'title': 'Tea', 'directory': [{'Water': []}, {'Leaves': []}]}", "## Water", "## Leaves"]
+    assert Path((await TutorialAssistant().run("Tea")).content).read_text() == "# Tea\n\n## Water\n\n## Leaves"
+
+
+async def test_a_file_name_from_a_model_stays_in_its_folder():
+    with pytest.raises(UsageError, match="is not inside"):
+        await File.write(Path("in"), "../out.md", b"")
+
+
+VALUES = st.recursive(st.none() | st.booleans() | st.integers() | st.text(), lambda v: st.dictionaries(st.text(), v))
+
+
+@given(st.dictionaries(st.text(), VALUES), st.sampled_from([json.dumps, repr]), st.text())
+def test_the_parsers_find_what_was_written(value, write, code):
+    assert OutputParser.extract_struct(f"Here:\n```json\n{write(value)}\n```", dict) == value
+    code = "x" + code.replace("`", "").replace("#", "")
+    assert CodeParser.parse_code("Code", f"## Plan\n```\nno\n```\n## Code\n```python\n{code}```") == code
+
+
+@pytest.mark.parametrize(
+    ("path", "way"),
+    [("roles.di.data_interpreter", "analyst"), ("tools.search_engine", "MCP"), ("strategy.planner", "plan_and_act")],
+)
+def test_a_module_that_is_not_there_says_what_to_use(path, way):
+    with pytest.raises(ImportError, match=way):
+        importlib.import_module(f"rolebus.metagpt.{path}")
+
+
+@pytest.mark.parametrize(
+    ("use", "way"),
+    [
+        (lambda: Team.deserialize(stg_path="x"), "ledger"),
+        (lambda: ActionNode("a", str, "", "").revise(), "second role"),
+        (lambda: Role().set_addresses({"a"}), "channel"),
+        (lambda: Role().rc.msg_buffer, "rc.news"),
+        (lambda: LLM(LLMConfig(model="m", proxy="p")), "proxy"),
+    ],
+)
+def test_what_is_refused_says_why(use, way):
+    with pytest.raises((UsageError, AttributeError, TypeError), match=way):
+        use()
+
+
+def test_the_layer_is_thin_and_imports_only_public_modules():
+    source = "".join(path.read_text() for path in LAYER.glob("*.py"))
+    assert source.count("\n") < 500
+    assert set(re.findall(r"^(?:from|import) rolebus\.(\w+)", source, re.M)) == {"logs", "metagpt"}
+
+
+@pytest.mark.parametrize("build", [ProductManager, lambda: Role(name="Ann", actions=[Ask])])
+async def test_a_role_that_is_handed_its_own_answer_has_nothing_more_to_say(model, build):
+    model.default, role = pliant.reply, build()
+    assert await role.run(await role.run("Write a PRD.")) is None and len(model.requests) == 1
