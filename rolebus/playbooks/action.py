@@ -59,6 +59,9 @@ class PlaybookAction(Named):
 async def _part_text(part: str | Placeholder, execution: Execution) -> str:
     if isinstance(part, str):
         return part
+    if (evaluate := execution.role.evaluators.get(part.source)) is not None:
+        # Recorded, so that a resumed run and a replay get the same time or random number.
+        return str(await run_once(f"{{{part.source}}}", lambda: evaluate(execution.variables()), [], {}, True))
     node = expressions.expression(part.source)
     try:
         if (name := expressions.callee(node)) is None:
@@ -89,7 +92,8 @@ async def _call_function(execution: Execution) -> None:
 
     async def body(arguments: dict[str, Any]) -> Any:
         try:
-            execution.end(to_jsonable_python(await tool.invoke(tool.check_arguments(arguments), None), fallback=str))
+            value = await tool.invoke(tool.check_arguments(arguments), None)
+            execution.end(to_jsonable_python(value, fallback=str), frame.ends_program)
         except (ModelError, UsageError):
             raise
         except Exception as error:

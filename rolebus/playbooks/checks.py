@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 import re
 from collections.abc import Iterable, Iterator
 
 from rolebus.playbooks import expressions, triggers
 from rolebus.playbooks.forms import call_in
-from rolebus.playbooks.program import Agent, Place, Playbook, Program, name_key
+from rolebus.playbooks.program import Agent, Place, Placeholder, Playbook, Program, name_key
 from rolebus.text import suggestion
 from rolebus.tools.tool import Tool
 
@@ -93,16 +94,23 @@ def warnings_of(program: Program, lead: str, variables: Iterable[str] = ()) -> l
     ]
 
 
-def check_placeholders(agent: Agent, program: Program, tools: list[object]) -> None:
-    """A placeholder may call a playbook of its own agent, or a tool."""
+def python_placeholders(agent: Agent, program: Program, tools: list[object], allowed: bool) -> list[Placeholder]:
+    """Those that need Python. The others may call a playbook of the agent or a tool, and no other name."""
     names = [*(each.name for each in agent.all_playbooks), *(each.name for each in tools if isinstance(each, Tool))]
     servers = {name_key(each.name) for each in program.agents if each.kind == "mcp"}
     unlisted = sum(not isinstance(each, Tool) for each in tools) > len(servers)
     known = {*map(name_key, names), "saveartifact", "loadartifact"}
+    in_python = {"timestamp", *(name for code in agent.code_blocks for name in expressions.names_defined(code.text))}
+    in_python.update(dir(builtins) if allowed or not unlisted else ())
+    found = []
     for part in agent.all_placeholders():
-        name = expressions.check(part.source)
-        if name and name_key(name) not in known and name_key(name.partition(".")[0]) not in servers and not unlisted:
+        name = expressions.callee(node := expressions.expression(part.source)) or ""
+        is_known = not name or name_key(name) in known or name_key(name.partition(".")[0]) in servers
+        if not expressions.is_plain(node) or (not is_known and name.partition(".")[0] in in_python):
+            found.append(part)
+        elif not (is_known or unlisted):
             raise part.place.error(f"{name} is neither a playbook of {agent.name} nor a tool.{suggestion(name, names)}")
+    return found
 
 
 def unused_variables(program: Program, variables: Iterable[str]) -> list[str]:

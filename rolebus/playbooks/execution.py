@@ -50,6 +50,7 @@ class AgentRole(Protocol):
     spec: Agent
     tools: list[Any]
     functions: dict[str, Tool]
+    evaluators: dict[str, Any]
     variables: dict[str, Any]
     targets: dict[str, str]
 

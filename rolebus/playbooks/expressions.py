@@ -1,4 +1,4 @@
-"""The expressions in parameters, placeholders and direct calls. They are parsed, and never run as Python."""
+"""The expressions in parameters, placeholders and direct calls. Nothing here runs them as Python."""
 
 from __future__ import annotations
 
@@ -14,10 +14,14 @@ from rolebus.text import suggestion
 MAX_CHARS = 2000
 
 VARIABLE = re.compile(r"\$([^\W\d]\w*)")
-PLACEHOLDER = re.compile(r"\{(\$[^\W\d][^{}\n]{0,500}|[^\W\d][\w.]{0,200}\([^{}\n]{0,500}\))\}")
+PLACEHOLDER = re.compile(r"\{(\$[^\W\d][^{}\n]{0,500}|(?:await )?[^\W\d][\w.]{0,200}\([^{}\n]{0,500})\}")
 _STRING_OR_VARIABLE = re.compile(rf""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|{VARIABLE.pattern}""")
-_MARK = "_dollar_"
+MARK = "_dollar_"
 _CONSTANTS = {"true": True, "false": False, "null": None}
+_PLAIN = (
+    *(ast.Constant, ast.UnaryOp, ast.USub, ast.List, ast.Tuple, ast.Dict),
+    *(ast.Name, ast.Attribute, ast.Subscript, ast.Load, ast.keyword),
+)
 
 
 def _as_meant(string: str) -> str:
@@ -30,7 +34,7 @@ def _statement(text: str) -> ast.stmt:
     if len(text) > MAX_CHARS:
         raise ValueError(f"it is longer than {MAX_CHARS:,} characters")
     try:
-        marked = _STRING_OR_VARIABLE.sub(lambda found: _MARK + found[1] if found[1] else _as_meant(found[0]), text)
+        marked = _STRING_OR_VARIABLE.sub(lambda found: MARK + found[1] if found[1] else _as_meant(found[0]), text)
         (statement,) = python_tree(marked).body
     except (SyntaxError, ValueError):
         raise ValueError("it cannot be read") from None
@@ -38,7 +42,7 @@ def _statement(text: str) -> ast.stmt:
 
 
 def _plain(name: str) -> str:
-    return name.removeprefix(_MARK)
+    return name.removeprefix(MARK)
 
 
 def parameters_of(arguments: ast.arguments) -> tuple[list[str], dict[str, ast.expr]]:
@@ -124,13 +128,25 @@ def arguments_of(call: ast.expr, variables: Mapping[str, Any]) -> tuple[list[Any
     return [value_of(each, variables) for each in call.args], named
 
 
-def check(text: str) -> str | None:
-    """Raises ValueError for a placeholder that no values could fill. Returns the name that it calls, if any."""
-    node = expression(text)
-    called = callee(node)
-    for part in [*node.args, *(k.value for k in node.keywords)] if called and isinstance(node, ast.Call) else [node]:
-        try:
-            value_of(part, {})
-        except Unset:
-            continue
-    return called
+def is_plain(node: ast.expr) -> bool:
+    """Whether it is a literal, a variable or a part of one; or a call by name with such arguments."""
+    is_call = isinstance(node, ast.Call) and not (callee(node) or MARK).startswith(MARK)
+    parts = [*node.args, *node.keywords] if is_call and isinstance(node, ast.Call) else [node]
+    return all(isinstance(each, _PLAIN) for part in parts for each in ast.walk(part))
+
+
+def names_used(text: str) -> set[str]:
+    return {node.id for node in ast.walk(expression(text)) if isinstance(node, ast.Name)}
+
+
+def names_defined(code: str) -> set[str]:
+    names = set()
+    for node in ast.walk(python_tree(code)):
+        match node:
+            case ast.alias():
+                names.add(node.asname or node.name.partition(".")[0])
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                names.add(node.name)
+            case ast.Name(ctx=ast.Store()):
+                names.add(node.id)
+    return names

@@ -6,22 +6,20 @@ import functools
 import inspect
 import os
 import re
-import sys
-import traceback
 import types
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import rolebus.tools
-from rolebus.errors import UsageError, describe
+from rolebus.errors import UsageError
 from rolebus.importing import PYTHON_FILE, import_file
 from rolebus.logs import logger
-from rolebus.playbooks import checks, triggers
+from rolebus.playbooks import checks, python, triggers
 from rolebus.playbooks.action import PlaybookAction
-from rolebus.playbooks.execution import RESPOND, running
+from rolebus.playbooks.execution import RESPOND
 from rolebus.playbooks.parser import parse
-from rolebus.playbooks.program import Agent, Program, name_key
+from rolebus.playbooks.program import Agent, Placeholder, Program, name_key
 from rolebus.playbooks.role import NO_IDEA, PlaybookRole
 from rolebus.schema import ALL, USER_REQUIREMENT
 from rolebus.team import Team
@@ -135,49 +133,17 @@ def _resolve_tools(program: Program, given: Iterable[Any], allow_python: bool, a
     return tools + [_server(agent, allow_servers) for agent in program.agents if agent.kind == "mcp"]
 
 
-async def _say(to: str, text: object) -> None:
-    running.get().say(str(text), to)
-
-
-async def _call(name: str, /, *args: Any, **named: Any) -> Any:
-    return await running.get().call_now(name, args, named)
-
-
-def _builtins(agent: Agent) -> dict[str, Any]:
-    return {
-        "playbook": lambda function=None, **_: function or (lambda function: function),
-        "Say": _say,
-        "ask_user": lambda prompt: running.get().ask_user(prompt),
-        "SaveArtifact": lambda name, summary, content: running.get().save_artifact(name, summary, content),
-        "LoadArtifact": lambda name: running.get().load_artifact(name),
-        **{re.sub(r"\W+", "_", each.name): functools.partial(_call, each.name) for each in agent.playbooks},
-    }
-
-
-def _run_code(agent: Agent, allowed: bool) -> dict[str, Tool]:
-    """Runs the agent's Python fences, and returns its `@playbook` functions."""
-    if not agent.code_blocks:
+def _run_python(agent: Agent, placeholders: list[Placeholder], allowed: bool) -> dict[str, Any]:
+    """The fields of the agent's role that hold its Python."""
+    if not (agent.code_blocks or placeholders):
         return {}
-    if not allowed:
+    if not allowed and agent.code_blocks:
         raise agent.code_blocks[0].place.error(f"{agent.name} has Python. {_ALLOW_PYTHON}")
-    module = types.ModuleType(f"_playbook_{len(sys.modules)}")
-    sys.modules[module.__name__] = module
-    vars(module).update(_builtins(agent))
-    for code in agent.code_blocks:
-        try:
-            padded = "\n" * (code.place.line - 1) + code.text
-            exec(compile(padded, code.place.file, "exec", dont_inherit=True), vars(module))
-        except (Exception, SystemExit) as error:
-            lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == code.place.file]
-            line = lines[-1] if lines else getattr(error, "lineno", None) or code.place.line
-            raise UsageError(f"{code.place.file}, line {line}: {describe(error)}") from error
-    functions = {}
-    for each in agent.functions:
-        try:
-            functions[each.name] = tool(vars(module)[each.name], name=tool_name(each.name))
-        except UsageError as error:
-            raise each.place.error(str(error)) from None
-    return functions
+    if not allowed:
+        raise placeholders[0].place.error(f"{{{placeholders[0].source}}} is Python. {_ALLOW_PYTHON}")
+    names = python.run_fences(agent)
+    evaluators = {part.source: functools.partial(python.evaluate, part, names) for part in placeholders}
+    return {"functions": python.functions_of(agent, names), "evaluators": evaluators}
 
 
 def load(
@@ -201,11 +167,15 @@ def load(
     """
     program, variables = parse(path), variables or {}
     all_tools = _resolve_tools(program, tools, allow_python, allow_servers)
+    found = [checks.python_placeholders(agent, program, all_tools, allow_python) for agent in program.agents]
+    # Before the roles are made, since code can give a function its triggers.
+    code = {
+        each.name: _run_python(each, parts, allow_python) for each, parts in zip(program.agents, found, strict=True)
+    }
     roles = roles_of(program, all_tools, variables)
     warnings = checks.warnings_of(program, next(role.name for role in roles if role.is_lead), variables)
     for role in roles:
-        checks.check_placeholders(role.spec, program, all_tools)
-        role.functions = _run_code(role.spec, allow_python)
+        vars(role).update(code[role.name])
     for warning in warnings + checks.unused_variables(program, variables):
         logger.warning("{}", warning)
     team = Team(roles, **team_options)

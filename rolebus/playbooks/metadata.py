@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rolebus.playbooks.program import Place
+from rolebus.playbooks.program import Place, Playbook
 from rolebus.text import suggestion, with_yaml_spaces
 
 MAX_YAML_CHARS = 20_000
@@ -75,3 +75,16 @@ def entry(name: str, text: str, place: Place, known: Sequence[str], warnings: li
     if hint or name in (*_WITHOUT_EFFECT, *FOR_AGENTS, *FOR_PLAYBOOKS):
         warnings.append(f'{place}: "{name}" has no effect here, and is only shown to the model.{hint}')
     return {name: " ".join(value.split())}, False
+
+
+def set_options(function: Playbook, options: dict[str, Any], warnings: list[str]) -> None:
+    """Takes the arguments of its `@playbook`: its triggers, and any other as metadata."""
+    for name, value in options.items():
+        if name == "triggers":
+            triggers = [value] if isinstance(value, str) else value or []
+            if not isinstance(triggers, list | tuple) or not all(isinstance(each, str) for each in triggers):
+                raise function.place.error(f"triggers is a text or a list of texts, not {value!r}.")
+            function.triggers = list(triggers)
+        else:
+            function.metadata[name] = _checked(name, value, function.place)
+            warnings += [f'{function.place}: "{name}" has no effect.'] * (name not in FOR_PLAYBOOKS)

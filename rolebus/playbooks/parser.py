@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
 import os
 import re
@@ -13,7 +14,7 @@ from typing import Any
 
 from rolebus.actions.extraction import python_tree
 from rolebus.playbooks import expressions
-from rolebus.playbooks.metadata import FOR_AGENTS, FOR_PLAYBOOKS, entry, key_of
+from rolebus.playbooks.metadata import FOR_AGENTS, FOR_PLAYBOOKS, entry, key_of, set_options
 from rolebus.playbooks.program import Agent, Code, Place, Placeholder, Playbook, Program, name_key
 from rolebus.playbooks.source import Line, Source
 from rolebus.text import shorten, suggestion
@@ -141,10 +142,12 @@ def _description_parts(lines: list[Line]) -> list[str | Placeholder]:
         for number, text in enumerate(parts):
             try:
                 if number % 2:
-                    expressions.check(text)
+                    expressions.expression(text)
+                found.append(Placeholder(text, line.place) if number % 2 else text)
             except ValueError as error:
-                raise line.place.error(f"{{{text}}} cannot be filled in: {error}.") from None
-            found.append(Placeholder(text, line.place) if number % 2 else text)
+                if text.startswith("$") or text.endswith(")"):
+                    raise line.place.error(f"{{{text}}} cannot be filled in: {error}.") from None
+                found.append(f"{{{text}}}")
         found.append("\n")
     return found
 
@@ -190,24 +193,21 @@ def _playbook(block: _Block, warnings: list[str]) -> Playbook:
     )
 
 
-def _decorator_options(decorator: ast.expr, place: Place) -> dict[str, Any] | None:
+def _decorator_options(decorator: ast.expr) -> dict[str, Any] | None:
+    """Those arguments of a `@playbook` that are written out. The others are known once the code has run."""
     match decorator:
         case ast.Name(id="playbook"):
             return {}
         case ast.Call(func=ast.Name(id="playbook"), args=args, keywords=keywords):
-            try:
-                options = {str(each.arg): expressions.value_of(each.value, {}) for each in keywords}
-            except ValueError:
-                options = {"": None}
-            triggers = options.get("triggers", [])
-            valid = isinstance(triggers, list) and all(isinstance(each, str) for each in triggers)
-            if args or not valid or options.keys() - {"triggers", "public"}:
-                raise place.error('@playbook takes only triggers=["..."] and public=True, written out.')
+            options = {}
+            for name, value in [*(("triggers", each) for each in args), *((k.arg, k.value) for k in keywords if k.arg)]:
+                with contextlib.suppress(ValueError):
+                    options[name] = expressions.value_of(value, {})
             return options
     return None
 
 
-def _functions_in(code: Code) -> Iterator[Playbook]:
+def _functions_in(code: Code, warnings: list[str]) -> Iterator[Playbook]:
     def at(line: int | None) -> Place:
         return Place(code.place.file, code.place.line + (line or 1) - 1)
 
@@ -217,18 +217,19 @@ def _functions_in(code: Code) -> Iterator[Playbook]:
         raise at(error.lineno).error(f"The Python is not valid: {error.msg}.") from None
     for node in (node for node in tree.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)):
         for decorator in node.decorator_list:
-            if (options := _decorator_options(decorator, at(decorator.lineno))) is not None:
+            if (options := _decorator_options(decorator)) is not None:
                 names, defaults = expressions.parameters_of(node.args)
-                yield Playbook(
+                function = Playbook(
                     name=node.name,
                     parameters=names,
                     defaults={name: _literal_or_none(default) for name, default in defaults.items()},
                     description=ast.get_docstring(node) or "",
-                    metadata={"public": bool(options.get("public"))},
-                    triggers=options.get("triggers", []),
+                    metadata={"public": False},
                     place=at(node.lineno),
                     is_function=True,
                 )
+                set_options(function, options, warnings)
+                yield function
 
 
 def _literal_or_none(default: ast.expr) -> Any:
@@ -242,15 +243,19 @@ def _has_playbook(line: Line) -> bool:
     return line.python is not None and _DECORATOR.search(line.python.text) is not None
 
 
-def _take_code(block: _Block, agent: Agent) -> None:
+def _take_code(block: _Block, agent: Agent, warnings: list[str]) -> None:
     """Moves the agent's Python out of its text: the fences above its playbooks, and any with a `@playbook`."""
     sections = [lines for each in (block, *block.children) for lines in each.sections.values()]
     for lines in sections:
         code = [line.python for line in lines if line.python and (lines is sections[0] or _has_playbook(line))]
         agent.code_blocks += code
-        agent.functions += [function for each in code for function in _functions_in(each)]
-    # Without a `@playbook`, the code is an example for the model.
-    agent.code_blocks = agent.code_blocks if agent.functions else []
+        agent.functions += [function for each in code for function in _functions_in(each, warnings)]
+    parts = (part for child in block.children for part in _description_parts(child.sections[""]))
+    used = {name for part in parts if isinstance(part, Placeholder) for name in expressions.names_used(part.source)}
+    used -= {child.title.partition("(")[0].strip() for child in block.children}
+    # Code that has no `@playbook`, and that no placeholder uses, is an example for the model.
+    if not agent.functions and not any(used & expressions.names_defined(code.text) for code in agent.code_blocks):
+        agent.code_blocks = []
     taken = set(agent.code_blocks)
     for lines in sections:
         lines[:] = [line for line in lines if line.python not in taken]
@@ -260,7 +265,7 @@ def _agent(block: _Block, warnings: list[str]) -> Agent:
     name, colon, kind = block.title.rpartition(":")
     typed: Any = kind.strip().lower() if colon and kind.strip().lower() in ("ai", "human", "mcp") else None
     agent = Agent(name=_name(name.strip() if typed else block.title, "An agent", block.place), place=block.place)
-    _take_code(block, agent)
+    _take_code(block, agent, warnings)
     shown, agent.metadata = _split_settings(block.sections[""], FOR_AGENTS, warnings)
     agent.description = _joined(shown)
     agent.kind = "mcp" if "remote" in agent.metadata else typed or "ai"

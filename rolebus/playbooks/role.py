@@ -36,6 +36,8 @@ class PlaybookRole(Role):
     spec: Agent = Field(exclude=True, repr=False)
     tools: list[Any] = Field(exclude=True, repr=False)
     functions: dict[str, Tool] = Field(exclude=True, repr=False)
+    # For each placeholder that is Python, the function from the variables to its text.
+    evaluators: dict[str, Any] = Field(default={}, exclude=True, repr=False)
     # Whether it answers the user when no trigger does, and whether the file has no start trigger.
     is_lead: bool = Field(exclude=True)
     opens_run: bool = Field(exclude=True)

@@ -157,7 +157,7 @@ def test_parsing_runs_no_code():
         ("# A\n```python\nx = 1", 2, "no closing ```"),
         ("# A\n<!-- oh", 2, "no closing -->"),
         ("# A\n## Go($a, $a)", 2, "parameter list"),
-        ("# A\n## Go\n{$a.b(1 + 1)}", 3, "cannot be filled in"),
+        ("# A\n## Go\n{$a.b(1 + )}", 3, "cannot be filled in"),
         ("# A\n## Go\npublic: maybe", 3, "true or false"),
         ("# A\n## Go\n### Steps\nGreet", 3, "no steps"),
         ("# A\n### Steps\n- Greet", 2, "belongs to no playbook"),

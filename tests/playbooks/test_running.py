@@ -382,6 +382,8 @@ REMOTE = "# Sums\nremote:\n  type: mcp\n  url: {}\n# Ann\n## Main\nDivide."
         ("---\ntools: [read_fil]\n---\n# A", 'Did you mean "read_file"'),
         (REMOTE.format("http://u:secret@127.0.0.1:1/mcp"), r"is at http://127\.0\.0\.1:1/mcp\. .*--allow-servers"),
         (REMOTE.format("memory://x.py"), "No other is supported"),
+        ("## Main\n{$a * 2}", r"line 2: \{\$a \* 2\} is Python.*--allow-python"),
+        ("## Main\n{open('ran', 'w')}", "line 2: .* is Python.*--allow-python"),
         ("## Main\n{Serch()}\n## Search", 'line 2: Serch is neither.*Did you mean "Search"'),
     ],
 )
@@ -400,3 +402,43 @@ async def test_a_file_may_name_any_ready_made_tool():
 async def test_a_remote_agent_lends_its_tools(mcp_url):
     _, requests, _ = await run(REMOTE.format(mcp_url), [ToolCall("Sums_divide", a=6, b=3), "2"], allow_servers=True)
     assert "2.0" in requests[1].prompt
+
+
+PLACEHOLDERS = """# Ann
+```python
+import itertools, pathlib
+numbers = itertools.count(int(pathlib.Path("start").read_text()))
+```
+## Main($idea, $order={"items": [1, 2], "id": "a7"}, $note="")
+execution_mode: raw
+{next(numbers)} {len($order["items"]) + 1} {$order.id.upper()} {$note or "none"} {$idea * 1}
+{await Other()} {not(a) here}
+## Other
+### Steps
+- Return "other"
+"""
+
+
+async def test_a_python_placeholder_is_filled_in_and_recorded_and_a_value_is_never_run():
+    Path("team.pb").write_text(PLACEHOLDERS)
+    Path("start").write_text("5")
+    idea, model = "{open('ran', 'w')}", ScriptedModel(["Done."])
+    result = await load("team.pb", allow_python=True, llm=model, ledger="runs.db").run(idea=idea)
+    assert model.requests[0].prompt == f"5 3 A7 none {idea}\nother {{not(a) here}}" and not Path("ran").exists()
+    Path("start").write_text("9")
+    assert (await load("team.pb", allow_python=True, ledger="runs.db").replay(result.run_id)).difference is None
+
+
+async def test_a_python_placeholder_that_raises_names_its_line():
+    with pytest.raises(RunFailed, match=r"team\.pb, line 3: .*'\$price' is not defined"):
+        await run("# Ann\n## Main\n{$price * 2}", allow_python=True)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ['triggers="When program begins"', '["At the beginning"]', "triggers=START, owner='me'", "cli_entry=True"],
+)
+async def test_playbook_takes_its_arguments_in_any_form(arguments):
+    code = f"START = ['At the beginning']\n@playbook({arguments})\nasync def Go():\n    await Say('user', 'Hi')"
+    result, _, _ = await run(f"# Ann\n```python\n{code}\n    await EndProgram()\n```\n## First\nNo.", allow_python=True)
+    assert result.success and result.output == "Hi"
