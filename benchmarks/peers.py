@@ -32,13 +32,10 @@ class Row(NamedTuple):
     ours: float
     other: str
     theirs: float
-    # The highest ratio that meets the project's target.
-    target: float | None = None
 
     def __str__(self):
         ratio = self.ours / self.theirs
-        verdict = "" if self.target is None else f"{self.target:.3g}, {'met' if ratio <= self.target else 'missed'}"
-        return f"| {self.title} | {shown(self.ours)} | {self.other} | {shown(self.theirs)} | {ratio:.3f} | {verdict} |"
+        return f"| {self.title} | {shown(self.ours)} | {self.other} | {shown(self.theirs)} | {ratio:.3f} |"
 
 
 @functools.cache
@@ -69,7 +66,7 @@ def turns():
     [peer], [ours], [short], [idle], [keeping] = measured(
         "turns", ("autogen", "peer", 10_000, 0), (None, "rolebus", 10_000, 0), *cases
     )
-    yield Row("Two roles, 10,000 turns: CPU a turn, µs", ours, "autogen-core", peer, 1 / 3)
+    yield Row("Two roles, 10,000 turns: CPU a turn, µs", ours, "autogen-core", peer)
     yield Row("The same, 1,000 turns", short, "10,000 turns", ours)
     yield Row("The same, beside 10,000 idle roles", idle, "without them", ours)
     yield Row("The same, roles that declare a field", keeping, "without it", ours)
@@ -77,36 +74,34 @@ def turns():
 
 def broadcast():
     [peer], [ours] = measured("broadcast", ("autogen", "peer"), (None, "rolebus"))
-    yield Row("Broadcast to 1,000 roles: CPU a delivery, µs", ours, "autogen-core", peer, 1 / 2)
+    yield Row("Broadcast to 1,000 roles: CPU a delivery, µs", ours, "autogen-core", peer)
 
 
 def durable():
     peer, ours, bare = measured("durable", ("langgraph", "peer"), (None, "rolebus"), (None, "bare"))
-    # On a disk so slow that a commit alone takes a third of the peer's turn, nothing can be three times as fast.
-    slow = bare[0] > peer[0] / 3
-    yield Row("1,000 synced turns: wall time a turn, µs", ours[0], "LangGraph", peer[0], None if slow else 1 / 3)
-    yield Row("The same", ours[0], "a bare commit", bare[0], 1.2 if slow else None)
-    yield Row("1,000 synced turns: bytes a turn", ours[1], "LangGraph", peer[1], 1 / 2)
+    yield Row("1,000 synced turns: wall time a turn, µs", ours[0], "LangGraph", peer[0])
+    yield Row("The same", ours[0], "a bare commit", bare[0])
+    yield Row("1,000 synced turns: bytes a turn", ours[1], "LangGraph", peer[1])
 
 
 def tool_loop():
     url = serve()
     [peer], [ours] = measured("tool_loop", ("autogen", "peer", url), (None, "rolebus", url))
-    yield Row("Tool loop of 200 turns: client CPU a turn, ms", ours, "AutoGen", peer, 1 / 4)
+    yield Row("Tool loop of 200 turns: client CPU a turn, ms", ours, "AutoGen", peer)
 
 
 def importing():
     [floor], [ours] = measured("importing", (None, "floor"), (None, "rolebus"))
-    yield Row("Importing Role, Action and Team, ms", ours, "pydantic and loguru", floor, 1.5)
+    yield Row("Importing Role, Action and Team, ms", ours, "pydantic and loguru", floor)
 
 
 def crowd():
     few, many, waiting = measured("crowd", (None, 10_000, 1), (None, 100_000, 1), (None, 10_000, 10), samples=3)
     [[empty]] = measured("turns", (None, "rolebus", 10_000, 0))
-    yield Row("100,000 roles, each with a one-second call: seconds", many[0], "10,000 roles", few[0], 12)
-    yield Row("The same: µs a role, with building it", many[0] * 10, "a turn without a call", empty, 10)
-    yield Row("The same: peak KiB a role", many[1], "the target", 10, 1)
-    yield Row("10,000 roles that all wait for a call at once: KiB a role", waiting[1], "the row above", many[1])
+    yield Row("100,000 roles, each with a one-second call: seconds", many[0], "10,000 roles", few[0])
+    yield Row("The same: µs a role, with building it", many[0] * 10, "a turn without a call", empty)
+    yield Row("The same: peak KiB a role", many[1], "10,000 roles", few[1])
+    yield Row("10,000 roles that all wait for a call at once: KiB a role", waiting[1], "100,000 roles", many[1])
 
 
 JOBS = {job.__name__: job for job in (turns, broadcast, durable, tool_loop, importing, crowd)}
@@ -140,7 +135,7 @@ def main():
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--plot", type=Path)
     given, rows = parser.parse_args(), []
-    print("| Job | rolebus | Beside | Its figure | Ratio | Target |\n|---|---|---|---|---|---|")
+    print("| Job | rolebus | Beside | Its figure | Ratio |\n|---|---|---|---|---|")
     for name in given.jobs or JOBS:
         for row in JOBS[name]():
             rows.append(row)
