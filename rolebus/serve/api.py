@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Response
 
 from rolebus.events import OptionsSet
-from rolebus.files.attachments import digests
+from rolebus.files.attachments import Attachment, digests
 from rolebus.ledger.stored import Tail
 from rolebus.runs import Runs, finding
 from rolebus.runs.compare import Comparison
@@ -16,6 +16,7 @@ from rolebus.runs.resume import checked_run_id
 from rolebus.runs.summary import summarise
 from rolebus.serve.description import stream_of
 from rolebus.serve.following import Followers
+from rolebus.serve.guard import MAX_BODY_BYTES, too_large
 from rolebus.serve.page.views import comparison_view, plain, run_view, whole_usage
 from rolebus.serve.reader import RunReader
 from rolebus.serve.responses import EventStream, Json, Refusal
@@ -36,6 +37,13 @@ from rolebus.serve.schemas import (
 from rolebus.serve.targets import Served
 
 MAX_STREAMS = 500
+
+
+def _attachments(body: NewRun | Resumption) -> list[Attachment]:
+    """Only they may make a body larger than any other."""
+    if len(body.model_dump_json(exclude={"attachments"}).encode()) > MAX_BODY_BYTES:
+        raise too_large()
+    return [upload.attachment() for upload in body.attachments]
 
 
 def _target_view(target: Served) -> dict[str, Any]:
@@ -118,7 +126,7 @@ def acting(runner: Runner, reader: RunReader) -> APIRouter:
     async def start_run(new: NewRun) -> Started:
         """Returns once the run is in the ledger."""
         target = runner.named(new.target)
-        run_id, files = checked_run_id(new.run_id), [upload.attachment() for upload in new.attachments]
+        run_id, files = checked_run_id(new.run_id), _attachments(new)
         history = await asyncio.to_thread(Tail(reader.ledger, run_id).refresh)
         if not history and (run := runner.active.get(run_id)) is not None:
             await run.begun.wait()
@@ -138,7 +146,7 @@ def acting(runner: Runner, reader: RunReader) -> APIRouter:
     async def resume_run(run_id: str, given: Resumption | None = None) -> Started:
         """Goes on with a stopped run. This is also how questions are answered."""
         given = given or Resumption()
-        arguments: dict[str, Any] = dict(given) | {"attachments": [each.attachment() for each in given.attachments]}
+        arguments: dict[str, Any] = dict(given) | {"attachments": _attachments(given)}
         arguments["limits"] = given.limits.model_dump(exclude_none=True)
         return Started(run_id=(await runner.resume(run_id, **arguments)).run_id)
 

@@ -13,6 +13,7 @@ from rolebus.serve.responses import Refusal
 from rolebus.text import ip_address, is_loopback
 
 MAX_BODY_BYTES, MAX_WITH_ATTACHMENTS = 2_000_000, 40_000_000
+_TAKE_ATTACHMENTS = "/api/runs", "/resume"
 
 _ALWAYS = {
     "X-Content-Type-Options": "nosniff",
@@ -20,6 +21,11 @@ _ALWAYS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+
+
+def too_large() -> Refusal:
+    most = f"{MAX_BODY_BYTES:,} bytes, or with attachments {MAX_WITH_ATTACHMENTS:,}"
+    return Refusal(413, "too_large", f"A request's body may have at most {most}.")
 
 
 class Guard:
@@ -47,19 +53,18 @@ class Guard:
                 raise Refusal(401, "invalid_api_key", "Give this server's token, as Authorization: Bearer TOKEN.")
 
     @staticmethod
-    async def _body(headers: Headers, receive: Receive) -> bytes:
+    async def _body(scope: Scope, headers: Headers, receive: Receive) -> bytes:
+        most = MAX_WITH_ATTACHMENTS if scope["path"].endswith(_TAKE_ATTACHMENTS) else MAX_BODY_BYTES
         declared, body = headers.get("content-length", ""), bytearray()
-        large = declared.isdecimal() and int(declared[:20]) > MAX_WITH_ATTACHMENTS
-        while not large:
+        if declared.isdecimal() and int(declared[:20]) > MAX_WITH_ATTACHMENTS:
+            raise too_large()
+        while True:
             message = await receive()
             body += message.get("body", b"")
-            large = len(body) > MAX_WITH_ATTACHMENTS
-            if not large and not message.get("more_body"):
-                if len(body) <= MAX_BODY_BYTES or b'"attachments"' in body:
-                    return bytes(body)
-                break
-        most = f"{MAX_BODY_BYTES:,} bytes, or with attachments {MAX_WITH_ATTACHMENTS:,}"
-        raise Refusal(413, "too_large", f"A request's body may have at most {most}.")
+            if len(body) > most:
+                raise too_large()
+            if not message.get("more_body"):
+                return bytes(body)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -75,7 +80,7 @@ class Guard:
 
         try:
             self._check(scope, headers := Headers(scope=scope))
-            unread: list[Message] = [{"type": "http.request", "body": await self._body(headers, receive)}]
+            unread: list[Message] = [{"type": "http.request", "body": await self._body(scope, headers, receive)}]
         except Refusal as refusal:
             return await refusal.response()(scope, receive, sending)
         await self._app(scope, receiving, sending)
