@@ -39,7 +39,7 @@ Running it gave:
 ```
 
 {% endif %}
-{% if task %}
+{% if task and not failed %}
 {{ task }}
 
 {% endif %}
@@ -140,17 +140,15 @@ class WriteCode(Action):
         is_result = result is not None and task == result.content
         if is_result and (not failed or failures > self.max_repairs):
             return None
-        known = {
-            "task": task,
-            "request": "\n\n".join(request for request in requests if request not in task or is_result),
-            "code": code,
-            "result": shorten(result.content, _MAX_RESULT_CHARS) if result and result.content not in task else "",
-            "failed": failed and is_result,
-        }
-        # A template of the user's own may know only of `task`.
-        if is_result and self.prompt == WRITE_CODE:
-            known |= {"task": "", "result": shorten(task, _MAX_RESULT_CHARS)}
-        prompt = render(self.prompt, **known).strip()
+        is_new = result is not None and (is_result or result.content not in task)
+        prompt = render(
+            self.prompt,
+            task=task,
+            request="\n\n".join(request for request in requests if request not in task or is_result),
+            code=code,
+            result=shorten(result.content, _MAX_RESULT_CHARS) if result and is_new else "",
+            failed=is_result,
+        ).strip()
         return await ask_for_code(self, prompt, attempt=attempt or max(failures - 1, 0), read=_program_text)
 
 
