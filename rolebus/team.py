@@ -5,39 +5,36 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import copy
-import functools
-import inspect
 import os
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
-from rolebus.actions.action import Action
 from rolebus.environment.environment import Environment
 from rolebus.errors import RunFailed, UsageError
 from rolebus.events import GuidanceAdded
 from rolebus.files.attachments import Attachments, as_attachments
 from rolebus.ledger import open_ledger
-from rolebus.ledger.base import Journal, no_such_run
+from rolebus.ledger.base import Journal
 from rolebus.ledger.memory import MemoryJournal
 from rolebus.llm.model import LLM, as_llm
 from rolebus.remote import open_transport
 from rolebus.remote.transport import Transport
 from rolebus.roles.role import Role
+from rolebus.runs.arguments import RunArguments, Until, addressed, running_script, until_test
 from rolebus.runs.attaching import with_files_read
 from rolebus.runs.resume import checked_run_id, open_run, prepared
-from rolebus.runs.sessions import join_session, update_session
+from rolebus.runs.sessions import open_session
 from rolebus.runtime.context import current_scope, here
 from rolebus.runtime.hooks import for_one_run, handlers
-from rolebus.runtime.options import DEFAULT_ROUNDS, CausedBy, Limits, RunOptions, round_count
+from rolebus.runtime.options import DEFAULT_ROUNDS, Limits, RunOptions, round_count
 from rolebus.runtime.result import Result
 from rolebus.runtime.run import Run, new_workspace
 from rolebus.runtime.stream import EventStream
 from rolebus.runtime.threads import block_on
 from rolebus.runtime.workers import fewer_collections
-from rolebus.schema import Message, address, as_message
+from rolebus.schema import Message, address
 from rolebus.text import listing
 from rolebus.tools.tool import Tool, nested_tool
 
@@ -48,18 +45,6 @@ __all__ = ["Team"]
 
 # Called before any team runs in this context. The command line takes a script's team by raising from it.
 before_run: ContextVar[Callable[[Team, RunOptions], None] | None] = ContextVar("before_run", default=None)
-
-Until = Callable[[Message], object] | type[Action] | Action | str
-
-
-class RunArguments(TypedDict, total=False):
-    run_id: str | None
-    until: Until | None
-    answers: Mapping[str, str] | str | None
-    follow_up: str | Message | None
-    attachments: Attachments
-    ask_again: bool
-    listen: bool
 
 
 class Team:
@@ -137,7 +122,7 @@ class Team:
 
     def run_project(self, idea: str | Message, send_to: Any = "") -> None:
         """Gives the next run an `idea`. `send_to` names the roles to give it to, if not those that watch for it."""
-        message = _addressed(idea, send_to)
+        message = addressed(idea, send_to)
         if self.base_options.idea is None:
             self.configure(idea=message)
         elif message != self.base_options.idea:
@@ -228,19 +213,10 @@ class Team:
 
     async def replay(self, run: str | os.PathLike[str]) -> Replay:
         """Runs today's code against a run's recorded calls. `run` is a run id, or the path of an exported run."""
-        from rolebus.ledger.export import read_export
-        from rolebus.runs.replay import replay
+        from rolebus.runs.replay import reader_of, replay
 
         await self._become_free()
-        for role in (role for role in self.env.message_router.hired.values() if role.rc.runner.remote):
-            raise UsageError(f"A replay runs the roles' code here. Build the team with {role.name} itself.")
-        if isinstance(run, str) and run in self.run_ledger.run_ids():
-            read: Any = self.run_ledger.open(run).read
-        elif isinstance(run, os.PathLike) or run.lower().endswith(".jsonl"):
-            read = functools.partial(read_export, Path(run))
-        else:
-            raise no_such_run(self.run_ledger, run)
-        return await replay(lambda requests: read(requests=requests), self.env, self.llm)
+        return await replay(reader_of(self.run_ledger, run), self.env, self.llm)
 
     def replay_sync(self, run: str | os.PathLike[str]) -> Replay:
         """`replay` of this `run`, for code that is not async."""
@@ -267,12 +243,8 @@ class Team:
         from rolebus.runs.fork import fork
 
         ledger, new = self.run_ledger, checked_run_id(new_run_id)
-        if run_id not in (known := ledger.run_ids()):
-            raise no_such_run(ledger, run_id)
-        if new in known:
-            raise UsageError(f'There is already a run "{new}".')
         folder = Path(workspace).expanduser().absolute() if workspace else new_workspace(new)
-        fork(ledger.open(run_id), ledger.open(new), new, round_count("round", round) or 0, edits or {}, folder)
+        fork(ledger, run_id, new, round_count("round", round) or 0, edits or {}, folder)
         router = self.env.message_router
         if router.world.shared.value is not None and not (router.remote or self.env.run_under_way()):
             # So that `env.state` is the fork's, and can be changed before that runs.
@@ -292,16 +264,19 @@ class Team:
     ) -> RunOptions:
         """The arguments of `run`, with the team's own settings."""
         base, run_id, follow_up = self.base_options, given.get("run_id"), given.get("follow_up")
-        first = _addressed(idea, send_to) if idea else base.idea
+        first = addressed(idea, send_to) if idea else base.idea
         if first is None and base.default_idea and not (given.get("answers") or follow_up or self.env.unsent_posts):
             begun = run_id in self.run_ledger.run_ids() if run_id else self.current_run is not None
-            first = None if begun else _addressed(base.default_idea, send_to)
+            first = None if begun else addressed(base.default_idea, send_to)
         rounds = round_count("n_round", n_round)
         more = rounds if rounds is not DEFAULT_ROUNDS else None if given.get("listen") else base.default_rounds
+        converted = {
+            "follow_up": addressed(follow_up, send_to) if follow_up else None,
+            "until": until_test(given.get("until")),
+            "attachments": as_attachments(given.get("attachments")),
+        }
         return base.replace(
-            **given
-            | {"follow_up": _addressed(follow_up, send_to) if follow_up else None, "until": _test(given.get("until"))}
-            | {"attachments": as_attachments(given.get("attachments"))},
+            **given | converted,
             idea=first,
             max_rounds=rounds,
             more_rounds=more if run_id is None and first is None else base.more_rounds,
@@ -311,7 +286,7 @@ class Team:
             hooks=self.hooks,
             workspace=Path(self.workspace).expanduser().absolute() if self.workspace else None,
             session=self.session,
-            launch=base.launch or _script(),
+            launch=base.launch or running_script(),
         )
 
     async def run_more(self, rounds: int | None) -> Result:
@@ -338,7 +313,7 @@ class Team:
                 run = self.current_run = open_run(env, self.run_ledger, journal, run_id, live_run, options)
                 options = await with_files_read(run, options)
                 options = prepared(env, run, options.replace(hooks=[*options.hooks, *hooks, *filter(None, [host])]))
-                options = self._open_session(run, options)
+                options = open_session(env, self.run_ledger, run, options)
                 env.take_posts()
                 self.configure(idea=None, guidance=())
                 with fewer_collections(len(env.message_router.roles)):
@@ -355,15 +330,6 @@ class Team:
         named = options.idea or options.run_id or self.current_run
         if not (named or self.env.unsent_posts or options.follow_up or options.listen):
             raise UsageError("The team has nothing to do. Give it an idea: team.run(idea=...).")
-
-    def _open_session(self, run: Run, options: RunOptions) -> RunOptions:
-        started = run.state.started
-        if (name := started.session if started else options.session) is not None and run.context.parent is None:
-            if started is None:
-                earlier = join_session(self.env, self.run_ledger, run, name)
-                options = options.replace(attached=[*earlier, *options.attached])
-            run.before_stop = update_session
-        return options
 
     def _remote_roles(self, journal: Journal, options: RunOptions) -> contextlib.AbstractAsyncContextManager[object]:
         """Connects to the processes that bring the remote roles, and gives a hook for the run."""
@@ -418,23 +384,3 @@ class Team:
             return result.output
 
         return nested_tool(ask, "team", f"Gives a task to the team of {listing(self.env.roles)}. {self.env.desc}")
-
-
-def _test(until: Until | None) -> Callable[[Message], object] | None:
-    if isinstance(until, type | Action | str):
-        return CausedBy(address(until))
-    if until is not None and (not callable(until) or inspect.iscoroutinefunction(until)):
-        raise UsageError(f"until is an action, or a plain function of one message; got {until!r}.")
-    return until
-
-
-def _addressed(idea: str | Message, send_to: object) -> Message:
-    message = as_message(idea)
-    return message.model_copy(update={"send_to": send_to}) if send_to else message
-
-
-def _script() -> dict[str, Any] | None:
-    """The script that is running, from which `rolebus resume` can get the team again."""
-    main = sys.modules.get("__main__")
-    path = getattr(main, "__file__", "") if getattr(main, "__spec__", None) is None else ""
-    return {"script": str(Path(path).resolve()), "cwd": str(Path.cwd())} if path.endswith(".py") else None

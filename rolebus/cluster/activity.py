@@ -15,11 +15,12 @@ from rolebus.errors import LedgerError, RunFailed, UsageError, describe
 from rolebus.events import Event, RunStopped
 from rolebus.ledger.stored import StoredLedger
 from rolebus.logs import logger
+from rolebus.runs.arguments import Until
 from rolebus.runs.browse import stop_events
 from rolebus.runtime.options import DEFAULT_ROUNDS, Limits
 from rolebus.runtime.threads import in_thread
 from rolebus.schema import StopReason
-from rolebus.team import Team, Until
+from rolebus.team import Team
 from rolebus.text import printable
 
 _SHUTDOWN_SECONDS = 5

@@ -23,6 +23,7 @@ from rolebus.events import Event, RoundStarted, RunQueued, RunStopped
 from rolebus.files.attachments import Attachments, as_attachments
 from rolebus.logs import logger
 from rolebus.runs import Runs, RunSummary
+from rolebus.runs.arguments import Until
 from rolebus.runs.attaching import NO_MESSAGE, read_files
 from rolebus.runs.resume import checked_run_id
 from rolebus.runs.summary import summarise
@@ -30,7 +31,7 @@ from rolebus.runtime.options import DEFAULT_ROUNDS, Limits, round_count
 from rolebus.runtime.state import RunState
 from rolebus.runtime.threads import in_thread
 from rolebus.schema import Message
-from rolebus.team import Team, Until
+from rolebus.team import Team
 
 _POLLS = 25
 _TIMEOUT = timedelta(seconds=15)

@@ -28,7 +28,7 @@ from rolebus.events import (
 )
 from rolebus.files.attachments import HEADING, own_words
 from rolebus.files.recorded import is_vacant
-from rolebus.ledger.base import Journal
+from rolebus.ledger.base import Journal, Ledger, no_such_run
 from rolebus.ledger.memory import MemoryJournal
 from rolebus.llm.output import problems
 from rolebus.runs.resume import restore
@@ -123,7 +123,12 @@ def has_edits(source: list[Event], copy: list[Event], round: int, edits: Mapping
     return edits.keys() <= old.keys() and all(new[id].content == message.content for id, message in wanted.items())
 
 
-def fork(source: Journal, target: Journal, run_id: str, round: int, edits: Mapping[str, str], workspace: Path) -> None:
+def fork(ledger: Ledger, original: str, run_id: str, round: int, edits: Mapping[str, str], workspace: Path) -> None:
+    if original not in (known := ledger.run_ids()):
+        raise no_such_run(ledger, original)
+    if run_id in known:
+        raise UsageError(f'There is already a run "{run_id}".')
+    source, target = ledger.open(original), ledger.open(run_id)
     if not is_vacant(workspace):
         raise UsageError(f"A fork needs a workspace of its own, and {workspace} is not an empty folder.")
     kept = list(through(source.read(), round))

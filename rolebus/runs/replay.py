@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from typing import Any
 
 from rolebus.edits import Edit
 from rolebus.environment.environment import Environment
-from rolebus.errors import RunFailed
+from rolebus.errors import RunFailed, UsageError
 from rolebus.events import (
     Event,
     FileAttached,
@@ -23,6 +24,8 @@ from rolebus.events import (
     StateChanged,
     StepStarted,
 )
+from rolebus.ledger.base import Ledger, no_such_run
+from rolebus.ledger.export import read_export
 from rolebus.ledger.memory import MemoryJournal
 from rolebus.runs.differences import Difference, outcomes, request_text, unified
 from rolebus.runs.fork import through
@@ -141,7 +144,19 @@ def _differences(
     yield from failed
 
 
+def reader_of(ledger: Ledger, run: str | os.PathLike[str]) -> Read:
+    """`run` is an id in the ledger, or the path of an exported run."""
+    if isinstance(run, str) and run in ledger.run_ids():
+        journal = ledger.open(run)
+        return lambda requests: journal.read(requests=requests)
+    if isinstance(run, os.PathLike) or run.lower().endswith(".jsonl"):
+        return lambda requests: read_export(Path(run), requests=requests)
+    raise no_such_run(ledger, run)
+
+
 async def replay(read: Read, env: Environment, llm: Any) -> Replay:
+    for role in (role for role in env.message_router.hired.values() if role.rc.runner.remote):
+        raise UsageError(f"A replay runs the roles' code here. Build the team with {role.name} itself.")
     history, router = list(read(False)), env.message_router
     recorded = RunState.of(history)
     started = recorded.started

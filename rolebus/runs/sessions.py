@@ -13,12 +13,22 @@ from rolebus.files.attachments import HEADING
 from rolebus.ledger.base import Ledger
 from rolebus.runs.resume import check_roles, describe_roles, refuse_if_lost, restore, storable
 from rolebus.runtime.bus import Mailbox
+from rolebus.runtime.options import RunOptions
 from rolebus.runtime.run import Run
 from rolebus.schema import Message, as_text, seal
 from rolebus.snapshot import snapshot
 
 
-def join_session(env: Environment, ledger: Ledger, run: Run, name: str) -> list[FileAttached]:
+def open_session(env: Environment, ledger: Ledger, run: Run, options: RunOptions) -> RunOptions:
+    """Makes a run part of its session, if it has one. A new run's options get the session's attachments."""
+    started = run.state.started
+    if (name := started.session if started else options.session) is None or run.context.parent is not None:
+        return options
+    run.before_stop = update_session
+    return options if started else options.replace(attached=[*_join(env, ledger, run, name), *options.attached])
+
+
+def _join(env: Environment, ledger: Ledger, run: Run, name: str) -> list[FileAttached]:
     """Leaves the roles of a new run as the session has them, and returns the files that its messages speak of.
 
     A new role brings nothing of another session.

@@ -8,7 +8,6 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Callable
-from itertools import islice
 from pathlib import Path
 from time import monotonic, strftime, time
 from typing import Any
@@ -28,20 +27,17 @@ from rolebus.runtime.people import matched_answers
 from rolebus.runtime.protocols import Router, Runner
 from rolebus.runtime.result import Result
 from rolebus.runtime.resuming import options_in_effect
+from rolebus.runtime.stopping import AT_A_LIMIT, Outcome, why_idle, why_interrupted
 from rolebus.runtime.threads import follow_into_threads
 from rolebus.runtime.turns import Failure, TurnLoop
 from rolebus.runtime.workers import run_all
 from rolebus.schema import USER_REQUIREMENT, Message, StopReason, seal
-from rolebus.text import listing, shorten
+from rolebus.text import listing
 
 # Turns that never suspend would starve the event loop, so the round loop yields to it this often.
 _YIELD_SECONDS = 0.02
 _HOOK_TIMEOUT_SECONDS = 1.0
 _POLL_SECONDS = 0.2
-AT_A_LIMIT = tuple(map(StopReason, ("max_rounds", "max_iterations", "max_steps", "timeout", "budget")))
-
-# Why a run stops, and the sentence that says so.
-Outcome = tuple[StopReason, str | None]
 _CANCELLED: Any = StopReason.CANCELLED, "The run was cancelled."
 
 
@@ -85,7 +81,7 @@ class Run:
             self.turns.begin_round(bus.active)
             await run_all(bus.active, self.turns.take_turns)
             if self.turns.failures:
-                return self._why_interrupted()
+                return why_interrupted(self.turns)
             if world is not None:
                 world.end_round(state.round)
                 if world.joined and world.admit is not None:
@@ -97,7 +93,7 @@ class Run:
             if monotonic() - yielded > _YIELD_SECONDS:
                 await asyncio.sleep(0)
                 yielded = monotonic()
-        return self._why_idle()
+        return why_idle(self.context, bus, self.doubtful_watches)
 
     def _close_round(self) -> bool:
         """Delivers the round's messages, and says whether `until` holds for one of them."""
@@ -126,43 +122,6 @@ class Run:
                 self._posted = asyncio.Event()
                 await self._posted.wait()
         return self.context.options.listen
-
-    def _why_interrupted(self) -> Outcome:
-        if errors := self.turns.errors():
-            return StopReason.ERROR, "\n".join(failure.text for failure in errors[:5])
-        stop = min(self.turns.stops(), key=lambda stop: stop.reason is StopReason.WAITING)
-        return stop.reason, stop.detail
-
-    def _why_idle(self) -> Outcome:
-        if (ending := self.state.ending) is not None:
-            return (StopReason.COMPLETED, None) if ending.error is None else (StopReason.FAILED, ending.error)
-        if waits := [f"{name} is waiting for {what}." for name, what in islice(self.bus.waits(), 10)]:
-            return StopReason.STALLED, f"Nobody can act. {' '.join(waits)}"
-        causes = {message.cause_by for message in self.state.transcript} if self.doubtful_watches else set()
-        seen = {"cause": causes, "role": self.state.woke}
-        if mistakes := [text for (kind, name), text in self.doubtful_watches.items() if name not in seen[kind]]:
-            return StopReason.STALLED, f"Nobody can act. {' '.join(mistakes)}"
-        if not self.context.options.is_alone and (failure := self._failed_code()):
-            return StopReason.FAILED, f"The run ended on code that failed:\n{shorten(failure, 2000)}"
-        return StopReason.COMPLETED, None
-
-    def _failed_code(self) -> str | None:
-        """A failure among the latest round's results of code, since the user last spoke.
-
-        A role that has said more since has gone on from its failure, as by a plan that ran the code again.
-        """
-        latest, later = None, set[str]()
-        for message in reversed(self.state.transcript):
-            # Not the attribute, which copies the payload.
-            payload, round = message.__dict__["instruct_content"], message.id.partition(":")[0]
-            if not message.sent_from or latest not in (None, round):
-                break
-            if hasattr(type(payload), "code_failure"):
-                if (failure := payload.code_failure()) and message.sent_from not in later:
-                    return str(failure)
-                latest = round
-            later.add(message.sent_from)
-        return None
 
     def is_complete(self, options: RunOptions) -> bool:
         """Whether these options bring nothing new to a run that has completed."""
@@ -289,7 +248,7 @@ class Run:
                 await asyncio.wait([rounds])
         if budget.interruption is not None and rounds.cancelled():
             self.turns.failures.append(Failure(-1, budget.interruption.detail, budget.interruption))
-            return self._why_interrupted()
+            return why_interrupted(self.turns)
         return rounds.result()
 
     def _check_ledger(self) -> None:

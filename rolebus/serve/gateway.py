@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request, Response
 from rolebus.errors import RolebusError
 from rolebus.events import MessagePublished
 from rolebus.runtime.result import Result
-from rolebus.runtime.run import AT_A_LIMIT
+from rolebus.runtime.stopping import AT_A_LIMIT
 from rolebus.schema import StopReason, as_text
 from rolebus.serve.chat import ChatCompletion, ChatRequest, Model, ModelList
 from rolebus.serve.description import stream_of
