@@ -291,7 +291,12 @@ class Team:
 
     async def run_more(self, rounds: int | None) -> Result:
         """For `env.run`."""
-        return await self.execute(self.options_for(None, "", "").replace(more_rounds=rounds, idea=None), may_idle=True)
+        options = self.options_for(None, "", "").replace(more_rounds=rounds, idea=self.base_options.idea)
+        return await self.execute(options, may_idle=True)
+
+    @property
+    def has_idea(self) -> bool:
+        return self.base_options.idea is not None
 
     async def execute(self, options: RunOptions, *hooks: object, may_idle: bool = False) -> Result:
         """Opens the run that the options name, and advances it until it stops."""
@@ -351,7 +356,7 @@ class Team:
             raise UsageError("This team is already running. Its roles hold one run at a time; build one for each.")
 
     def needs_idea(self) -> bool:
-        return not (self.base_options.idea or self.base_options.default_idea or self.env.unsent_posts)
+        return not (self.has_idea or self.base_options.default_idea or self.env.unsent_posts)
 
     def abandon_run(self) -> None:
         """Ends the run under way as a crash would, so that it is not recorded as cancelled. For any thread."""

@@ -33,6 +33,10 @@ class Driver(Protocol):
     llm: Any
     current_run: Run | None
 
+    @property
+    def has_idea(self) -> bool:
+        """Whether an idea waits for the next run."""
+
     async def run_more(self, rounds: int | None) -> Result: ...
 
 
@@ -189,7 +193,7 @@ class Environment(Generic[S]):
     def is_idle(self) -> bool:
         """Whether another round would do nothing."""
         run = self.run_driver.current_run
-        if self.unsent_posts and self.roles_with_news():
+        if self.run_driver.has_idea or (self.unsent_posts and self.roles_with_news()):
             return False
         return run is None or not (run.state.round_open or (run.state.ending is None and run.bus.find_ready()))
 
@@ -241,7 +245,7 @@ class Environment(Generic[S]):
 class _WithoutTeam:
     """Drives an environment that has no team: one run, in memory, under the default limits."""
 
-    llm = None
+    llm, has_idea = None, False
 
     def __init__(self, env: Environment) -> None:
         self._env = env

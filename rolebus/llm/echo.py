@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -32,7 +33,8 @@ def _printer() -> Callable[[str | None], None]:
                 if (text := _replies[0].popleft()) is None:
                     _replies.popleft()
                 else:
-                    print(printable(text), end="", flush=True)
+                    encoding = sys.stdout.encoding or "utf-8"
+                    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
 
     return add
 

@@ -72,6 +72,9 @@ class LLM:
         fallback: The model to ask when this one gives no reply.
     """
 
+    # For a subclass: what is in effect if no action, role or team names a model.
+    default_llm: LLM | None = None
+
     def __init__(
         self,
         model: str | os.PathLike[str] | None = None,
@@ -82,7 +85,7 @@ class LLM:
         api: Literal["chat", "responses", "anthropic"] | None = None,
         headers: Mapping[str, str] | None = None,
         stream: bool | None = None,
-        echo: Echo = False,
+        echo: Echo | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
         seed: int | None = None,
@@ -126,7 +129,9 @@ class LLM:
                 )
         self.base_url = base_url
         self.stream = stream
-        self.echo = echo if callable(echo) else bool(echo)
+        if inspect.iscoroutinefunction(echo):
+            raise UsageError("echo takes a plain function. For async code, use team.stream or an on_text_delta hook.")
+        self.echo = echo
         if tool_calling not in ("auto", "native", "prompted", "text"):
             raise UsageError(f'tool_calling is "auto", "native", "prompted" or "text"; got {tool_calling!r}.')
         self.context_window = context_window
@@ -187,7 +192,8 @@ class LLM:
     def in_effect(self) -> tuple[LLM, dict[str, Any]]:
         """The nearest `LLM` that names a model, and the generation settings given closer to the call than it."""
         options: dict[str, Any] = {}
-        for llm in _outwards_from(self):
+        around = [*_outwards_from(self)]
+        for llm in (*around, *(each.default_llm for each in around if each.default_llm is not None)):
             if llm.model is not None:
                 return llm, options
             options = llm.body_fields | options
@@ -196,7 +202,7 @@ class LLM:
 
     def echo_in_effect(self, named: LLM) -> Echo:
         """The nearest `echo`, for a call that goes to the `named` model."""
-        return next((llm.echo for llm in _outwards_from(self) if llm.echo), named.echo)
+        return next((llm.echo for llm in (*_outwards_from(self), named) if llm.echo is not None), False)
 
     async def name_and_room(self) -> tuple[str, int]:
         """The model in effect, and the tokens that a prompt for it may take. A replay gets the recorded ones."""
@@ -336,7 +342,7 @@ def check_models(team: object, roles: Iterable[Any], project: Project) -> None:
     by_file = as_llm(team).model is None and not os.environ.get("ROLEBUS_MODEL") and project.path
     for role in roles:
         models.update([role.llm, *(action.llm for action in role.actions)])
-        if by_file and role.llm.model is None and not role.is_human:
+        if by_file and (role.llm.default_llm or role.llm).model is None and not role.is_human:
             models.add((_of_project(project, [role.name]) or [INHERITED])[0])
     for llm in models:
         llm.check()

@@ -4,7 +4,6 @@ import sys
 from importlib import import_module
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
-from types import ModuleType
 
 from rolebus.metagpt import _models, _roles, _teams, _values
 
@@ -22,7 +21,7 @@ class _Importer(Loader):
             raise ImportError(f"There is no {name}. {_INSTEAD.get(last, 'See docs/from-metagpt.md for what to use.')}")
         return ModuleSpec(name, self, is_package=True) if is_ours else None
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: object) -> None:
         """Each module has all the names, since MetaGPT offers most of them under several paths."""
         for file in (_values, _models, _roles, _teams):
             vars(module).update({name: value for name, value in vars(file).items() if not name.startswith("_")})

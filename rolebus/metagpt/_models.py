@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import sys
-from contextvars import ContextVar
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
@@ -14,9 +13,8 @@ from pydantic import BaseModel, Field
 
 import rolebus
 from rolebus.logs import logger
-from rolebus.metagpt._values import DEFAULT_WORKSPACE_ROOT, METAGPT_ROOT
+from rolebus.metagpt._values import DEFAULT_WORKSPACE_ROOT, METAGPT_ROOT, AIMessage
 
-role_at_work: ContextVar[Any] = ContextVar("role_at_work", default=None)
 _shown: dict[str, Any] = {"echo": True}
 set_llm_stream_logfunc = functools.partial(_shown.__setitem__, "echo")
 _RENAMED = {"max_token": "max_tokens", "timeout": "timeout_seconds", "context_length": "context_window"}
@@ -66,16 +64,18 @@ class Config(BaseModel, extra="allow", hide_input_in_errors=True):
 
 
 config = Config.default()
-Context = functools.partial(SimpleNamespace, config=config)
+Context = type("Context", (SimpleNamespace,), {"config": config, "__module__": __name__})
 # Equal settings share their connections, and their limit on requests.
 _client = functools.cache(lambda arguments: rolebus.LLM(**json.loads(arguments)))
 
 
 class LLM(rolebus.LLM):
-    system_prompt = ""
+    system_prompt, use_system_prompt = "", True
 
     def __init__(self, llm_config: LLMConfig | None = None, context: Any = None) -> None:
-        self.config = (llm_config or (context or Context()).config.llm).model_copy()
+        given = llm_config or (context or Context()).config.llm
+        # The default config gives way to the model of the role at work or of its team, which --model can set.
+        self.config, self.usual = given.model_copy(), given.arguments() if given is config.llm else None
         self.connect()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -83,19 +83,18 @@ class LLM(rolebus.LLM):
         super().__setattr__(name, value) if holder is None else vars(holder).update({name: value})
 
     def connect(self) -> None:
-        """With the default config it leaves the model to the role at work, or to its team, which --model can set."""
-        role, arguments = role_at_work.get(), self.config.arguments()
-        inherits = role and (role.llm is not self or role.rc.env) and arguments == config.llm.arguments()
-        vars(self).update(vars(_client(json.dumps({} if inherits else arguments))), **_shown)
+        client = _client(json.dumps(arguments := self.config.arguments()))
+        vars(self).update(vars(_client("{}") if arguments == self.usual else client), default_llm=client, **_shown)
 
     async def aask(self, msg: Any, system_msgs: Any = None, format_msgs: Any = None, **more: Any) -> Any:  # type: ignore[override]
-        role, images = role_at_work.get(), [given] if isinstance(given := more.get("images") or [], str) else given
-        urls = (url if ":" in url else f"data:image/jpeg;base64,{url}" for url in images)
+        images, _, _ = (more.pop(name, None) for name in ("images", "stream", "timeout"))
+        urls = ([images] if isinstance(images, str) else images) or ()
+        urls = (url if ":" in url else f"data:image/jpeg;base64,{url}" for url in urls)
         parts = [{"type": "text", "text": msg}, *({"type": "image_url", "image_url": {"url": url}} for url in urls)]
         turns = msg if isinstance(msg, list) else [{"role": "user", "content": parts if images else str(msg)}]
-        system = system_msgs or [self.system_prompt or (role.render_persona("") if role else "")]
+        system = system_msgs or ([self.system_prompt] if self.system_prompt else rolebus.Action().system_messages())
         self.connect()
-        return await super().aask([*(format_msgs or ()), *turns], system, output=more.get("output"))  # type: ignore[arg-type]
+        return await super().aask([*(format_msgs or ()), *turns], system if self.use_system_prompt else [], **more)
 
     async def aask_batch(self, msgs: list[str], **_: object) -> str:
         chat: list[dict[str, str]] = []
@@ -107,5 +106,4 @@ class LLM(rolebus.LLM):
     acompletion_text = functools.partialmethod(aask, system_msgs=[""])
 
     async def acompletion(self, messages: Any, **_: object) -> Any:
-        message = SimpleNamespace(role="assistant", content=await self.aask(messages, [""]))
-        return SimpleNamespace(choices=[SimpleNamespace(message=message)])
+        return SimpleNamespace(choices=[SimpleNamespace(message=AIMessage(content=await self.aask(messages, [""])))])

@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, create_model, model_validator
 
 import rolebus
-from rolebus.metagpt._models import LLM, Config, Context, config, role_at_work
+from rolebus.metagpt._models import LLM, Config, Context, config
 from rolebus.metagpt._values import ActionOutput, Message
 
 RoleReactMode, UserRequirement = rolebus.RoleReactMode, rolebus.UserRequirement
@@ -32,7 +32,8 @@ class ActionNode:
     @classmethod
     def from_pydantic(cls, model: type[BaseModel]) -> Self:
         nodes = [cls(name, each.annotation, each.description or "", "") for name, each in model.model_fields.items()]
-        return cls.from_children(model.__name__, nodes)
+        (node := cls.from_children(model.__name__, nodes)).form = model
+        return node
 
     def add_children(self, nodes: Any) -> Self:
         self.children |= {node.key: node for node in nodes}
@@ -65,13 +66,13 @@ class ActionNode:
 
 class Configured(BaseModel):
     config: Any = Field(default=None, exclude=True, repr=False, frozen=True)
-    context: Any = Field(default_factory=Context, exclude=True, repr=False)
+    context: Any = Field(default_factory=Context, exclude=True, repr=False, frozen=True)
 
     @model_validator(mode="after")
     def _follow_config(self) -> Self:
-        fields = vars(self)
-        fields["config"] = getattr(self.context, "config", config) if self.config is None else self.config
-        if type(fields["llm"]) is rolebus.LLM and fields["llm"].model is None:
+        fields, given = vars(self), getattr(self.context, "config", config) if self.config is None else self.config
+        fields["config"] = Config(**given) if isinstance(given, dict) and "llm" in given else given
+        if fields["llm"] is rolebus.Action().llm:
             fields["llm"] = LLM(self.config.llm if isinstance(self.config, Config) else None)
         return self
 
@@ -114,17 +115,17 @@ class Role(Configured, rolebus.Role):
     async def _act(self) -> Any:
         if self.rc.task or not isinstance(action := self.rc.todo, Action):
             return await super()._act()
-        if not isinstance(said := await action.run(self.rc.history), rolebus.Message):
-            data = said.instruct_content if (is_typed := isinstance(said, ActionOutput | ActionNode)) else None
-            text, cause = said.content if is_typed else said or "", action.address_name()
-            said = Message(content=text, instruct_content=data, role=self.profile, cause_by=cause)
-        self.rc.memory.add(said)
-        return said
+        has_node = action.node and type(action).run is Action.run
+        said = await (action.node.fill(self.rc.history, action.llm) if has_node else action.run(self.rc.history))
+        if isinstance(said, str | ActionOutput | ActionNode | None):
+            text, data = str(getattr(said, "content", said) or ""), getattr(said, "instruct_content", None)
+            said = Message(content=text, instruct_content=data, role=self.profile, cause_by=action.address_name())
+        return self.rc.add_result(said)
 
     async def _react(self) -> Any:
         said, taken = None, 0
         while taken < (len(self.actions) if self.react_mode == "by_order" else self.max_actions or self.max_react_loop):
-            if not (chosen := await self._think()) and (chosen is not None or self.rc.todo is None):
+            if self.rc.is_done() or not (self.rc.todo if (chosen := await self._think()) is None else chosen):
                 break
             said, taken = await self._act(), taken + 1
         return said
@@ -135,10 +136,6 @@ class Role(Configured, rolebus.Role):
         return await (super()._react() if self.react_mode == "plan_and_act" else self._react())
 
     async def observe_and_react(self) -> None:
-        token = role_at_work.set(self)
-        try:
-            for llm in (part.llm for part in (self, *self.actions) if isinstance(part.llm, LLM)):
-                llm.connect()
-            self.publish_message(await self.react() if await self._observe() else None)
-        finally:
-            role_at_work.reset(token)
+        for llm in (part.llm for part in (self, *self.actions) if isinstance(part.llm, LLM)):
+            llm.connect()
+        self.publish_message(await self.react() if await self._observe() else None)

@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import sys
 import time
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import rolebus
@@ -29,7 +27,8 @@ class _Transcript(str):
 
 class Environment(rolebus.Environment):
     def __init__(self, desc: str = "", roles: Any = (), context: Any = None, **attributes: Any) -> None:
-        super().__init__(desc or getattr(self, "desc", ""), roles, channels=attributes.pop("channels", None))
+        world = {name: attributes.pop(name, None) for name in ("state", "channels")}
+        super().__init__(desc or getattr(self, "desc", ""), roles, **world)
         vars(self).update(attributes)
         # It gives `run` a ledger and a model, until the script's own team takes its place.
         Team(context, env=self)
@@ -49,7 +48,8 @@ class Team(rolebus.Team):
     serialize = deserialize = partial(refuse, None, instead="Each run is in the ledger: `rolebus resume` goes on.")
 
     def __init__(self, context: Any = None, *, env: Any = None, env_desc: str = "", **options: Any) -> None:
-        usual: Any = {"llm": LLM(context=context), "ledger": os.environ.get("ROLEBUS_LEDGER") or ".rolebus/ledger.db"}
+        llm = (env and not context and env.run_driver.llm) or LLM(context=context)
+        usual: Any = {"llm": llm, "ledger": os.environ.get("ROLEBUS_LEDGER") or ".rolebus/ledger.db"}
         super().__init__(env=env or Environment(env_desc), **usual | options)
 
     def run_project(self, idea: Any, send_to: Any = "") -> None:
@@ -59,15 +59,19 @@ class Team(rolebus.Team):
 
     async def run(self, n_round: Any = 3, idea: Any = "", send_to: Any = "", auto_archive: Any = 0, **more: Any) -> Any:
         result = await super().run(n_round, idea and Message(content=idea, role="Human"), send_to, **more)
-        if result.stop_reason == "budget" and (dollars := self.limits.max_cost or 0) > (result.usage.cost or 0):
-            tokens = min(round(dollars / _ASSUMED_PRICE), self.limits.max_tokens or sys.maxsize)
-            logger.warning(f"The model's price is unknown, so the investment counts as {tokens:,} tokens.")
-            self.limits = self.limits.updated(max_cost=None, max_tokens=tokens)
-            result = await super().run(n_round, run_id=result.run_id, until=more.get("until"))
-        if result.stop_reason not in ("completed", "max_rounds"):  # A script would not look.
-            raise rolebus.RunFailed(f"The run {result.run_id} stopped as {result.stop_reason}: {result.error}", result)
         vars(text := _Transcript("".join(f"\n{message}" for message in result.messages)))["result"] = result
         return text
+
+    async def execute(self, options: Any, *hooks: object, **more: Any) -> rolebus.Result:
+        result, limits = await super().execute(options, *hooks, **more), options.limits
+        if result.stop_reason == "budget" and (dollars := limits.max_cost or 0) > (result.usage.cost or 0):
+            tokens = round(min(dollars / _ASSUMED_PRICE, limits.max_tokens or float("inf")))
+            logger.warning(f"The model's price is unknown, so the investment counts as {tokens:,} tokens.")
+            options = options.replace(run_id=result.run_id, follow_up=None, answers=None, guidance=())
+            return await self.execute(options.replace(limits=limits.updated(max_cost=None, max_tokens=tokens)), *hooks)
+        if result.stop_reason not in ("completed", "max_rounds"):  # A script would not look.
+            raise rolebus.RunFailed(f"The run {result.run_id} stopped as {result.stop_reason}: {result.error}", result)
+        return result
 
 
 class SubscriptionRunner:
@@ -98,10 +102,10 @@ ProductManager, Architect, Engineer, QaEngineer = (
     for name in ("ProductManager", "Architect", "Engineer", "QaEngineer")
 )
 # It never wakes, since the architect's design already orders the work.
-ProjectManager, ProjectRepo = partial(Role, name="ProjectManager", watch=[]), Path
+ProjectManager = partial(Role, name="ProjectManager", watch=[])
 
 
-def generate_repo(idea: str, investment: float = 3, n_round: int = 5, project_path: str = "") -> Path | None:
+def generate_repo(idea: str, investment: float = 3, n_round: int = 5, project_path: str = "") -> Any:
     roles = [ProductManager(), Architect(), Engineer(), QaEngineer()]
     return Team(roles=roles, investment=investment, workspace=project_path or None).run_sync(None, idea).workspace
 

@@ -16,7 +16,7 @@ import rolebus
 
 METAGPT_ROOT = Path(os.environ.get("METAGPT_PROJECT_ROOT") or Path.cwd())
 DEFAULT_WORKSPACE_ROOT, TUTORIAL_PATH = METAGPT_ROOT / "workspace", METAGPT_ROOT / "data/tutorial_docx"
-MESSAGE_ROUTE_TO_ALL, MESSAGE_ROUTE_TO_NONE = "<all>", "<none>"
+MESSAGE_ROUTE_TO_ALL, MESSAGE_ROUTE_TO_NONE, ProjectRepo = "<all>", "<none>", Path
 ActionOutput = namedtuple("ActionOutput", "content instruct_content")
 
 
@@ -42,8 +42,10 @@ class CodeParser:
     @staticmethod
     def parse_code(block: str | None = None, text: str = "", lang: str = "") -> str:
         """The first fenced code, under the heading `block` if that is given. Text without a fence is the code."""
-        text = next((part for part in text.split("##") if block in part.partition("\n")[0]), "") if block else text
-        return fenced[1] if (fenced := re.search(rf"```{re.escape(lang)}\S*+\s++(.*?)```", text, re.DOTALL)) else text
+        heading = rf"(?m)##.*{re.escape(block)}.*\n((?s:```.*?```|(?!^##).)*+)" if block else "(?s)(.*)"
+        if not (part := re.search(heading, text)):
+            raise ValueError(f'The text has no heading "## {block}": {text[:200]!r}')
+        return next(iter(re.findall(rf"(?s)```{re.escape(lang)}(?!\B[a-z])\S*+\s++(.*?)```", part[1])), part[1])
 
 
 class OutputParser:

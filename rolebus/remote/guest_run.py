@@ -53,6 +53,8 @@ async def _host_admits(joined: list[Any]) -> None:
 class GuestRun:
     """It stands in for the team as the environment's `Driver`, so that `env.history` works as it does on the host."""
 
+    has_idea = False
+
     def __init__(self, about: Envelope, roles: dict[str, Role], llm: Any, workspace: Path | None) -> None:
         self.llm, self._stream = llm, about["stream"]
         self._reader = Reader(Packer(), False, Decoder(typed=True, lenient=True))

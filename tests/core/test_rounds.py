@@ -320,3 +320,14 @@ async def test_a_large_round_lets_early_turns_end_before_the_last_begin():
 async def test_a_watch_that_never_fired_is_named_in_the_result(watch, hint):
     result = await Team([role("Ana", "Pitch"), role("Bo", "Doubt", watch)]).run(idea="go")
     assert result.stop_reason == "stalled" and result.error.endswith(hint)
+
+
+async def test_an_environment_plays_the_idea_that_its_team_was_given():
+    class Echo(Action):
+        async def run(self, text: str):
+            return text.upper()
+
+    team = Team([Role(actions=[Echo])])
+    team.run_project("tea")
+    assert not team.env.is_idle
+    assert (await team.env.run()).output == "TEA" and team.env.is_idle

@@ -1,10 +1,11 @@
 """`LLM(echo=...)`."""
 
 import asyncio
+import io
 
 import pytest
 
-from rolebus import LLM, Action, Role, Team
+from rolebus import LLM, Action, Role, Team, UsageError
 from rolebus.llm.echo import echoed
 from rolebus.runtime.gate import Call
 from rolebus.testing import ScriptedModel
@@ -42,3 +43,18 @@ async def test_replies_that_are_written_at_once_are_printed_one_after_another(ca
 
     await asyncio.gather(*map(writing, ["a long one", "", "short"]))
     assert capsys.readouterr().out == "a long one\nshort\n"
+
+
+async def test_the_nearest_echo_holds_and_one_that_could_not_work_is_refused(server, capsys):
+    server.default = "Rain"
+    await Team([poet(llm=LLM(echo=False))], llm=server.llm(echo=True)).run(idea="rain")
+    assert capsys.readouterr().out == ""
+    with pytest.raises(UsageError, match="plain function"):
+        LLM(echo=asyncio.Queue().put)
+
+
+async def test_a_letter_that_the_terminal_lacks_does_not_fail_the_run(server, monkeypatch):
+    monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    server.default = "Café 雨"
+    assert await server.llm(echo=True).aask("Rhyme.") == "Café 雨"
+    assert out.buffer.getvalue() == b"Caf\xe9 \\u96e8\n"

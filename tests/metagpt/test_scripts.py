@@ -13,7 +13,7 @@ import pytest
 from commands import rolebus as command
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from rolebus.metagpt.actions import Action, UserRequirement
 from rolebus.metagpt.actions.action_node import ActionNode
 from rolebus.metagpt.config2 import Config, LLMConfig
@@ -271,7 +271,7 @@ VALUES = st.recursive(st.none() | st.booleans() | st.integers() | st.text(), lam
 @given(st.dictionaries(st.text(), VALUES), st.sampled_from([json.dumps, repr]), st.text())
 def test_the_parsers_find_what_was_written(value, write, code):
     assert OutputParser.extract_struct(f"Here:\n```json\n{write(value)}\n```", dict) == value
-    code = "x" + code.replace("`", "").replace("#", "")
+    code = "x" + code.replace("`", "")
     assert CodeParser.parse_code("Code", f"## Plan\n```\nno\n```\n## Code\n```python\n{code}```") == code
 
 
@@ -309,3 +309,68 @@ def test_the_layer_is_thin_and_imports_only_public_modules():
 async def test_a_role_that_is_handed_its_own_answer_has_nothing_more_to_say(model, build):
     model.default, role = pliant.reply, build()
     assert await role.run(await role.run("Write a PRD.")) is None and len(model.requests) == 1
+
+
+async def test_config2_comes_before_the_project_file_and_after_a_named_model(model, monkeypatch):
+    monkeypatch.delenv("ROLEBUS_MODEL")
+    Path("rolebus.toml").write_text('model = "gpt-4"')
+    shared = LLM()
+    await rolebus.Team([Role(actions=[Ask])]).run(idea="Go.")
+    await Team(roles=[Role(actions=[Ask], llm=shared)], llm=shared).run(idea="Go.")
+    await rolebus.Team([Role(actions=[Ask])], llm="gpt-4o-mini").run(idea="Go.")
+    await Role(actions=[Ask(config=Config(llm={"model": "gpt-4o"}))], config={"llm": {"model": "o1"}}).run("Go.")
+    await Role(actions=[Ask], config={"llm": {"model": "o1"}}).run("Go.")
+    env = Environment(context=_models.Context(config=Config(llm={"model": "gpt-4.1"})))
+    await Team(roles=[Role(actions=[Ask])], env=env).run(idea="Go.")
+    asked = [request["model"] for request in model.requests]
+    assert asked == ["gpt-4o", "gpt-4o", "gpt-4o-mini", "gpt-4o", "o1", "gpt-4.1"]
+
+
+async def test_a_setting_takes_effect_or_is_refused(model):
+    await Team(roles=[Role(actions=[Ask], llm=rolebus.LLM(temperature=0.9))]).run(idea="Go.")
+    role = Role(actions=[Ask], desc="Be brief.")
+    role.actions[0].llm.use_system_prompt = False
+    await role.run("Go.")
+    assert model.requests[0]["temperature"] == 0.9 and "Be brief." not in str(model.requests[1])
+    with pytest.raises(TypeError, match="temperature"):
+        await LLM().aask("Go.", temperature=1)
+    with pytest.raises(ValueError, match="frozen"):
+        role.context = _models.Context()
+
+
+async def test_a_role_stops_at_finish_and_keeps_a_payload(model):
+    class Name(Action):
+        async def run(self, _):
+            role.finish()
+            return Book(title="Tea")
+
+    role = Role(actions=[Name, Ask], react_mode="by_order")
+    said = await Team(roles=[role]).run(idea="Go.")
+    assert said.messages[-1].instruct_content == Book(title="Tea") and not model.requests
+
+
+async def test_an_environment_takes_its_teams_idea_and_raises_at_the_end_of_the_investment(model):
+    team = pair(llm=rolebus.LLM("unlisted", base_url=model.url), investment=0.0006)
+    team.run_project("Go.")
+    with pytest.raises(RunFailed, match="stopped as budget"):
+        for _ in range(5):
+            assert not team.env.is_idle
+            await team.env.run()
+    assert len(model.requests) == 2 and team.limits.max_tokens is None
+
+
+async def test_a_node_keeps_its_models_rules_and_can_be_an_action(model):
+    class Review(BaseModel):
+        stars: int = Field(le=5)
+
+    model.replies = ['{"stars": 99}', '{"stars": 4}']
+    said = await Role(actions=[Action(name="Rate", node=ActionNode.from_pydantic(Review))]).run("Tea.")
+    assert said.instruct_content == Review(stars=4)
+
+
+def test_code_is_found_under_its_heading_and_in_its_language():
+    text = "## Code: a.py\n```python\nx = 1\n## part\ny = 2\n```\n## Notes\n```javascript\nno\n```\n```java\nyes\n```"
+    assert CodeParser.parse_code("Code", text) == "x = 1\n## part\ny = 2\n"
+    assert CodeParser.parse_code("Notes", text, "java") == "yes\n"
+    with pytest.raises(ValueError, match="no heading"):
+        CodeParser.parse_code("Tests", text)
