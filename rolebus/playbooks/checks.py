@@ -100,8 +100,7 @@ def python_placeholders(agent: Agent, program: Program, tools: list[object], all
     servers = {name_key(each.name) for each in program.agents if each.kind == "mcp"}
     unlisted = sum(not isinstance(each, Tool) for each in tools) > len(servers)
     known = {*map(name_key, names), "saveartifact", "loadartifact"}
-    in_python = {"timestamp", *(name for code in agent.code_blocks for name in expressions.names_defined(code.text))}
-    in_python.update(dir(builtins) if allowed or not unlisted else ())
+    in_python = agent.python_names().union(dir(builtins) if allowed or not unlisted else ())
     found = []
     for part in agent.all_placeholders():
         name = expressions.callee(node := expressions.expression(part.source)) or ""

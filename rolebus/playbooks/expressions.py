@@ -17,7 +17,7 @@ VARIABLE = re.compile(r"\$([^\W\d]\w*)")
 PLACEHOLDER = re.compile(r"\{(\$[^\W\d][^{}\n]{0,500}|(?:await )?[^\W\d][\w.]{0,200}\([^{}\n]{0,500})\}")
 _STRING_OR_VARIABLE = re.compile(rf""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|{VARIABLE.pattern}""")
 MARK = "_dollar_"
-_CONSTANTS = {"true": True, "false": False, "null": None}
+CONSTANTS = {"true": True, "false": False, "null": None}
 _PLAIN = (
     *(ast.Constant, ast.UnaryOp, ast.USub, ast.List, ast.Tuple, ast.Dict),
     *(ast.Name, ast.Attribute, ast.Subscript, ast.Load, ast.keyword),
@@ -95,8 +95,8 @@ def value_of(node: ast.expr | None, variables: Mapping[str, Any], depth: int = 0
         case ast.Dict(keys=keys, values=values):
             return {str(of(name)): of(item) for name, item in zip(keys, values, strict=True)}
         case ast.Name(id=name):
-            if _plain(name) in variables or name in _CONSTANTS:
-                return variables.get(_plain(name), _CONSTANTS.get(name))
+            if _plain(name) in variables or name in CONSTANTS:
+                return variables.get(_plain(name), CONSTANTS.get(name))
             raise Unset(f"${_plain(name)} is not set.{suggestion(_plain(name), variables)}".rstrip("."))
         case ast.Attribute(value=whole, attr=part):
             return _part(of(whole), part)
@@ -132,21 +132,40 @@ def is_plain(node: ast.expr) -> bool:
     """Whether it is a literal, a variable or a part of one; or a call by name with such arguments."""
     is_call = isinstance(node, ast.Call) and not (callee(node) or MARK).startswith(MARK)
     parts = [*node.args, *node.keywords] if is_call and isinstance(node, ast.Call) else [node]
-    return all(isinstance(each, _PLAIN) for part in parts for each in ast.walk(part))
+    nodes = [each for part in parts for each in ast.walk(part)]
+    negated = (each.operand for each in nodes if isinstance(each, ast.UnaryOp))
+    return all(isinstance(each, _PLAIN) for each in nodes) and all(isinstance(each, ast.Constant) for each in negated)
+
+
+def _free_names(tree: ast.AST) -> set[str]:
+    nodes = list(ast.walk(tree))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    return {node.id for node in names} - bound - {node.arg for node in nodes if isinstance(node, ast.arg)}
 
 
 def names_used(text: str) -> set[str]:
-    return {node.id for node in ast.walk(expression(text)) if isinstance(node, ast.Name)}
+    """The names that an expression needs. A variable's begins with `MARK`."""
+    return _free_names(expression(text))
+
+
+def names_needed(code: str) -> set[str]:
+    return _free_names(python_tree(code)) - names_defined(code)
 
 
 def names_defined(code: str) -> set[str]:
-    names = set()
-    for node in ast.walk(python_tree(code)):
-        match node:
+    """At its top level."""
+    names, nodes = set(), list[ast.AST](python_tree(code).body)
+    while nodes:
+        match node := nodes.pop():
             case ast.alias():
                 names.add(node.asname or node.name.partition(".")[0])
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 names.add(node.name)
             case ast.Name(ctx=ast.Store()):
                 names.add(node.id)
+            case ast.comprehension() | ast.Lambda():
+                pass
+            case _:
+                nodes += ast.iter_child_nodes(node)
     return names

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import os
 import re
@@ -135,14 +134,14 @@ def _resolve_tools(program: Program, given: Iterable[Any], allow_python: bool, a
 
 def _run_python(agent: Agent, placeholders: list[Placeholder], allowed: bool) -> dict[str, Any]:
     """The fields of the agent's role that hold its Python."""
-    if not (agent.code_blocks or placeholders):
+    if not ((fences := python.fences_to_run(agent, placeholders)) or placeholders):
         return {}
-    if not allowed and agent.code_blocks:
-        raise agent.code_blocks[0].place.error(f"{agent.name} has Python. {_ALLOW_PYTHON}")
+    if not allowed and fences:
+        raise fences[0].place.error(f"{agent.name} has Python. {_ALLOW_PYTHON}")
     if not allowed:
         raise placeholders[0].place.error(f"{{{placeholders[0].source}}} is Python. {_ALLOW_PYTHON}")
-    names = python.run_fences(agent)
-    evaluators = {part.source: functools.partial(python.evaluate, part, names) for part in placeholders}
+    names = python.run_fences(agent, fences)
+    evaluators = {part.source: python.evaluator(part, names) for part in placeholders}
     return {"functions": python.functions_of(agent, names), "evaluators": evaluators}
 
 

@@ -135,19 +135,27 @@ def _joined(lines: list[Line]) -> str:
     return "\n".join(line.text for line in lines).strip()
 
 
-def _description_parts(lines: list[Line]) -> list[str | Placeholder]:
+def _is_placeholder(text: str, place: Place, known: set[str]) -> bool:
+    """More than a call, such as a formula's `f(x) + 1`, is text unless it uses a variable or a `known` name."""
+    is_meant = text.startswith("$") or text.endswith(")")
+    try:
+        names = expressions.names_used(text)
+    except ValueError as error:
+        if is_meant:
+            raise place.error(f"{{{text}}} cannot be filled in: {error}.") from None
+        return False
+    return is_meant or any(name in known or name.startswith(expressions.MARK) for name in names)
+
+
+def _description_parts(lines: list[Line], known: set[str]) -> list[str | Placeholder]:
     found: list[str | Placeholder] = []
     for line in lines:
         parts = [line.text] if line.kind == "fence" else expressions.PLACEHOLDER.split(line.text)
         for number, text in enumerate(parts):
-            try:
-                if number % 2:
-                    expressions.expression(text)
-                found.append(Placeholder(text, line.place) if number % 2 else text)
-            except ValueError as error:
-                if text.startswith("$") or text.endswith(")"):
-                    raise line.place.error(f"{{{text}}} cannot be filled in: {error}.") from None
-                found.append(f"{{{text}}}")
+            if number % 2 and _is_placeholder(text, line.place, known):
+                found.append(Placeholder(text, line.place))
+            else:
+                found.append(f"{{{text}}}" if number % 2 else text)
         found.append("\n")
     return found
 
@@ -158,7 +166,7 @@ def _name(text: str, what: str, place: Place) -> str:
     return text
 
 
-def _playbook(block: _Block, warnings: list[str]) -> Playbook:
+def _playbook(block: _Block, known: set[str], warnings: list[str]) -> Playbook:
     name, bracket, rest = block.title.partition("(")
     inner, closed, tail = rest.rpartition(")")
     try:
@@ -188,7 +196,7 @@ def _playbook(block: _Block, warnings: list[str]) -> Playbook:
         steps=[text for text, _ in steps],
         notes=_joined(notes + block.sections.get("Notes", [])),
         place=block.place,
-        description_parts=_description_parts(shown),
+        description_parts=_description_parts(shown, known),
         step_places=[place for _, place in steps],
     )
 
@@ -250,13 +258,8 @@ def _take_code(block: _Block, agent: Agent, warnings: list[str]) -> None:
         code = [line.python for line in lines if line.python and (lines is sections[0] or _has_playbook(line))]
         agent.code_blocks += code
         agent.functions += [function for each in code for function in _functions_in(each, warnings)]
-    parts = (part for child in block.children for part in _description_parts(child.sections[""]))
-    used = {name for part in parts if isinstance(part, Placeholder) for name in expressions.names_used(part.source)}
-    used -= {child.title.partition("(")[0].strip() for child in block.children}
-    # Code that has no `@playbook`, and that no placeholder uses, is an example for the model.
-    if not agent.functions and not any(used & expressions.names_defined(code.text) for code in agent.code_blocks):
-        agent.code_blocks = []
-    taken = set(agent.code_blocks)
+    # Without a `@playbook`, the code is an example for the model, and runs only if a placeholder needs it.
+    taken = set(agent.code_blocks if agent.functions else ())
     for lines in sections:
         lines[:] = [line for line in lines if line.python not in taken]
 
@@ -269,7 +272,8 @@ def _agent(block: _Block, warnings: list[str]) -> Agent:
     shown, agent.metadata = _split_settings(block.sections[""], FOR_AGENTS, warnings)
     agent.description = _joined(shown)
     agent.kind = "mcp" if "remote" in agent.metadata else typed or "ai"
-    agent.playbooks = [_playbook(each, warnings) for each in block.children]
+    known = agent.python_names() | {each.title.partition("(")[0].strip() for each in block.children}
+    agent.playbooks = [_playbook(each, known, warnings) for each in block.children]
     if expressions.PLACEHOLDER.search("".join(line.text for line in shown if line.kind != "fence")):
         warnings.append(f"{block.place}: Placeholders are filled in a playbook's description, but not in an agent's.")
     if agent.kind != "ai" and agent.all_playbooks:

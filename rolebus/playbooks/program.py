@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rolebus.errors import UsageError
+from rolebus.playbooks.expressions import names_defined
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +119,10 @@ class Agent:
 
     def all_triggers(self) -> list[tuple[Playbook, str]]:
         return [(playbook, trigger) for playbook in self.all_playbooks for trigger in playbook.triggers]
+
+    def python_names(self) -> set[str]:
+        """What a placeholder finds in the agent's Python, besides the built-in names."""
+        return {"timestamp", *(name for code in self.code_blocks for name in names_defined(code.text))}
 
     def all_placeholders(self) -> list[Placeholder]:
         return [part for each in self.playbooks for part in each.description_parts if isinstance(part, Placeholder)]

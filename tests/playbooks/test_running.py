@@ -442,3 +442,50 @@ async def test_playbook_takes_its_arguments_in_any_form(arguments):
     code = f"START = ['At the beginning']\n@playbook({arguments})\nasync def Go():\n    await Say('user', 'Hi')"
     result, _, _ = await run(f"# Ann\n```python\n{code}\n    await EndProgram()\n```\n## First\nNo.", allow_python=True)
     assert result.success and result.output == "Hi"
+
+
+EXAMPLES = """# Ann
+```python
+import math
+```
+```python
+def half(n):
+    lookup = math.floor(n / 2)
+    return lookup
+```
+```python
+def lookup(key):
+    return "never"
+open("ran", "w")
+```
+## Main($order={"items": [1, 2], "paid": true}, $max=1)
+execution_mode: raw
+"""
+
+
+@pytest.mark.parametrize(
+    ("placeholder", "text"),
+    [
+        ("{half(5) + 1}", "3"),
+        ('{lookup("a")}', "A"),
+        ('{$order.items or "none"} {list($order.keys())}', '[1, 2] ["items", "paid"]'),
+        ("{$order.paid == true} {max($order.items)} {$order.items[-$max]}", "True 2 2"),
+        ("{str(Other()).upper()} {sum(n * 2 for n in $order.items)}", "OTHER 6"),
+        (r"\frac{f(x) + 1}{2} {name(s), age}", r"\frac{f(x) + 1}{2} {name(s), age}"),
+    ],
+)
+async def test_a_placeholder_means_the_same_in_python_and_runs_only_the_fences_that_it_needs(placeholder, text):
+    def lookup(key: str) -> str:
+        """Looks it up."""
+        return key.upper()
+
+    Path("team.pb").write_text(f'{EXAMPLES}{placeholder}\n## Other\n### Steps\n- Return "other"')
+    model, is_python = ScriptedModel(["Done."]), "lookup" not in placeholder and "frac" not in placeholder
+    await load("team.pb", tools=[lookup], allow_python=is_python, llm=model).run(idea="Go.")
+    assert model.requests[0].prompt.startswith(text) and not Path("ran").exists()
+
+
+def test_a_name_that_a_python_placeholder_lacks_is_refused_at_once():
+    Path("team.pb").write_text("# Ann\n## Main($x=1)\n{$x + price}")
+    with pytest.raises(UsageError, match=r"line 3: .* uses price"):
+        load("team.pb", allow_python=True)
