@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rolebus.errors import UsageError
 from rolebus.llm.thoughts import without_thoughts
+from rolebus.text import fenced
 
 MAX_REPLY_CHARS = 2_000_000
 # How many fences one block's strings may hold, and how many lines of prose may surround unfenced code.
@@ -102,9 +103,8 @@ class Block(NamedTuple):
     name: str = ""
 
     def __str__(self) -> str:
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", self.code))])
         title = f" filename={self.name}" if self.name and not _NAME_INSIDE.match(self.code) else ""
-        return f"{fence}{self.language}{title}\n{self.code}\n{fence}"
+        return fenced(self.code, self.language + title)
 
 
 def _name_of(above: str, opening: str, code: str) -> str:

@@ -11,6 +11,7 @@ from rolebus.actions.action import Action
 from rolebus.actions.extraction import MAX_REPLY_CHARS
 from rolebus.llm.thoughts import without_thoughts
 from rolebus.schema import Message, as_message
+from rolebus.text import fenced
 from rolebus.tools.workspace import Workspace, relative
 
 _FENCE = re.compile(r"( {0,3})(`{3,}|~{3,})([^`]*)")
@@ -46,12 +47,8 @@ class Written(BaseModel, defer_build=True):
         return "".join(self.diffs.values()) or "Nothing changed."
 
 
-def fence_for(text: str) -> str:
-    return "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-
-
 def as_block(path: str, text: str) -> str:
-    return f"{path}\n{fence_for(text)}\n{text.rstrip()}\n{fence_for(text)}"
+    return f"{path}\n{fenced(text.rstrip())}"
 
 
 def _name(info: str, above: str) -> str:

@@ -6,12 +6,11 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from rolebus.actions.files import fence_for
 from rolebus.cli.view import amounts
 from rolebus.runs import RunSummary
 from rolebus.runs.compare import Comparison, Used
 from rolebus.schema import ALL, Message, Usage, as_text
-from rolebus.text import listing, shorten
+from rolebus.text import fenced, listing, shorten
 
 Table = list[Sequence[object]]
 
@@ -98,14 +97,12 @@ def _inert(text: object) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#!])", r"\\\1", " ".join(str(text).split()))
 
 
-def _fenced(text: str) -> str:
-    fence = fence_for(text)
-    return f"{fence}text\n{text.rstrip()}\n{fence}"
-
-
 def as_markdown(run: RunSummary) -> str:
     parts = [f"# Run {_inert(run.run_id)}", "\n".join(f"- **{k}:** {_inert(text)}" for k, text in _facts(run))]
-    parts += ["## Transcript", *(f"### {_inert(_heading(m))}\n\n{_fenced(m.content)}" for m in run.messages)]
+    parts += [
+        "## Transcript",
+        *(f"### {_inert(_heading(m))}\n\n{fenced(m.content.rstrip(), 'text')}" for m in run.messages),
+    ]
     for title, (head, *rows) in _tables(run).items():
         lines = [map(_inert, head), ["---"] * len(head), *(map(_inert, row) for row in rows)]
         parts += [f"## {title}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]

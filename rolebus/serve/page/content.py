@@ -12,12 +12,11 @@ from urllib.parse import quote
 from pydantic import BaseModel, ValidationError
 
 from rolebus import events, teams
-from rolebus.actions.files import fence_for
 from rolebus.events import Event, StepFinished
 from rolebus.files.attachments import HEADING
 from rolebus.runtime.state import RunState
 from rolebus.serve.page.markup import Node, code, diff, markdown, plain, tag
-from rolebus.text import listing, printable
+from rolebus.text import fenced, listing, printable
 from rolebus.tools.project.results import TestRun
 from rolebus.tools.sandbox import Execution
 from rolebus.tools.sandbox.cells import Cell
@@ -36,7 +35,7 @@ def _as_model(value: Any, *kinds: type[BaseModel]) -> Any:
 
 
 def _fenced(text: str, language: str = "") -> str:
-    return f"{fence_for(text)}{language}\n{text.rstrip()}\n{fence_for(text)}" if text.strip() else ""
+    return fenced(text.rstrip(), language) if text.strip() else ""
 
 
 def _json(value: Any) -> str:
