@@ -158,6 +158,8 @@ def relaunch(
     if merged.python and not settings.python:
         print(printable(f"Code will run on {merged.python}."), file=sys.stderr)
     built, started = launch(target, merged, ledger or ":memory:"), history[0]
+    # The run has its idea. A script that is run without its arguments may have given another.
+    built.team.configure(idea=None)
     own = isinstance(started, RunStarted) and (started.forked_from or started.run_id == built.meant_for)
     if not own and built.meant_for in built.team.run_ledger.run_ids():
         raise UsageError(

@@ -25,6 +25,7 @@ from rolebus.remote.role import RemoteRole
 from rolebus.roles import Role
 from rolebus.runtime.options import DEFAULT_ROUNDS, RunOptions
 from rolebus.runtime.people import ask_user
+from rolebus.runtime.threads import block_on
 from rolebus.team import Team, before_run
 from rolebus.teams.options import configure, role_named
 from rolebus.text import listing, suggestion
@@ -206,7 +207,7 @@ def _pick(module: ModuleType, name: str | None, kinds: tuple[type, ...]) -> Any:
     found = next(filter(None, [*groups, [key for key, value in own.items() if issubclass(value, Role)]]), [])
     if len(found) != 1:
         has = f"has several to choose from ({listing(found)})" if found else "has no team or role at its top level"
-        raise UsageError(f"{module.__file__} {has}. Name one, or a function that returns one, as file.py:name.")
+        raise UsageError(f"{module.__file__} {has}. Name one, or a function that builds one, as file.py:name.")
     return public[found[0]]
 
 
@@ -218,7 +219,10 @@ def _load(spec: str, kinds: tuple[type, ...], script: bool = False) -> Any:
     try:
         with contextlib.redirect_stdout(sys.stderr), blamed_on(path := Path(match["path"])):
             found = _pick(import_file(path, script), match["name"], kinds)
-            found = found() if callable(found) else found
+            if inspect.iscoroutinefunction(found):
+                found = block_on(found)
+            elif callable(found):
+                found = found()
     finally:
         before_run.reset(token)
     if not isinstance(found, kinds):

@@ -14,7 +14,8 @@ from rolebus.text import suggestion
 MAX_CHARS = 2000
 
 VARIABLE = re.compile(r"\$([^\W\d]\w*)")
-PLACEHOLDER = re.compile(r"\{(\$[^\W\d][^{}\n]{0,500}|(?:await )?[^\W\d][\w.]{0,200}\([^{}\n]{0,500})\}")
+_CALL = r"""(?:await )?(?:(?:"[^"{}\n]{0,20}"|'[^'{}\n]{0,20}')\.(?=join\([^{}\n]{0,500}\$))?[^\W\d][\w.]{0,200}\("""
+PLACEHOLDER = re.compile(rf"\{{((?:\$[^\W\d]|{_CALL})[^{{}}\n]{{0,500}})\}}")
 _STRING_OR_VARIABLE = re.compile(rf""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|{VARIABLE.pattern}""")
 MARK = "_dollar_"
 CONSTANTS = {"true": True, "false": False, "null": None}

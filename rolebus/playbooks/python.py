@@ -21,7 +21,6 @@ from rolebus.playbooks.execution import running
 from rolebus.playbooks.metadata import set_options
 from rolebus.playbooks.program import Agent, Code, Placeholder
 from rolebus.schema import as_text
-from rolebus.text import suggestion
 from rolebus.tools.tool import Tool, tool, tool_name
 
 
@@ -128,8 +127,8 @@ def evaluator(part: Placeholder, names: dict[str, Any]) -> Callable[[dict[str, A
     known = {"timestamp", *names, *dir(builtins)}
     for name in sorted(expressions.names_used(part.source) - known):
         if not name.startswith(expressions.MARK):
-            hint = suggestion(name, known) or " A variable begins with $, and a tool's call must stand alone."
-            raise part.place.error(f"{{{part.source}}} uses {name}, which the agent's Python does not have.{hint}")
+            advice = "Import or define it in a fence. A variable begins with $, and a tool's call must stand alone."
+            raise part.place.error(f"{{{part.source}}} uses {name}, which the agent's Python does not have. {advice}")
     tree = ast.fix_missing_locations(ast.Expression(_AsPlaceholder(names).visit(expressions.expression(part.source))))
     try:
         code = compile(tree, part.place.file, "eval", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)

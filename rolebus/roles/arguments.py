@@ -52,4 +52,5 @@ def _lack(action: Action, parameter: RunParameter, role: str) -> str:
     if parameter.kind != "payload":
         return f"{where}, which {role} cannot supply. Give it a default, annotate it with a model, or override _act."
     models = " or ".join(model if isinstance(model, str) else model.__name__ for model in parameter.models)
-    return f"{where}, but {role} remembers no {models}. Add the action that returns one to its watch or sees."
+    advice = "Add the action that returns one to its watch or sees, and start a new run."
+    return f"{where}, but {role} remembers no {models}. {advice}"

@@ -374,3 +374,29 @@ def test_code_is_found_under_its_heading_and_in_its_language():
     assert CodeParser.parse_code("Notes", text, "java") == "yes\n"
     with pytest.raises(ValueError, match="no heading"):
         CodeParser.parse_code("Tests", text)
+
+
+MAIN = """
+import asyncio, sys
+from rolebus.metagpt.actions import Action
+from rolebus.metagpt.roles import Role
+from rolebus.metagpt.team import Team
+
+async def main(idea="Tea?"):
+    team = Team(roles=[Role(name="A", actions=[Action(name="Ask", instruction="Ask.")])])
+    team.run_project(idea)
+    await team.run()
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+def test_the_command_line_takes_a_scripts_main_and_resumes_a_run_that_had_arguments(model):
+    Path("script.py").write_text(MAIN)
+    assert command("run", "script.py:main", "Milk?", "--quiet").stdout == "Reply 1.\n"
+    subprocess.run([sys.executable, "script.py", "Coffee?"], check=True, capture_output=True)
+    (run,) = Runs(".rolebus/ledger.db").find(words="Coffee")
+    done = command("resume", run.run_id, "--follow-up", "More.", "--quiet")
+    assert done.stdout == "Reply 3.\n", done.stderr
+    assert "Milk?" in str(model.requests[0]) and "Tea?" not in str(model.requests)

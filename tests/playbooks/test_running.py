@@ -468,6 +468,7 @@ execution_mode: raw
     [
         ("{half(5) + 1}", "3"),
         ('{lookup("a")}', "A"),
+        ('{"+".join(map(str, $order.items))}', "1+2"),
         ('{$order.items or "none"} {list($order.keys())}', '[1, 2] ["items", "paid"]'),
         ("{$order.paid == true} {max($order.items)} {$order.items[-$max]}", "True 2 2"),
         ("{str(Other()).upper()} {sum(n * 2 for n in $order.items)}", "OTHER 6"),
