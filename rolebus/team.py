@@ -213,10 +213,10 @@ class Team:
 
     async def replay(self, run: str | os.PathLike[str]) -> Replay:
         """Runs today's code against a run's recorded calls. `run` is a run id, or the path of an exported run."""
-        from rolebus.runs.replay import reader_of, replay
+        from rolebus.runs.replay import replay
 
         await self._become_free()
-        return await replay(reader_of(self.run_ledger, run), self.env, self.llm)
+        return await replay(self.run_ledger, run, self.env, self.llm)
 
     def replay_sync(self, run: str | os.PathLike[str]) -> Replay:
         """`replay` of this `run`, for code that is not async."""

@@ -144,7 +144,7 @@ def _differences(
     yield from failed
 
 
-def reader_of(ledger: Ledger, run: str | os.PathLike[str]) -> Read:
+def _reader_of(ledger: Ledger, run: str | os.PathLike[str]) -> Read:
     """`run` is an id in the ledger, or the path of an exported run."""
     if isinstance(run, str) and run in ledger.run_ids():
         journal = ledger.open(run)
@@ -154,9 +154,10 @@ def reader_of(ledger: Ledger, run: str | os.PathLike[str]) -> Read:
     raise no_such_run(ledger, run)
 
 
-async def replay(read: Read, env: Environment, llm: Any) -> Replay:
+async def replay(ledger: Ledger, source: str | os.PathLike[str], env: Environment, llm: Any) -> Replay:
     for role in (role for role in env.message_router.hired.values() if role.rc.runner.remote):
         raise UsageError(f"A replay runs the roles' code here. Build the team with {role.name} itself.")
+    read = _reader_of(ledger, source)
     history, router = list(read(False)), env.message_router
     recorded = RunState.of(history)
     started = recorded.started
