@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from rolebus.errors import RunFailed, describe
 from rolebus.events import Event, MessagePublished, OptionsSet, RunResumed, RunStarted, StepFinished, TextDelta
 from rolebus.logs import logger
+from rolebus.runtime.options import DEFAULT_ROUNDS
 from rolebus.runtime.result import Result
 from rolebus.runtime.state import RunState
 from rolebus.serve.reader import RunReader
@@ -202,6 +203,9 @@ class Runner:
         # As a default, so that a resumed run keeps its own rounds until it has used them up.
         rounds = arguments.pop("n_round", team.base_options.default_rounds)
         team.configure(attended=False, launch=launch, default_rounds=rounds)
+        if before is not None:
+            # The run has its idea, which may not be the one that the target gave to `run_project`.
+            team.configure(idea=None)
         team.hooks = [*team.hooks, run]
         # Callers must not see each other's conversations.
         team.session = None
@@ -216,12 +220,13 @@ class Runner:
         if "idea" in arguments:
             team.workspace = await asyncio.to_thread(target.new_workspace, run_id) or team.workspace
         try:
-            return await team.run(run_id=run_id, **arguments)
+            return await team.run(DEFAULT_ROUNDS, run_id=run_id, **arguments)
         except RunFailed as failure:
             if self.closing:
                 raise stopping() from None
-            logger.error("The run {} failed. {}", run_id, printable(str(failure)))
             result: Result = failure.result
+            if result.stop_reason == "error":
+                logger.error("The run {} failed. {}", run_id, printable(str(failure)))
             return result
 
     def _ended(self, run: ActiveRun) -> None:

@@ -214,3 +214,31 @@ def test_a_fork_that_is_sent_again_is_made_once_and_other_edits_are_refused(serv
     http.get("/api/runs/r/events")
     bodies = ({"round": 1, "run_id": "f", "edits": {"1:Wen:1": text}} for text in ("Sails", "Sails", "Mills"))
     assert [http.post("/api/runs/r/fork", json=body).status_code for body in bodies] == [202, 202, 409]
+
+
+SCRIPT = """
+from rolebus.metagpt.actions import Action, UserRequirement
+from rolebus.metagpt.roles import Role
+from rolebus.metagpt.team import Team
+
+async def main():
+    ask, reply = Action(name="Ask", instruction="Ask."), Action(name="Reply", instruction="Reply.")
+    host = Role(name="Host", actions=[ask], watch=[UserRequirement, reply])
+    team = Team(roles=[host, Role(name="Guest", actions=[reply], watch=[ask], is_human=True)])
+    team.run_project("Tea?")
+    await team.run(n_round=5)
+"""
+
+
+def test_a_run_of_a_script_keeps_the_idea_of_its_request_and_has_the_scripts_rounds(serve, served):
+    served.default = lambda request: "Why?"
+    Path("script.py").write_text(SCRIPT)
+    http = serve("script.py:main").http
+    http.post("/api/runs", json={"target": "main", "idea": "Milk?", "run_id": "r"})
+    for _ in range(2):
+        (question,) = stopped(http, "r")["questions"]
+        assert http.post("/api/runs/r/resume", json={"answers": {question["id"]: "Because."}}).status_code == 202
+    run = stopped(http, "r")
+    assert (run["status"], run["rounds"], run["idea"]) == ("max_rounds", 5, "Milk?")
+    assert http.post("/api/runs/r/fork", json={"round": 1, "run_id": "f"}).status_code == 202
+    assert stopped(http, "f")["status"] == "waiting" and "Tea?" not in str(served.requests)
