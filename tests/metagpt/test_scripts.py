@@ -19,13 +19,16 @@ from rolebus.metagpt.actions.action_node import ActionNode
 from rolebus.metagpt.config2 import Config, LLMConfig
 from rolebus.metagpt.environment import Environment
 from rolebus.metagpt.llm import LLM
+from rolebus.metagpt.logs import set_llm_stream_logfunc
 from rolebus.metagpt.roles import Architect, Engineer, ProductManager, ProjectManager, QaEngineer, Role
 from rolebus.metagpt.roles.tutorial_assistant import TutorialAssistant
 from rolebus.metagpt.schema import Message, UserMessage
+from rolebus.metagpt.software_company import generate_repo
 from rolebus.metagpt.subscription import SubscriptionRunner
 from rolebus.metagpt.team import Team
 from rolebus.metagpt.utils.common import CodeParser, OutputParser, any_to_str
 from rolebus.metagpt.utils.file import File
+from rolebus.metagpt.utils.stream_pipe import StreamPipe
 
 import rolebus
 from rolebus import RunFailed, Runs, UsageError
@@ -258,6 +261,33 @@ async def test_the_built_in_roles_deliver(model, monkeypatch):
     monkeypatch.setattr(_teams, "TUTORIAL_PATH", Path.cwd())
     model.replies = ["{'title': 'Tea', 'directory': [{'Water': []}, {'Leaves': []}]}", "## Water", "## Leaves"]
     assert Path((await TutorialAssistant().run("Tea")).content).read_text() == "# Tea\n\n## Water\n\n## Leaves"
+
+
+def test_generate_repo_gives_the_folder_of_the_project(model):
+    model.default = pliant.reply
+    assert (generate_repo("Write is_even(n).", project_path="w") / "even.py").samefile("w/even.py")
+
+
+async def test_replies_go_to_a_pipe_that_a_web_server_can_stream(monkeypatch, capsys):
+    monkeypatch.setitem(_models._shown, "echo", True)
+    set_llm_stream_logfunc((pipe := StreamPipe()).set_message)
+    await LLM().aask("Hello.")
+    events = [pipe.msg2stream(piece) for piece in iter(lambda: pipe.get_message(0), None)]
+    pieces = [json.loads(event.removeprefix(b"data: "))["choices"][0]["delta"]["content"] for event in events]
+    assert "".join(pieces).strip() == "Reply 1." and capsys.readouterr().out == ""
+
+
+async def test_a_role_that_is_unsubscribed_lets_the_runner_end(model):
+    async def trigger():
+        yield Message("a")
+        await asyncio.Event().wait()
+
+    runner, role, said = SubscriptionRunner(), Role(name="Ann", actions=[Ask]), asyncio.Queue()
+    await runner.subscribe(role, trigger(), said.put)
+    running = asyncio.create_task(runner.run())
+    assert (await said.get()).to_dict()["content"] == "Reply 1."
+    await runner.unsubscribe(role)
+    await asyncio.wait_for(running, 30)
 
 
 async def test_a_file_name_from_a_model_stays_in_its_folder():
