@@ -115,7 +115,7 @@ def plot(rows):
     """A pair of bars for each row that has a peer."""
     rows = [row for row in rows if row.other in ("autogen-core", "AutoGen", "LangGraph")]
     parts = []
-    for place, (title, ours, peer, theirs, _) in enumerate(rows):
+    for place, (title, ours, peer, theirs) in enumerate(rows):
         top = 26 + place * 74
         parts.append(f'<text x="12" y="{top}" font-weight="bold">{html.escape(title)}</text>')
         for y, name, value, colour in [(top + 8, "rolebus", ours, "#4450c8"), (top + 29, peer, theirs, "#a5adbd")]:
