@@ -69,9 +69,8 @@ class Component(BaseModel):
     def _catch_misspellings(cls, fields: Any, build: Callable[[Any], Self]) -> Self:
         for name in fields.keys() - cls.model_fields.keys() if isinstance(fields, dict) else ():
             nearest = ' Did you mean "llm"?' if name == "model" else suggestion(name, cls.model_fields, cutoff=0.85)
-            nearest = (
-                ' Give the model as "llm".' if name in ("config", "context") and _has_llm(fields[name]) else nearest
-            )
+            if name in ("config", "context") and _has_llm(fields[name]):
+                nearest = ' Give the model as "llm".'
             # A subclass may read an argument of its own; the plain class would only ignore it.
             if nearest or (Component in cls.__bases__ and name not in _FLAGS):
                 raise UsageError(f'{cls.__name__} has no field "{name}".{nearest}')

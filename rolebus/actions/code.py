@@ -140,13 +140,13 @@ class WriteCode(Action):
         is_result = result is not None and task == result.content
         if is_result and (not failed or failures > self.max_repairs):
             return None
-        is_new = result is not None and (is_result or result.content not in task)
+        shown = result.content if result is not None and (is_result or result.content not in task) else ""
         prompt = render(
             self.prompt,
             task=task,
             request="\n\n".join(request for request in requests if request not in task or is_result),
             code=code,
-            result=shorten(result.content, _MAX_RESULT_CHARS) if result and is_new else "",
+            result=shorten(shown, _MAX_RESULT_CHARS),
             failed=is_result,
         ).strip()
         return await ask_for_code(self, prompt, attempt=attempt or max(failures - 1, 0), read=_program_text)

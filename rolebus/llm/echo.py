@@ -26,8 +26,9 @@ def _printer() -> Callable[[str | None], None]:
     def add(piece: str | None) -> None:
         nonlocal has_begun
         with _lock:
-            _replies.extend([] if has_begun else [own])
-            has_begun = True
+            if not has_begun:
+                _replies.append(own)
+                has_begun = True
             own.append(piece)
             while _replies and _replies[0]:
                 if (text := _replies[0].popleft()) is None:

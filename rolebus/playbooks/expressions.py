@@ -131,8 +131,9 @@ def arguments_of(call: ast.expr, variables: Mapping[str, Any]) -> tuple[list[Any
 
 def is_plain(node: ast.expr) -> bool:
     """Whether it is a literal, a variable or a part of one; or a call by name with such arguments."""
-    is_call = isinstance(node, ast.Call) and not (callee(node) or MARK).startswith(MARK)
-    parts = [*node.args, *node.keywords] if is_call and isinstance(node, ast.Call) else [node]
+    parts: list[ast.AST] = [node]
+    if isinstance(node, ast.Call) and (name := callee(node)) and not name.startswith(MARK):
+        parts = [*node.args, *node.keywords]
     nodes = [each for part in parts for each in ast.walk(part)]
     negated = (each.operand for each in nodes if isinstance(each, ast.UnaryOp))
     return all(isinstance(each, _PLAIN) for each in nodes) and all(isinstance(each, ast.Constant) for each in negated)

@@ -87,4 +87,5 @@ def set_options(function: Playbook, options: dict[str, Any], warnings: list[str]
             function.triggers = list(triggers)
         else:
             function.metadata[name] = _checked(name, value, function.place)
-            warnings += [f'{function.place}: "{name}" has no effect.'] * (name not in FOR_PLAYBOOKS)
+            if name not in FOR_PLAYBOOKS:
+                warnings.append(f'{function.place}: "{name}" has no effect.')
